@@ -1,0 +1,1 @@
+"""On the pod: devices, compiling, timing, telemetry, stages, the worker and the record."""

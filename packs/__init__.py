@@ -1,0 +1,1 @@
+"""Workloads, a folder each, and the suites that list them."""
