@@ -1,0 +1,93 @@
+"""The `task` decorator: a Fabric task with the shared workload flags, clean errors and an exit code."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from invoke.exceptions import Exit
+from invoke.tasks import Task
+
+from gpubench.errors import GpubenchError
+
+if TYPE_CHECKING:
+    from gpubench.harness.request import Request
+
+
+class ExitCode(enum.IntEnum):
+    OK = 0
+    FAILED = 1  # a gate, check or stage failed, or a row did not arrive
+    ERROR = 2  # bad input, or the command could not do its work
+    SLOWER = 3
+    UNDECIDED = 4
+    WRONG_ANSWER = 5
+    NO_STOCK = 6
+    INTERRUPTED = 130
+
+
+WORKLOAD_FLAGS = {
+    "suite": "A suite's name or file (default: igneum).",
+    "pack": "One pack, by name or folder, instead of a suite.",
+    "profile": "quick, standard or full (default: standard; quick on a CPU).",
+    "backend": "cuda or opencl (default: the best that the device has).",
+    "device": "The device's number, where there are several.",
+    "only": "Measure only this case.",
+    "label": "Text to keep in the record.",
+    "set": "KEY=VALUE for the packs. May be repeated.",
+}
+
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Text from a pod, pack or cloud, without the codes that would steer a terminal."""
+    return _ESCAPES.sub("", text)
+
+
+def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
+    """Use as `@task` or `@task(help={...})`, with Invoke's options.
+
+    The function takes the context first and may return an exit code. A parameter named `request` becomes the
+    workload flags on the command line, and receives them as one `Request`.
+    """
+    if body is None:
+        return functools.partial(task, **options)
+    parameters = dict(inspect.signature(body).parameters)
+    takes_request = parameters.pop("request", None) is not None
+    if takes_request:
+        for flag in WORKLOAD_FLAGS:
+            parameters[flag] = inspect.Parameter(flag, inspect.Parameter.KEYWORD_ONLY, default=None)
+        options["help"] = WORKLOAD_FLAGS | options.get("help", {})
+        options["iterable"] = ["set", *options.get("iterable", [])]
+
+    @functools.wraps(body)
+    def guarded(*args: Any, **flags: Any) -> None:
+        # Invoke turns this off, which would have every lazily imported library compiled again on every command.
+        sys.dont_write_bytecode = False
+        try:
+            if takes_request:
+                flags["request"] = _request({flag: flags.pop(flag, None) for flag in WORKLOAD_FLAGS})
+            code = body(*args, **flags)
+        except BrokenPipeError:
+            raise Exit(code=ExitCode.ERROR.value) from None
+        except (GpubenchError, OSError) as error:
+            raise Exit(f"error: {printable(str(error))}", code=ExitCode.ERROR.value) from None
+        except KeyboardInterrupt:
+            raise Exit("Interrupted.", code=ExitCode.INTERRUPTED.value) from None
+        if code:
+            raise Exit(code=int(code))
+
+    guarded.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+    return Task(guarded, **{"auto_shortflags": False, **options})
+
+
+def _request(flags: dict[str, Any]) -> Request:
+    from gpubench.harness.request import Request
+
+    settings = [f"--set={each}" for each in flags.pop("set") or []]
+    return Request.parse([f"--{flag}={value}" for flag, value in flags.items() if value is not None] + settings)

@@ -1,0 +1,105 @@
+"""What holds for every test: no real home folder, no account key, and no host but this one."""
+
+import ipaddress
+import os
+import shutil
+import socket
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+OUTSIDE_ENV = dict(os.environ)
+USERS_OWN = ("RUNPOD_", "VAST_", "GPUBENCH_", "PULUMI_", "XDG_", "CUDA_ARCH", "SSH_AUTH_SOCK", "GIT_", "FORCE_COLOR")
+
+_outside_hosts = []
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out of `make test`; run by `make test-slow`")
+    scratch = Path(tempfile.mkdtemp(prefix="gpubench-tests-"))
+    config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
+
+    # Bound but never listening: whatever is sent here is refused, and no other program can take the port.
+    dead_end = socket.socket()
+    dead_end.bind(("127.0.0.1", 0))
+    config.add_cleanup(dead_end.close)
+    nowhere = f"http://127.0.0.1:{dead_end.getsockname()[1]}"
+
+    for name in [name for name in os.environ if name.startswith(USERS_OWN)]:
+        del os.environ[name]
+    os.environ.update(
+        HOME=str(scratch),
+        PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        RUNPOD_API_BASE_URL=nowhere,
+        VAST_URL=nowhere,
+        PULUMI_CONFIG_PASSPHRASE="",
+        PULUMI_SKIP_UPDATE_CHECK="true",
+        PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="true",
+    )
+    # The audit hook sees this process only; these stop a subprocess's HTTP.
+    for name, value in [("http_proxy", nowhere), ("https_proxy", nowhere), ("no_proxy", "127.0.0.1,localhost,::1")]:
+        os.environ[name] = os.environ[name.upper()] = value
+    # xdist's workers inherit this, so that a kernel is compiled once a session.
+    if not hasattr(config, "workerinput"):
+        os.environ["POCL_CACHE_DIR"] = str(scratch / "pocl")
+    sys.addaudithook(_refuse_outside_hosts)
+
+
+def is_loopback(host):
+    host = host.decode() if isinstance(host, bytes) else host
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host in (None, "", "localhost")
+
+
+def _refuse_outside_hosts(event, args):
+    if event == "socket.getaddrinfo":
+        host = args[0]
+    elif event in ("socket.connect", "socket.sendto") and isinstance(args[1], tuple):
+        host = args[1][0]
+    else:
+        return
+    if not is_loopback(host):
+        _outside_hosts.append(host)
+        raise ConnectionRefusedError(f"tests may not reach {host}")
+
+
+@pytest.fixture(autouse=True)
+def _loopback_only():
+    """Fails the test even where the product caught the refusal."""
+    yield
+    reached = _outside_hosts.copy()
+    _outside_hosts.clear()
+    assert not reached, f"the test tried to reach {reached}"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """An empty HOME for each test. Fixtures of a wider scope are set up under the session's own."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def checkout():
+    return CHECKOUT
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = CHECKOUT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public test data is not in ../shared/data")
+    return folder
+
+
+@pytest.fixture
+def registry_env():
+    """An environment for the subprocess of a slow test that installs packages: the user's proxy settings are back."""
+    env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    return env | {name: value for name, value in OUTSIDE_ENV.items() if name.lower().endswith("_proxy")}
