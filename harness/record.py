@@ -1,5 +1,6 @@
 """`run.json`: everything that a run measured, and under what conditions. See docs/record.md."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -41,6 +42,12 @@ class Measurement(Struct, kw_only=True):
     # When each sample ended, in seconds since the run started: the telemetry's clock.
     times: list[float] = []
     detail: dict[str, Any] = {}
+
+    @staticmethod
+    def best(rows: Iterable["Measurement"]) -> "Measurement | None":
+        """The best of the rows that have a value."""
+        measured = [row for row in rows if row.value is not None]
+        return max(measured, key=lambda row: (row.value or 0) * (1 if row.better == "higher" else -1), default=None)
 
 
 class Reading(Struct, kw_only=True, omit_defaults=True):

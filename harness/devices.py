@@ -1,0 +1,80 @@
+"""Finding devices and choosing one: a GPU before a CPU, CUDA before OpenCL."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpubench.errors import GpubenchError
+from gpubench.harness.device import Device, Info
+
+BACKENDS = ("cuda", "opencl")
+_REMEDY = {
+    "cuda": "it needs an NVIDIA driver, NVRTC and the cuda-bindings package",
+    "opencl": "it needs an OpenCL driver with its ICD file; `make setup` installs one for the CPU",
+}
+
+
+@dataclass
+class Lane:
+    """One device as one back end sees it. Its context is made at first use."""
+
+    info: Info
+    _open: Callable[[Info], Device]
+
+    @cached_property
+    def device(self) -> Device:
+        return self._open(self.info)
+
+
+@dataclass
+class Choice:
+    first: Lane
+    lanes: list[Lane]  # the chosen card on each back end, `first` leading
+    everything: list[Lane]
+    absent: dict[str, str]  # why a back end has no lane on that card
+
+
+def choose(backend: str | None = None, index: int | None = None) -> Choice:
+    """`index` counts the devices of one back end, GPUs first."""
+    found, absent = _discover()
+    allowed = [lane for lane in found if backend in (None, lane.info.backend)]
+    if not allowed:
+        reasons = " ".join(f"{why}." for name, why in absent.items() if backend in (None, name))
+        raise GpubenchError(f"No device to measure. {reasons}")
+    numbered = [lane for lane in allowed if lane.info.backend == allowed[0].info.backend]
+    if not 0 <= (index or 0) < len(numbered):
+        names = ", ".join(f"{number}: {lane.info.name}" for number, lane in enumerate(numbered))
+        raise GpubenchError(f"There is no {numbered[0].info.backend} device {index}. Choose from {names}.")
+    first = numbered[index or 0]
+    lanes = [first, *(lane for lane in allowed if _same_card(first.info, lane.info))][:2]
+    for name in BACKENDS:
+        if backend not in (None, name):
+            absent[name] = f"--backend {backend} was given"
+        elif all(lane.info.backend != name for lane in lanes):
+            absent.setdefault(name, f"no {name} driver (ICD) sees {first.info.name}")
+    return Choice(first, lanes, allowed, absent)
+
+
+def _discover() -> tuple[list[Lane], dict[str, str]]:
+    found: list[Lane] = []
+    absent: dict[str, str] = {}
+    for name in BACKENDS:
+        try:
+            devices = importlib.import_module(f"gpubench.harness.{name}").find()
+        except Exception as error:  # a missing package, library or driver each raises its own kind
+            cause = str(error).partition("\n")[0]
+            absent[name] = f"no {name} device ({cause}): {_REMEDY[name]}"
+            continue
+        found += [Lane(*device) for device in devices]
+        if not devices:
+            absent[name] = f"no {name} device: {_REMEDY[name]}"
+    for cuda in (lane.info for lane in found if lane.info.backend == "cuda"):
+        for twin in (lane.info for lane in found if _same_card(cuda, lane.info)):
+            # NVIDIA's OpenCL gives the sum of the L1 caches for the cache's size.
+            twin.l2_bytes, twin.peak_bytes_per_s, twin.uuid = cuda.l2_bytes, cuda.peak_bytes_per_s, cuda.uuid
+    return sorted(found, key=lambda lane: lane.info.kind != "gpu"), absent
+
+
+def _same_card(one: Info, other: Info) -> bool:
+    return one.backend != other.backend and one.pci_bus is not None and one.pci_bus == other.pci_bus

@@ -1,0 +1,170 @@
+"""What a kernel pack imports. See docs/packs.md.
+
+A pack's module defines `cases(context) -> Iterable[Case]`, and may define:
+
+    validate(settings) -> None                        refuse a bad --set, with no device, before renting
+    derive(context, rows) -> Iterable[Measurement]    ratios and the like, from the pack's rows so far
+    fresh(context) -> Fresh                           for a `recompile` stage
+    miner(context) -> Miner                           for `worker --serve` and a `serve` stage
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpubench.harness.device import MIB, Buffer, Device, Kernel, Launch, Program
+from gpubench.harness.faults import Failure, Mismatch, OutOfMemory, Skip
+from gpubench.harness.record import Better, Measurement, Role
+from gpubench.harness.settings import Settings
+from gpubench.harness.source import Defines, Source
+
+__all__ = [
+    "MIB",
+    "Absent",
+    "Buffer",
+    "Case",
+    "Context",
+    "Device",
+    "Failure",
+    "Fresh",
+    "Kernel",
+    "Launch",
+    "Measurement",
+    "Miner",
+    "Mismatch",
+    "OutOfMemory",
+    "Program",
+    "Settings",
+    "Skip",
+    "Unit",
+    "Variant",
+    "expect",
+    "ratio",
+]
+
+
+@dataclass(frozen=True)
+class Context:
+    device: Device
+    folder: Path
+    profile: str = "standard"  # quick, standard or full
+    settings: Settings = field(default_factory=Settings)
+    group: str = "main"  # which of the pack's cases the stage asks for
+    log: Callable[[str], None] = lambda text: None  # a line of progress; it also shows that the stage is alive
+
+    @property
+    def quick(self) -> bool:
+        return self.profile == "quick"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Unit("GB/s", 1e9) is work per second. Unit("us", 1e-6, "lower") is seconds per unit of work."""
+
+    name: str
+    scale: float = 1.0
+    better: Better = "higher"
+
+    def value(self, work: float, seconds: float) -> float:
+        return (work / seconds if self.better == "higher" else seconds / work) / self.scale
+
+
+@dataclass
+class Variant:
+    """One way to do a case's work. Variants may share buffers.
+
+    The gate runs `gate`, then `reset`, `launch` and `check`. The last timed launches also come after
+    a `reset`, and `check` judges their own output. Any number of launches may lie between the two.
+    """
+
+    name: str
+    launch: Launch  # queue one launch's work, without waiting for it
+    check: Callable[[], str | None]  # raise Mismatch if the output is wrong; may return the row's answer
+    reset: Launch  # restore the inputs and poison the outputs
+    gate: Callable[[], Iterable[str]] | None = None  # known answers: yield a line for each check that passed
+    keep: Launch | None = None  # between timed samples: save a little of the output for `check`
+    role: Role = "own"  # a `ceiling` in the same unit gives the other rows their `ceiling_share`
+    work: float | None = None  # where it differs from the case's
+    detail: dict[str, Any] = field(default_factory=dict)  # read after the last check
+
+
+@dataclass
+class Absent:
+    """A variant that cannot run here. It keeps its row."""
+
+    name: str
+    reason: str
+    role: Role = "competitor"
+
+
+@dataclass
+class Case:
+    name: str
+    unit: Unit
+    work: float  # in one launch: bytes, hashes, operations
+    # Called only if the case is run, and dropped after it: allocate here. It may raise Skip.
+    variants: Callable[[], Iterable[Variant | Absent]]
+    choose: bool = False  # a short trial picks the fastest own variant, and only that one is reported
+    once: bool = False  # a job that the user asked for: after `gate`, one timed launch and no warm-up
+    moved_bytes: float | None = None  # the least memory traffic of one launch, held against the physical peak
+    working_set_bytes: int | None = None
+    file: str | None = None  # its text file, where that is not the stage's
+    detail: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Fresh:
+    """A program that no compiler has seen, and a check that runs it."""
+
+    source: Source
+    defines: Defines
+    check: Callable[[Program], object]  # raises Mismatch
+
+
+class Miner(Protocol):
+    can_prepare: bool  # whether it can compile a new program
+
+    def prepare(self, height: int) -> None:
+        """Quick when there is nothing to do."""
+
+    def search(self, header: bytes, first: int, count: int, target: bytes) -> Iterable[tuple[int, bytes]]:
+        """Every (nonce, hash) at or below the target, in order, at the prepared height, in bounded memory."""
+
+    def reference(self, header: bytes, nonce: int) -> bytes:
+        """One hash at the prepared height, from the host."""
+
+    def fresh_height(self) -> int:
+        """A random height, in the epoch of height 0 where the program changes within an epoch."""
+
+
+def expect(what: str, got: ArrayLike, wanted: ArrayLike, *, rtol: float = 0.0, atol: float = 0.0) -> None:
+    """Raise Mismatch with the first element that differs. Exact by default; NaN never passes."""
+    left, right = np.asarray(got), np.asarray(wanted)
+    if left.shape != right.shape or not left.size:
+        raise Mismatch(f"{what}: got shape {left.shape}, expected {right.shape}, which must not be empty")
+    same = np.isclose(left, right, rtol=rtol, atol=atol) if rtol or atol else left == right
+    if not same.all():
+        index = int(np.argmin(same))
+        raise Mismatch(
+            f"{what}: element {index} is {left.flat[index]}, expected {right.flat[index]} "
+            f"({same.size - int(same.sum())} of {same.size} differ)"
+        )
+
+
+def ratio(case: str, top: Sequence[Measurement], bottom: Sequence[Measurement], **detail: Any) -> Measurement:
+    """A derived row: the best of `top` over the best of `bottom`. It inherits their findings, or a reason."""
+    row = Measurement(stage="", pack="", case=case, status="skipped", unit="x", role="derived", detail=detail)
+    pair = []
+    for rows in (top, bottom):
+        best = Measurement.best(rows)
+        if best is None or not best.value:
+            row.reason = f"{rows[0].case}: {rows[0].reason}" if rows else "its parts were not measured"
+            return row
+        pair.append(best.value)
+        row.findings += [finding for finding in best.findings if all(finding.kind != f.kind for f in row.findings)]
+    row.status, row.value = "ok", pair[0] / pair[1]
+    return row

@@ -1,0 +1,154 @@
+"""What to measure: the flags that the harness and the desk share, and the plan that they resolve to."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import re
+import sys
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from msgspec import Struct, structs
+
+from gpubench.errors import GpubenchError, unknown
+from gpubench.harness.manifest import PROFILES, Manifest, Profile, Stage, Suite, read_manifest, read_suite
+from gpubench.harness.settings import Settings
+
+PACKS = (Path(__file__).parent.parent / "packs").resolve()
+SUITES = PACKS / "suites"
+DEFAULT_SUITE = "igneum"
+
+
+def plain(name: str) -> str:
+    """A name without its letter case and separators: `1024 MiB` is `1024mib`."""
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+@dataclass(frozen=True)
+class Pack:
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def built_in(self) -> bool:
+        return self.folder.parent == PACKS
+
+    def module(self) -> ModuleType:
+        """A user's folder is imported as a package of its own, so that its files can import each other."""
+        package = f"gpubench.packs.{self.folder.name}"
+        if not self.built_in:
+            package = f"gpubench_pack_{zlib.crc32(bytes(self.folder)):08x}"
+            spec = importlib.machinery.ModuleSpec(package, None, is_package=True)
+            spec.submodule_search_locations = [str(self.folder)]
+            sys.modules.setdefault(package, importlib.util.module_from_spec(spec))
+        return importlib.import_module(f"{package}.{Path(self.manifest.module).stem}")
+
+    def settings(self, given: Settings) -> Settings:
+        """A kernel pack's keys are lower case; a command gets them as they were typed."""
+        if self.manifest.command:
+            return given
+        return Settings.parse(f"{key.lower()}={value}" for key, value in given.items())
+
+
+def find_pack(name: str, base: Path = Path()) -> Pack:
+    """A folder (or its pack.toml), else a built-in pack."""
+    path = base / Path(name).expanduser()
+    folder = path.parent if path.name == "pack.toml" else path
+    if not (folder / "pack.toml").is_file():
+        built_in = {plain(each.parent.name): each.parent for each in PACKS.glob("*/pack.toml")}
+        if plain(name) in built_in:
+            folder = built_in[plain(name)]
+        elif folder.is_dir():
+            raise GpubenchError(f"{folder} has no pack.toml. `fab new NAME` writes a working one.")
+        else:
+            raise unknown("pack or folder", name, (each.name for each in built_in.values()))
+    return Pack(folder.resolve(), read_manifest(folder / "pack.toml"))
+
+
+@dataclass(frozen=True)
+class Plan:
+    suite: Suite
+    packs: dict[str, Pack]  # by the name that the stages use
+    settings: Settings
+    suite_file: Path | None
+
+    def minutes(self, profile: Profile) -> float:
+        """What a quote should allow."""
+        return self.suite.minutes.get(profile) or sum(pack.manifest.minutes for pack in self.packs.values())
+
+    def validate(self) -> None:
+        """Let each kernel pack judge the values of --set. This imports the packs, and needs no device."""
+        for pack in self.packs.values() if self.settings else ():
+            if not pack.manifest.command:
+                try:
+                    module = pack.module()
+                except Exception:  # it may need the pod's packages; the run itself reports a broken one
+                    continue
+                if hasattr(module, "validate"):
+                    module.validate(pack.settings(self.settings))
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    suite: str | None = None
+    pack: str | None = None
+    profile: str | None = None  # by default `standard`, and `quick` on a CPU
+    backend: str | None = None
+    device: int | None = None
+    only: str | None = None
+    label: str | None = None
+    set: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.suite and self.pack:
+            raise GpubenchError("Give --suite or --pack, not both.")
+        for flag, valid in (("profile", PROFILES), ("backend", ("cuda", "opencl"))):
+            if (value := getattr(self, flag)) is not None:
+                if value.lower() not in valid:
+                    raise unknown(flag, value, valid)
+                structs.force_setattr(self, flag, value.lower())
+
+    def argv(self) -> list[str]:
+        """The flags of `python -m harness run`."""
+        flags = structs.asdict(self)
+        pairs = flags.pop("set")
+        return [f"--{flag}={value}" for flag, value in flags.items() if value is not None] + [
+            f"--set={pair}" for pair in pairs
+        ]
+
+    def profile_for(self, kind: str) -> Profile:
+        """`kind` is `gpu` or `cpu`."""
+        default: Profile = "quick" if kind == "cpu" else "standard"
+        return next((profile for profile in PROFILES if profile == self.profile), default)
+
+    def plan(self) -> Plan:
+        path = None
+        if self.pack:
+            pack = find_pack(self.pack)
+            stages = [structs.replace(each, packs=[pack.name]) for each in pack.manifest.stages or [Stage(name="raw")]]
+            suite, packs = Suite(name=pack.name, stages=stages), {pack.name: pack}
+        else:
+            path = _find_suite(self.suite or DEFAULT_SUITE)
+            suite = read_suite(path)
+            packs = {name: find_pack(name, path.parent) for stage in suite.stages for name in stage.packs}
+        settings = Settings.parse(self.set)
+        if not any(pack.manifest.command for pack in packs.values()):
+            valid = {key for pack in packs.values() for key in pack.manifest.settings}
+            for key in settings:
+                if key.lower() not in valid:
+                    raise unknown(f"--set key for {suite.name}:", key, valid)
+        return Plan(suite, packs, settings, path)
+
+
+def _find_suite(name: str) -> Path:
+    if name.endswith(".toml"):
+        return Path(name).expanduser().resolve()
+    built_in = {path.stem: path for path in SUITES.glob("*.toml")}
+    if name.lower() not in built_in:
+        raise unknown("suite", name, built_in)
+    return built_in[name.lower()]
