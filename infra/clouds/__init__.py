@@ -1,0 +1,1 @@
+"""One module per cloud, behind the protocol in `base`."""

@@ -1,0 +1,136 @@
+"""What every cloud offers to the lifecycle. A cloud translates and reports; it decides nothing."""
+
+from typing import Literal, Protocol
+
+import msgspec
+
+from gpubench.errors import GpubenchError
+from gpubench.infra.cards import Card
+
+Tier = Literal["community", "secure"]
+State = Literal["starting", "running", "stopped", "dead"]
+Machine = dict[str, str | int | float]
+
+
+class CloudError(GpubenchError):
+    """The cloud said no, and did nothing. `Unanswered` is the one exception to that."""
+
+
+class NoKey(CloudError):
+    """No API key was found."""
+
+
+class BadKey(CloudError):
+    """The key is malformed or was refused."""
+
+
+class NoCredit(CloudError):
+    """The account cannot pay, so no other offer of this cloud will do either."""
+
+
+class NoStock(CloudError):
+    """This offer cannot be had. Another may."""
+
+
+class Unanswered(CloudError):
+    """No trustworthy reply came. The request may have taken effect: after a create, a pod may be billing."""
+
+    def __init__(self, message: str, pod_id: str | None = None) -> None:
+        super().__init__(message)
+        self.pod_id = pod_id  # set when a failed create named the pod that it left behind
+
+
+class Need(msgspec.Struct, frozen=True, kw_only=True):
+    """What to search for."""
+
+    card: Card
+    tier: Tier = "community"
+    disk_gb: int = 20
+    whole_machine: bool = False
+    image: str | None = None  # None: the card's default
+    hours: float = 1.0  # the longest that the pod may live: hosts that leave sooner are passed over
+
+
+class Offer(msgspec.Struct, frozen=True, kw_only=True):
+    cloud: str
+    tier: Tier
+    id: str
+    usd_per_hour: float  # with the disk
+    usd_once: float = 0.0  # bandwidth for the image, the libraries and the results; a budget must cover it too
+    stock: str = "unknown"  # for people: "high", "low", "12 hosts", "none"
+    available: bool = True
+    listed_on: str | None = None  # the date of a list price; None for a live one
+    machine: Machine = {}  # "machine_id" is there where the cloud tells its hosts apart
+
+
+class PodSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """What to rent. Times are epoch seconds by the cloud's clock."""
+
+    need: Need
+    name: str  # the only handle on a pod whose create was never answered
+    tag: str  # the pod's folder is ~/.gpubench-pod/<tag>
+    stack: str  # uploads go under the label gpubench-<stack>
+    public_key: str
+    deadline: float  # the watchdog's, until the pod's `deadline` file says otherwise
+    hard_limit: float  # the watchdog follows that file no further than this
+    idle_s: float  # 0 turns the idle rule off
+    upload_url: str | None = None
+    upload_key: str | None = None
+
+
+class Address(msgspec.Struct, frozen=True):
+    host: str
+    port: int
+    user: str = "root"
+
+
+class Pod(msgspec.Struct, frozen=True, kw_only=True):
+    """A pod in any state bills until it is no longer listed. Its text is the cloud's, made printable."""
+
+    id: str
+    name: str
+    state: State  # "running" is not yet reachable; "stopped" and "dead" will never become so
+    status: str = ""  # the cloud's own words
+    usd_per_hour: float | None = None  # the billed rate with the disk; None if the cloud did not say
+    created: float | None = None
+    addresses: tuple[Address, ...] = ()  # best first; only `get` is sure to fill them
+    machine: Machine = {}
+
+
+class Cloud(Protocol):
+    """Every call is bounded in time, retries what is safe to retry, and raises only `CloudError`."""
+
+    name: str
+    key_id: str  # a fingerprint of the key, safe to store
+    can_rename: bool  # whether a pod's name can carry a moved deadline
+
+    @property
+    def skew_s(self) -> float:
+        """The cloud's clock minus ours, as of its last reply. 0 before that, and when they agree."""
+
+    def account(self) -> str | None:
+        """The account's id, which outlives a change of key. None if the cloud does not tell."""
+
+    def offers(self, need: Need) -> list[Offer]:
+        """Cheapest first. A card that is sold out may come back as an offer that is not `available`."""
+
+    def create(self, offer: Offer, spec: PodSpec) -> Pod:
+        """Rent one pod. A request that may have arrived is never sent twice: that is `Unanswered`."""
+
+    def authorize(self, pod_id: str, public_key: str) -> None:
+        """Let the key log in. Call it after creating or adopting a pod; twice is harmless."""
+
+    def get(self, pod_id: str) -> Pod | None:
+        """None if this key cannot see the pod, which does not prove that it is gone."""
+
+    def pods(self) -> list[Pod]:
+        """Every pod of the account, ours or not, stopped ones too. Complete, or an error."""
+
+    def logs(self, pod_id: str) -> str:
+        """The end of the host's own log for the pod, or why it could not be read."""
+
+    def rename(self, pod_id: str, name: str) -> None:
+        """Only where `can_rename`."""
+
+    def terminate(self, pod_id: str) -> None:
+        """Ask for the pod's end. Returning proves nothing: only `pods` does."""
