@@ -35,6 +35,7 @@ def pytest_configure(config):
         PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         RUNPOD_API_BASE_URL=nowhere,
         VAST_URL=nowhere,
+        GPUBENCH_POD_PYTHON=sys.executable,  # so that no pod installs anything
         PULUMI_CONFIG_PASSPHRASE="",
         PULUMI_SKIP_UPDATE_CHECK="true",
         PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="true",
