@@ -32,6 +32,14 @@ class NoStock(CloudError):
     """This offer cannot be had. Another may."""
 
 
+class RateLimited(CloudError):
+    """Too many requests. The same one may be sent again, a create too."""
+
+    def __init__(self, message: str, retry_after_s: float) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
 class Unanswered(CloudError):
     """No trustworthy reply came. The request may have taken effect: after a create, a pod may be billing."""
 
@@ -98,7 +106,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Cloud(Protocol):
-    """Every call is bounded in time, retries what is safe to retry, and raises only `CloudError`."""
+    """Every call is one attempt, bounded in time, and raises only `CloudError`. Retrying is the caller's."""
 
     name: str
     key_id: str  # a fingerprint of the key, safe to store
@@ -115,7 +123,7 @@ class Cloud(Protocol):
         """Cheapest first. A card that is sold out may come back as an offer that is not `available`."""
 
     def create(self, offer: Offer, spec: PodSpec) -> Pod:
-        """Rent one pod. A request that may have arrived is never sent twice: that is `Unanswered`."""
+        """Rent one pod. After `Unanswered`, look for `spec.name` before asking again."""
 
     def authorize(self, pod_id: str, public_key: str) -> None:
         """Let the key log in. Call it after creating or adopting a pod; twice is harmless."""

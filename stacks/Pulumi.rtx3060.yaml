@@ -1,0 +1,4 @@
+encryptionsalt: v1:r18FfXbEaTI=:v1:/4NzeNnaNnmUsCvh:xxiU/A7EM7Ecqby8dTpJeTVIaSHEgQ==
+config:
+  gpubench:card: rtx3060
+  gpubench:cloud: vast
