@@ -89,5 +89,7 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
 def _request(flags: dict[str, Any]) -> Request:
     from gpubench.harness.request import Request
 
-    settings = [f"--set={each}" for each in flags.pop("set") or []]
-    return Request.parse([f"--{flag}={value}" for flag, value in flags.items() if value is not None] + settings)
+    device = flags["device"]
+    if device is not None and not device.isdecimal():
+        raise GpubenchError(f"--device takes a number such as 0, not {device!r}.")
+    return Request(**flags | {"device": int(device) if device else None, "set": tuple(flags["set"] or ())})
