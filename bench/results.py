@@ -1,0 +1,113 @@
+"""The results folder: finding its runs, deriving `results.md`, and showing one run in the terminal."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from gpubench.bench.figures import benchmarks, card_name, figure, joined, number, remarks, standing, trouble
+from gpubench.bench.table import Line, line_of, literal, one_line, to_markdown
+from gpubench.errors import GpubenchError
+from gpubench.harness.record import Measurement, Run, load
+
+MAX_RECORD_BYTES = 64 << 20
+
+_STYLES = {"ok": "bold", "skipped": "dim", "failed": "bold red"}
+
+
+class Result(NamedTuple):
+    path: Path
+    run: Run
+
+    @property
+    def stack(self) -> str:
+        return self.path.parent.parent.name
+
+    @property
+    def name(self) -> str:
+        return f"{self.stack}/{self.path.parent.name}"
+
+
+def find_records(place: Path) -> Iterator[Path]:
+    """`place` is a record, a run's folder or any folder above. What a run's commands wrote is not searched."""
+    if place.is_file():
+        yield place
+    for folder, children, files in os.walk(place):
+        children[:] = sorted(child for child in children if not child.startswith("."))
+        if "run.json" in files or "row.md" in files:
+            children.clear()
+            yield Path(folder, "run.json")
+
+
+def read(places: Iterable[Path], damaged: list[str]) -> Iterator[Result]:
+    """One run at a time, so that memory does not grow with their samples. Unreadable ones go to `damaged`."""
+    for path in dict.fromkeys(path for place in places for path in find_records(place.resolve())):
+        try:
+            if path.is_file() and path.stat().st_size > MAX_RECORD_BYTES:
+                raise GpubenchError(f"{path} is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB.")
+            yield Result(path, load(path))
+        except GpubenchError as error:
+            # Reports get passed on, so they name a record by its stack and stamp and not by a private path.
+            damaged.append(one_line(str(error).replace(str(path), "/".join(path.parts[-3:]))))
+
+
+def newest_first(lines: Iterable[Line]) -> list[Line]:
+    return sorted(lines, key=lambda line: (line.started, line.name), reverse=True)
+
+
+def write_results_md(results_dir: Path) -> list[str]:
+    """Derive results.md from the records, and return what was wrong with those that are left out."""
+    damaged: list[str] = []
+    results_dir.mkdir(parents=True, exist_ok=True)
+    # Without the lock, the slower of two collects could replace a table that has more runs than its own.
+    with FileLock(results_dir / ".results.lock"):
+        lines = newest_first(line_of(result.name, result.run) for result in read([results_dir], damaged))
+        write_whole(results_dir / "results.md", to_markdown(lines, damaged))
+    return damaged
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A full disk leaves the old file as it was."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, encoding="utf-8", errors="replace")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def show(run: Run, console: Console | None = None) -> None:
+    """Every figure of one run, with its findings beside it."""
+    console = console or Console()
+    table = Table("Benchmark", "Variant", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column("Figure", justify="right", no_wrap=True)
+    table.add_column("Notes")
+    for column in table.columns:
+        column.overflow = "fold"
+    several_backends = len({row.backend for row in run.measurements if row.backend and row.status == "ok"}) > 1
+    for benchmark, rows in benchmarks(run).items():
+        for index, row in enumerate(rows):
+            role = row.role if row.role in ("competitor", "ceiling") else None
+            table.add_row(
+                literal("" if index else one_line(str(benchmark))),
+                literal(one_line(joined([row.variant, row.backend if several_backends else None, role], ", "))),
+                literal(one_line(figure(row), 40), _STYLES[row.status]),
+                literal(_notes(row), "red" if row.status == "failed" else "yellow" if remarks(row) else "dim"),
+            )
+    heading = joined([card_name(run), run.suite, run.profile, run.label, f"{run.seconds:.0f} s"])
+    console.print(literal(one_line(heading), "bold"))
+    if table.row_count:
+        console.print(table)
+    if why := trouble(run):
+        console.print(literal(f"{standing(run)}: {why[:4000]}", "bold red"), soft_wrap=True)
+
+
+def _notes(row: Measurement) -> str:
+    share = number(row.detail.get("ceiling_share"))
+    notes = [row.reason, f"{share:.0%} of the ceiling" if share else None, str(row.detail.get("note") or "")]
+    return joined((one_line(note, 240) for note in [*(f"⚠ {each}" for each in remarks(row)), *notes] if note), "\n")
