@@ -1,0 +1,1 @@
+"""Code that several packs share. It has no pack.toml, so it is no pack."""
