@@ -122,7 +122,7 @@ class CudaKernel(Kernel):
 
     def _check(self, values: Sequence[NDArray[Any]]) -> None:
         """CUDA would read past a short argument in silence; OpenCL checks this itself."""
-        sizes = []
+        sizes: list[int] = []
         while not (found := driver.cuFuncGetParamInfo(self.function, len(sizes)))[0]:
             sizes.append(found[2])
         if sizes != [value.nbytes for value in values]:

@@ -108,12 +108,12 @@ class Program:
         self._module: Any = None
         self._kernels: dict[str, Kernel] = {}
 
-    def load(self) -> None:
-        if self._module is None:
-            self._module = self._device._load(self._binary.result())
+    def wait(self) -> None:
+        self._binary.result()
 
     def kernel(self, name: str) -> Kernel:
-        self.load()
+        if self._module is None:
+            self._module = self._device._load(self._binary.result())
         self._device.used.add(self.compile_line)
         if name not in self._kernels:
             self._kernels[name] = self._device._kernel(self._module, name)

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 from gpubench.errors import GpubenchError, unknown
 
 MAX_FILE_BYTES = 1 << 20
+SILENCE_S = 120.0
 
 Profile = Literal["quick", "standard", "full"]
 PROFILES: tuple[Profile, ...] = get_args(Profile)
@@ -23,7 +24,7 @@ Seconds = Annotated[float, Meta(gt=0, le=86400)]
 Minutes = Annotated[float, Meta(gt=0, le=1440)]
 
 
-class Table(Struct, forbid_unknown_fields=True, kw_only=True):
+class Table(Struct, forbid_unknown_fields=True):
     pass
 
 
@@ -40,11 +41,11 @@ class Stage(Table):
     name: FileName
     kind: Literal["gate", "measure", "sustain", "recompile", "serve"] = "measure"
     packs: list[Name] = []
-    groups: list[str] = ["main"]
+    groups: list[str] = field(default_factory=lambda: ["main"])
     # The first back end, every back end that sees the card, or every device of the machine.
     on: Literal["first", "backends", "devices"] = "first"
     files: list[FileName] = []  # written even if the stage is skipped; the first is the default
-    timeout: Seconds = 120  # without a sign of life
+    timeout: Seconds = SILENCE_S  # without a sign of life
     quick: Effort = field(default_factory=Effort)
     standard: Effort = field(default_factory=Effort)
     full: Effort = field(default_factory=Effort)
@@ -68,9 +69,9 @@ class Column(Table):
 
 class Suite(Table):
     name: Name
+    stages: Annotated[list[Stage], Meta(min_length=1)] = field(name="stage")
     description: str = ""
     minutes: dict[Profile, Minutes] = {}
-    stages: Annotated[list[Stage], Meta(min_length=1)] = field(name="stage")
     columns: list[Column] = field(name="column", default=[])
 
 
@@ -85,6 +86,7 @@ class Metric(Table):
     pattern: Line
     unit: str = ""
     better: Literal["higher", "lower"] = "higher"
+    decimal: Literal[".", ","] | None = None  # the program's decimal mark, where its numbers leave that open
 
 
 class Manifest(Table):
@@ -115,9 +117,8 @@ def read_manifest(path: Path) -> Manifest:
     # TOML puts a key that is typed at the end of the file, or beside `run`, inside that table.
     metrics = data.get("metric")
     for table in [data.get("command"), *(metrics if isinstance(metrics, list) else [])]:
-        for key in _TOP_LEVEL if isinstance(table, dict) else ():
-            if key in table and key not in data:
-                data[key] = table.pop(key)
+        if isinstance(table, dict):
+            data |= {key: table.pop(key) for key in _TOP_LEVEL if key in table and key not in data}
     manifest = _convert(path, data, Manifest)
     if manifest.command and not manifest.metrics:
         raise GpubenchError(f"{path}: [command] needs at least one [[metric]], with a name and a pattern.")
@@ -171,7 +172,13 @@ def _convert(path: Path, data: dict[str, Any], kind: type[T]) -> T:
         stray = re.match(r"Object contains unknown field `(.*?)`(?: - at `\$\.(?:.*\.)?(\w+)[^.]*`)?", str(error))
         if not stray:
             raise GpubenchError(f"{path}: {str(error).replace('$.', '')}") from error
-        tables = {None: kind, "command": Command, "metric": Metric, "stage": Stage, "column": Column}
+        tables: dict[str | None, type[Table]] = {
+            None: kind,
+            "command": Command,
+            "metric": Metric,
+            "stage": Stage,
+            "column": Column,
+        }
         valid = [each.encode_name for each in msgspec.structs.fields(tables.get(stray[2], Effort))]
         where = f" in [{stray[2]}]" if stray[2] else ""
         raise GpubenchError(f"{path}{where}: {unknown('key', stray[1], valid)}") from error

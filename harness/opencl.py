@@ -136,7 +136,7 @@ class OpenclDevice(Device):
 
     def _compile(self, text: str, flags: Sequence[str]) -> Any:
         try:
-            return cl.Program(self.context, text).build(list(flags), cache_dir=False)
+            return cl.Program(self.context, text).build(list(flags))
         except cl.Error as error:
             raise CompileError(f"{self.info.toolkit} refused the kernel:\n{error}") from error
 

@@ -86,7 +86,7 @@ class Variant:
     check: Callable[[], str | None]  # raise Mismatch if the output is wrong; may return the row's answer
     reset: Launch  # restore the inputs and poison the outputs
     gate: Callable[[], Iterable[str]] | None = None  # known answers: yield a line for each check that passed
-    keep: Launch | None = None  # between timed samples: save a little of the output for `check`
+    keep: Launch | None = None  # after each timed sample: save a little of its output for `check`, across resets
     role: Role = "own"  # a `ceiling` in the same unit gives the other rows their `ceiling_share`
     work: float | None = None  # where it differs from the case's
     detail: dict[str, Any] = field(default_factory=dict)  # read after the last check
@@ -110,7 +110,7 @@ class Case:
     variants: Callable[[], Iterable[Variant | Absent]]
     choose: bool = False  # a short trial picks the fastest own variant, and only that one is reported
     once: bool = False  # a job that the user asked for: after `gate`, one timed launch and no warm-up
-    moved_bytes: float | None = None  # the least memory traffic of one launch, held against the physical peak
+    moved_bytes: float | None = None  # what one launch must move past the L2, held against the physical peak
     working_set_bytes: int | None = None
     file: str | None = None  # its text file, where that is not the stage's
     detail: dict[str, Any] = field(default_factory=dict)
@@ -127,6 +127,7 @@ class Fresh:
 
 class Miner(Protocol):
     can_prepare: bool  # whether it can compile a new program
+    period_blocks: int  # heights this far apart need a new program, or else a new dataset
 
     def prepare(self, height: int) -> None:
         """Quick when there is nothing to do."""
@@ -136,9 +137,6 @@ class Miner(Protocol):
 
     def reference(self, header: bytes, nonce: int) -> bytes:
         """One hash at the prepared height, from the host."""
-
-    def fresh_height(self) -> int:
-        """A random height, in the epoch of height 0 where the program changes within an epoch."""
 
 
 def expect(what: str, got: ArrayLike, wanted: ArrayLike, *, rtol: float = 0.0, atol: float = 0.0) -> None:

@@ -13,7 +13,7 @@ from types import ModuleType
 from msgspec import Struct, structs
 
 from gpubench.errors import GpubenchError, unknown
-from gpubench.harness.manifest import PROFILES, Manifest, Profile, Stage, Suite, read_manifest, read_suite
+from gpubench.harness.manifest import PROFILES, SILENCE_S, Manifest, Profile, Stage, Suite, read_manifest, read_suite
 from gpubench.harness.settings import Settings
 
 PACKS = (Path(__file__).parent.parent / "packs").resolve()
@@ -130,7 +130,8 @@ class Request(Struct, frozen=True, kw_only=True):
         path = None
         if self.pack:
             pack = find_pack(self.pack)
-            stages = [structs.replace(each, packs=[pack.name]) for each in pack.manifest.stages or [Stage(name="raw")]]
+            own = pack.manifest.stages or [Stage(name="raw", timeout=pack.manifest.timeout or SILENCE_S)]
+            stages = [structs.replace(each, packs=[pack.name]) for each in own]
             suite, packs = Suite(name=pack.name, stages=stages), {pack.name: pack}
         else:
             path = _find_suite(self.suite or DEFAULT_SUITE)

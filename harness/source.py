@@ -14,7 +14,8 @@ def assemble(source: Source, defines: Defines | None = None) -> str:
     """A Path is a file and a str is text. Compiler messages name each file's own lines."""
     parts = [source] if isinstance(source, Path | str) else source
     macros = "".join(
-        f"#define {name} {int(value) if isinstance(value, bool) else value}\n" for name, value in (defines or {}).items()
+        f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
+        for name, value in (defines or {}).items()
     )
     return "\n".join(_text(part) for part in (PRELUDE, macros, *parts))
 

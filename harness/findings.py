@@ -1,0 +1,166 @@
+"""Pure rules that turn samples and telemetry into reasons to distrust a figure. See docs/stages.md."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import median, quantiles
+from typing import Any
+
+from gpubench.harness.record import Finding, Measurement, Reading
+
+CLOCK_GAP = 0.10
+CLOCK_SLACK_S = 0.002  # waking the host after a launch
+DRIFT = 0.02
+HUMP_GAP = 0.03
+NOISE = 0.10
+SLOW_CLOCK = 0.85  # a card at its own power limit sits a little under its highest clock, which is normal
+THROTTLED_SHARE = 0.10
+POWER_CAP = 0.98
+BUSY_PERCENT = 50
+IDLE_PERCENT = 5
+SMALL_MEMORY = 0.85  # ECC and the driver take up to an eighth
+READING_GAP_S = 0.25
+
+_BYTES_PER_S = {f"{prefix}b/s": 1e3**power for power, prefix in enumerate("mgt", 2)} | {
+    f"{prefix}ib/s": 1024.0**power for power, prefix in enumerate("mgt", 2)
+}
+
+
+def judge(
+    row: Measurement, readings: Sequence[Reading], device: Mapping[str, Any], card: Mapping[str, Any] | None
+) -> list[Finding]:
+    """Everything that speaks against one figure. `readings` is the whole run's."""
+    found = [*spread(row.samples), *unsettled(row), *above_peak(row, device), *wrong_card(device, card)]
+    if device.get("kind") == "gpu":
+        window = during(row, readings)
+        found += [*throttled(window, readings), *power_capped(window, device), *neighbour(window, device)]
+        found += unreadable(window, device)
+    return found
+
+
+def during(row: Measurement, readings: Sequence[Reading]) -> list[Reading]:
+    started, ended = row.detail.get("started"), row.detail.get("ended")
+    if started is None or ended is None:
+        return []
+    return [reading for reading in readings if started - READING_GAP_S <= reading.t <= ended + READING_GAP_S]
+
+
+def known(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def clocks(timings: Sequence[tuple[float, float]]) -> list[Finding]:
+    """(device, wall) seconds. A busy host delays some samples; a wrong timer spoils them all."""
+    if all(device > 0 for device, _ in timings) and any(
+        device <= wall * 1.02 and wall - device <= CLOCK_GAP * wall + min(CLOCK_SLACK_S, wall / 2)
+        for device, wall in timings
+    ):
+        return []
+    share = median(device / wall for device, wall in timings)
+    return [Finding("timer", f"the device's timer saw {share:.0%} of the wall time, so the wall time is used", share)]
+
+
+def spread(samples: Sequence[float]) -> list[Finding]:
+    """Drift, two humps or plain noise: the first that explains the samples."""
+    if len(samples) < 6 or not (middle := abs(median(samples))):
+        return []
+    third = len(samples) // 3
+    first, last = samples[:third], samples[-third:]
+    change = (median(last) - median(first)) / middle
+    if abs(change) > DRIFT and abs(change) * middle > 2 * max(_width(first), _width(last)):
+        return [Finding("drift", f"drift: the last third of the samples is {change:+.1%} from the first", change)]
+    ordered, least = sorted(samples), max(3, len(samples) // 5)
+    cut = max(range(least, len(ordered) - least + 1), key=lambda index: ordered[index] - ordered[index - 1])
+    low, high = ordered[:cut], ordered[cut:]
+    if high[0] - low[-1] > max(HUMP_GAP * middle, 2 * _width(low), 2 * _width(high)):
+        text = f"two-humped: {len(low)} samples near {median(low):.4g} and {len(high)} near {median(high):.4g}"
+        return [Finding("two-humped", text, (median(high) - median(low)) / middle)]
+    if (noise := _width(samples) / middle) > NOISE:
+        return [Finding("noisy", f"noisy: the middle half of the samples spans {noise:.0%}", noise)]
+    return []
+
+
+def _width(samples: Sequence[float]) -> float:
+    low, _, high = quantiles(samples, n=4, method="inclusive")
+    return high - low
+
+
+def unsettled(row: Measurement) -> list[Finding]:
+    if row.detail.get("levelled") is not False:
+        return []
+    seconds = row.detail["seconds"]
+    text = f"rate or temperature had not levelled after {seconds:.0f} s; use --profile full"
+    return [Finding("unsettled", text, seconds)]
+
+
+def above_peak(row: Measurement, device: Mapping[str, Any]) -> list[Finding]:
+    unit = (row.unit or "").replace(" ", "").replace("sec", "s")
+    by_unit = (row.value or 0) * _BYTES_PER_S.get(unit.lower(), 0) * ("b/" not in unit or unit.islower())
+    rate, peak = row.detail.get("bytes_per_s", by_unit), device.get("peak_bytes_per_s")
+    if not peak or rate <= peak:
+        return []
+    text = f"{rate / 1e9:.0f} GB/s is above the memory's physical limit of {peak / 1e9:.0f}"
+    if l2_ratio := row.detail.get("l2_ratio"):
+        text += f"; the working set is {l2_ratio:.2g}x the L2"
+    return [Finding("above-peak", text, rate / peak)]
+
+
+def wrong_card(device: Mapping[str, Any], card: Mapping[str, Any] | None) -> list[Finding]:
+    if not card:
+        return []
+    gigabytes, paid = device["memory_bytes"] / 2**30, card.get("memory_gb") or 0
+    if not re.search(card.get("device_pattern") or "", device["name"], re.IGNORECASE):
+        return [Finding("wrong-card", f"not the card that was paid for: {device['name']}, not {card['name']}")]
+    if gigabytes < SMALL_MEMORY * paid:
+        return [Finding("wrong-card", f"not the card that was paid for: {gigabytes:.0f} GB, not {paid}", gigabytes)]
+    return []
+
+
+def throttled(window: Sequence[Reading], readings: Sequence[Reading]) -> list[Finding]:
+    # An idle card lowers its clock by itself.
+    busy = [each for each in window if each.busy_percent is None or each.busy_percent >= BUSY_PERCENT]
+    speeds = known(each.clock_mhz for each in busy)
+    highest = max(known(each.clock_mhz for each in readings), default=0)
+    braked = sum(bool(set(each.throttle or ()) - {"power"}) for each in busy)
+    slow = bool(speeds) and median(speeds) < SLOW_CLOCK * highest
+    if not slow and braked <= THROTTLED_SHARE * len(busy):
+        return []
+    text = "throttled"
+    if reasons := sorted({reason for each in busy for reason in each.throttle or ()}):
+        text += f" ({', '.join(reasons)})"
+    if speeds:
+        text += f": {median(speeds):.0f} MHz against {highest:.0f}"
+    if celsius := known(each.celsius for each in busy):
+        text += f" at {max(celsius):.0f} C"
+    return [Finding("throttled", text, median(speeds) if speeds else None)]
+
+
+def power_capped(window: Sequence[Reading], device: Mapping[str, Any]) -> list[Finding]:
+    limits, default = known(each.limit_watts for each in window), device.get("default_limit_watts")
+    if not limits or not default or min(limits) >= POWER_CAP * default:
+        return []
+    text = f"power-capped at {min(limits):.0f} W, below the card's default of {default:.0f} W"
+    return [Finding("power-capped", text, min(limits))]
+
+
+def neighbour(window: Sequence[Reading], device: Mapping[str, Any]) -> list[Finding]:
+    counts = known(each.neighbours for each in window)
+    if any(counts):
+        return [Finding("neighbour", f"a neighbour: {max(counts)} other process(es) on the card", max(counts))]
+    # A container may not see other containers' processes, but it sees their load.
+    if (busy := device.get("busy_percent_before") or 0) > IDLE_PERCENT:
+        return [Finding("neighbour", f"a neighbour: the card was {busy:.0f}% busy before the run began", busy)]
+    return []
+
+
+def unreadable(window: Sequence[Reading], device: Mapping[str, Any]) -> list[Finding]:
+    fields = {
+        "clock_mhz": "clock",
+        "celsius": "temperature",
+        "limit_watts": "power limit",
+        "throttle": "throttle reasons",
+        "neighbours": "other processes",
+    }
+    missing = [name for key, name in fields.items() if all(getattr(each, key) is None for each in window)]
+    if not device.get("default_limit_watts") and "power limit" not in missing:
+        missing.append("default power limit")
+    return [Finding("unknown", f"unknown, since it could not be read: {', '.join(missing)}")] if missing else []

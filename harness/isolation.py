@@ -1,0 +1,140 @@
+"""The process in which kernels run, so that one that hangs or crashes cannot take the record with it."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+from msgspec import structs
+
+import gpubench
+from gpubench.errors import GpubenchError
+from gpubench.harness.manifest import Profile, Stage
+from gpubench.harness.record import Measurement
+from gpubench.harness.request import Pack, Request
+
+START_S = 120
+ROOT = Path(gpubench.__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: Stage
+    packs: list[Pack]
+    request: Request
+    profile: Profile
+    files: Path
+    zero: float  # the run's start, by time.monotonic
+    derive_from: list[Measurement] | None = None  # given, the job is to derive rows and not to measure
+
+
+class Lost(GpubenchError):
+    """The process crashed, hung or lost its device, and has been ended."""
+
+
+def python(module: str, *arguments: str) -> list[str]:
+    """A command that runs one of our modules from this very tree, whatever the current folder holds."""
+    start = f"import runpy, sys; sys.path[0] = {str(ROOT)!r}; runpy.run_module({module!r}, run_name='__main__')"
+    return [sys.executable, "-c", start, *arguments]
+
+
+def _kill_descendants(pid: int) -> None:
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+
+
+class Executor:
+    """One process serves stage after stage, and keeps their compiled kernels."""
+
+    def __init__(self, request: Request, log: IO[str]) -> None:
+        self._pipe, theirs = Pipe()
+        command = python(__name__, str(theirs.fileno()))
+        with theirs:
+            # Nothing is written to its input, which closes when we die and so tells it to follow.
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, pass_fds=[theirs.fileno()]
+            )
+        try:
+            ((_, self.device),) = self._ask(request, START_S)
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, job: Job, silence_s: float) -> Iterator[tuple[str, Any]]:
+        return self._ask(job, silence_s)
+
+    def _ask(self, message: Job | Request, silence_s: float) -> Iterator[tuple[str, Any]]:
+        try:
+            self._pipe.send(message)
+            while self._pipe.poll(silence_s):
+                kind, payload = self._pipe.recv()
+                if kind == "done":
+                    return
+                if kind == "lost":
+                    self.close()
+                    raise Lost(payload)
+                yield kind, payload
+        except (EOFError, OSError) as error:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(2)
+            code = self.close()
+            cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            raise Lost(f"it crashed ({cause})") from error
+        self.close()
+        raise Lost(f"it hung: no sign of life for {silence_s:g} s")
+
+    def close(self) -> int:
+        if self._process.poll() is None:
+            _kill_descendants(self._process.pid)
+            self._process.kill()
+        with suppress(subprocess.TimeoutExpired):  # a process stuck inside a driver cannot be killed
+            self._process.wait(10)
+        self._pipe.close()
+        if self._process.stdin:
+            self._process.stdin.close()
+        return self._process.returncode or 0
+
+
+def _follow_parent(lifeline: int) -> None:
+    os.read(lifeline, 1)
+    _kill_descendants(os.getpid())
+    os._exit(1)
+
+
+def _serve(pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, lambda *_: None)  # the parent ends us, after saving the record
+    threading.Thread(target=_follow_parent, args=[os.dup(0)], daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    from gpubench.harness import devices, stages
+
+    lock = threading.Lock()
+
+    def send(kind: str, payload: Any = None) -> None:
+        with lock:
+            pipe.send((kind, payload))
+
+    try:
+        request = pipe.recv()
+        choice = devices.choose(request.backend, request.device)
+        send("device", structs.asdict(choice.first.info))
+        while True:
+            send("done")
+            stages.StageRunner(pipe.recv(), choice, send).run()
+    except GpubenchError as error:
+        send("lost", str(error))
+    except (EOFError, BrokenPipeError):
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,228 @@
+"""A run from start to end: it takes the stages in order and keeps the record, and never touches the device."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from gpubench.errors import GpubenchError
+from gpubench.harness import findings, host, ledger, row, telemetry
+from gpubench.harness.folder import Folder, describe, result_line
+from gpubench.harness.isolation import Executor, Job, Lost
+from gpubench.harness.manifest import Stage
+from gpubench.harness.record import FORMAT, Measurement, Run, StageRecord
+from gpubench.harness.request import Pack, Plan, Request
+
+# NVML's load is an average over up to a second, in which our own last run may still show.
+LOAD_WINDOW_S = 1.1
+
+
+class _Context(msgspec.Struct):
+    rental: dict[str, Any] = {}
+    bundle: dict[str, Any] = {}
+
+
+def _read_context() -> _Context:
+    path = os.environ.get("GPUBENCH_CONTEXT")
+    try:
+        return msgspec.json.decode(Path(path).read_bytes(), type=_Context) if path else _Context()
+    except msgspec.MsgspecError as error:
+        raise GpubenchError(f"GPUBENCH_CONTEXT ({path}): {error}") from error
+
+
+def main(request: Request, plan: Plan, out: Path, zero: float) -> int:
+    if (out / "run.json").exists():
+        raise GpubenchError(f"{out} already holds a run. Give --out a new folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # nohup's choice stands
+            signal.signal(number, signal.default_int_handler)
+    with (out / "log.txt").open("a", encoding="utf-8", errors="replace", buffering=1) as log:
+        return Supervisor(request, plan, out.resolve(), zero, log).conduct()
+
+
+class Supervisor:
+    def __init__(self, request: Request, plan: Plan, out: Path, zero: float, log: IO[str]) -> None:
+        self.request, self.plan, self.zero, self._log = request, plan, zero, log
+        self.folder = Folder(out, plan.suite.stages)
+        self.executor: Executor | None = None
+        self.sampler: telemetry.Sampler | None = None
+        context = _read_context()
+        self.run = Run(
+            format=FORMAT,
+            status="running",
+            suite=plan.suite.name,
+            label=request.label or "",
+            arguments=request.argv(),
+            started=datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            host=host.describe(),
+            rental=context.rental,
+            bundle=context.bundle,
+            stages=[StageRecord(name=stage.name) for stage in plan.suite.stages],
+            measurements=[],
+        )
+
+    def clock(self) -> float:
+        return time.monotonic() - self.zero
+
+    def say(self, text: str) -> None:
+        print(text, file=self._log)
+        with suppress(OSError, UnicodeError):  # a closed terminal must not cost the run
+            print(text, flush=True)
+
+    def log(self, text: str) -> None:
+        self.say(f"[{self.clock():6.1f}s] {text}")
+
+    def save(self) -> None:
+        run = self.run
+        run.seconds = self.clock()
+        if (price := run.rental.get("usd_per_hour")) is not None:
+            run.rental["cost_usd"] = price * run.seconds / 3600
+            if created := run.rental.get("created"):
+                run.rental["billed_usd"] = price * max(run.seconds, time.time() - created) / 3600
+        run.row = row.cells(run, self.plan.suite.columns)
+        self.folder.save(run)
+
+    def conduct(self) -> int:
+        run = self.run
+        try:
+            self._start()
+            code = self._stages()
+        except KeyboardInterrupt:
+            run.status, run.reason, code = "interrupted", "The run was interrupted.", 130
+        except GpubenchError as error:
+            run.status, run.reason, code = "failed", str(error), 2
+        finally:
+            self._stop_executor()
+            if self.sampler:
+                self.sampler.stop()
+        for stage, state in zip(self.plan.suite.stages, run.stages, strict=True):
+            if state.status in ("pending", "running"):
+                state.status, state.reason = "failed" if state.status == "running" else "skipped", run.reason
+                self._keep_rows(stage, run.reason or "")
+        run.host["harness_peak_bytes"] = host.peak_bytes()
+        self.save()
+        if run.reason:
+            self.say(f"error: {run.reason}")
+        self.say(result_line(run))
+        return code
+
+    def _start(self) -> None:
+        run = self.run
+        run.device = device = dict(self._executor().device)
+        run.profile = self.request.profile_for(device["kind"])
+        if device["kind"] == "cpu" and (card := run.rental.get("card")):
+            raise GpubenchError(f"The pod shows no GPU, though a {card['name']} was asked for. Try another host.")
+        if device["kind"] == "gpu":
+            sensor = telemetry.sensor(device["vendor"], device["uuid"], device["pci_bus"])
+            if (sensor.read(0).busy_percent or 0) > findings.IDLE_PERCENT:
+                time.sleep(LOAD_WINDOW_S)
+            device |= {**sensor.describe(), "busy_percent_before": sensor.read(0).busy_percent}
+            self.sampler = telemetry.Sampler(sensor, run.telemetry, self.clock, host.descendants)
+        self.log(f"{run.suite}, {run.profile}: {device['name']} on {device['backend']} ({device['toolkit']})")
+        self.save()
+
+    def _stages(self) -> int:
+        run = self.run
+        for stage, state in zip(self.plan.suite.stages, run.stages, strict=True):
+            self._stage(stage, state)
+            if stage.kind == "gate" and state.status == "failed":
+                ledger.withdraw(run, None, "the gate failed")
+                run.status, run.reason = "failed", f"The gate failed, so nothing was timed. {state.reason}"
+                return 1
+        rows = [each for each in run.measurements if each.stage != "gate"] or run.measurements
+        if not rows and self.request.only:
+            raise GpubenchError(f"--only {self.request.only!r} names no case, pack or stage of {run.suite}.")
+        failed = next((state for state in run.stages if state.status == "failed"), None)
+        if failed or not any(each.status == "ok" for each in rows):
+            run.status = "failed"
+            run.reason = failed.reason if failed else f"Nothing could be measured. {_why(rows)}"
+            return 1
+        run.status = "complete"
+        return 0
+
+    def _stage(self, stage: Stage, state: StageRecord) -> None:
+        started, state.status = self.clock(), "running"
+        packs = [self.plan.packs[name] for name in stage.packs]
+        if stage.kind == "recompile":
+            self._stop_executor()  # so that its first compile is really cold
+        if self.sampler:
+            self.sampler.expected = None if any(pack.manifest.command for pack in packs) else 1
+        remaining = packs
+        while remaining:
+            remaining = self._attempt(stage, remaining, derive=False)
+        if stage.kind in ("measure", "sustain") and self.executor:
+            self._attempt(stage, packs, derive=True)
+        rows = [each for each in self.run.measurements if each.stage == stage.name]
+        failed = [each for each in rows if each.status == "failed" and each.role == "own"]
+        state.status = "failed" if failed else "ok" if any(each.status == "ok" for each in rows) else "skipped"
+        state.seconds, state.reason = self.clock() - started, None if state.status == "ok" else _why(failed or rows)
+        # Figures are shown only now: a wrong answer later in the stage would have withdrawn them.
+        for each in rows:
+            self.log(describe(each).partition("\n    ok")[0])
+        if stage.kind == "gate":
+            self.log(f"OVERALL: {row.verdict(rows)}")
+        self.save()
+
+    def _attempt(self, stage: Stage, packs: list[Pack], derive: bool) -> list[Pack]:
+        """Run the stage for these packs. After a hang or a crash, return those that are still due."""
+        profile, rows = self.request.profile_for(self.run.device["kind"]), self.run.measurements if derive else None
+        job = Job(stage, packs, self.request, profile, self.folder.path / "files", self.zero, rows)
+        current = Measurement(stage=stage.name, pack=packs[0].name, case="all", status="skipped")
+        pending: list[Measurement] | None = None
+        try:
+            for kind, payload in self._executor().run(job, _patience(stage, packs)):
+                if kind == "log":
+                    self.log(payload)
+                elif kind == "pending":
+                    pending = payload
+                elif kind == "begin":
+                    current, pending = payload, pending and pending[1:]
+                    if pending is not None:
+                        self.save()
+                elif kind == "row":
+                    ledger.enter(self.run, payload)
+        except Lost as lost:
+            self.executor = None
+            current.status, current.reason = "failed", str(lost)
+            ledger.enter(self.run, current)
+            for blank in pending or ():
+                if blank.pack == current.pack:
+                    blank.reason = f"the stage ended at {current.case}: {lost}"
+                    ledger.enter(self.run, blank)
+            due = {pack.name for pack in packs} if pending is None else {blank.pack for blank in pending}
+            return [pack for pack in packs if pack.name in due - {current.pack}]
+        return []
+
+    def _keep_rows(self, stage: Stage, reason: str) -> None:
+        """A stage that never ran, or was cut short, still has a row for each pack."""
+        for name in stage.packs:
+            blank = Measurement(stage=stage.name, pack=self.plan.packs[name].name, case="all", status="skipped")
+            blank.reason, blank.backend = reason, self.run.device.get("backend", "")
+            self.run.measurements.append(blank)
+
+    def _executor(self) -> Executor:
+        self.executor = self.executor or Executor(self.request, self._log)
+        return self.executor
+
+    def _stop_executor(self) -> None:
+        if self.executor:
+            self.executor.close()
+            self.executor = None
+
+
+def _patience(stage: Stage, packs: list[Pack]) -> float:
+    """A command may be silent for as long as its own timeout allows."""
+    timeouts = [pack.manifest.timeout or pack.manifest.minutes * 60 for pack in packs if pack.manifest.command]
+    return stage.timeout + max(timeouts, default=0)
+
+
+def _why(rows: list[Measurement]) -> str:
+    reasons = [row for row in rows if row.reason]
+    first = next((row for row in reasons if row.detail.get("mismatch")), reasons[0] if reasons else None)
+    return describe(first) if first else "no case was selected"
