@@ -1,0 +1,186 @@
+"""Numbers out of a program's output. Nothing here guesses: an unclear number is an error that names the fix."""
+
+import math
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpubench.harness.faults import Failure, Mismatch
+from gpubench.harness.manifest import Manifest, Metric
+from gpubench.harness.record import Measurement, Status
+
+MAX_MATCHES = 10_000  # of one metric in one run of the program
+MAX_CASES = 1000
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufeff]")
+
+# Marks that can only separate thousands. A plain space also separates columns, so it counts only inside a capture.
+_GROUPING = "_'\u2019\u00a0\u2009\u202f"
+_MINUS = "\u2212"
+_NUMBER = {
+    decimal: re.compile(
+        rf"[-+]?(?=[{decimal}]?\d)"
+        rf"(?:[1-9]\d{{0,2}}(?P<mark>[{thousands}{_GROUPING} ])(?:\d{{2,3}}(?P=mark))*\d{{3}}|\d*)"
+        rf"(?:[{decimal}]\d+)?(?:[eE][-+]?\d+)?",
+        re.ASCII,
+    )
+    for decimal, thousands in (".,", ",.")
+}
+
+
+class Match(NamedTuple):
+    case: str  # empty without a group named `case`
+    number: str
+    answer: str | None
+    time: float
+
+
+def visible(output: str) -> str:
+    """The text that a terminal would be left showing: no colours, and only the last state of a progress bar."""
+    lines = _CONTROLS.sub("", _ESCAPES.sub("", output)).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
+def require_pass(line: str, text: str) -> None:
+    """`0 errors` is not found in `10 errors`, nor `errors: 0` in `errors: 0.5`."""
+    words = r"\s+".join(map(re.escape, line.split()))
+    before = r"(?<!\w)" if line[0].isalnum() else ""
+    after = r"(?![.,]?\d)" if line[-1].isdigit() else ""
+    if not words or not re.search(before + words + after, text):
+        raise Mismatch(f"the output lacks the `pass` line {line!r}")
+
+
+def readings(number: str) -> dict[str, float]:
+    """What a number means with a decimal point and with a decimal comma, where it is well formed."""
+    number = number.replace(_MINUS, "-")
+    found = {}
+    for decimal, shape in _NUMBER.items():
+        if len(number) <= 64 and (match := shape.fullmatch(number)):
+            value = float((number.replace(match["mark"], "") if match["mark"] else number).replace(decimal, "."))
+            if math.isfinite(value):
+                found[decimal] = value
+    return found
+
+
+def parse_numbers(numbers: Sequence[str], decimal: str | None = None) -> list[float]:
+    """One program writes all of a metric's numbers one way, so `987.5` settles what `1,234` means."""
+    meanings = [readings(number) for number in numbers]
+    marks = {decimal} if decimal else set(_NUMBER)
+    for number, meaning in zip(numbers, meanings, strict=True):
+        if not meaning:
+            raise Failure(f"{number[:80]!r} is not a number")
+        marks &= meaning.keys()
+        if not marks:
+            against = f'decimal = "{decimal}"' if decimal else "the decimal mark of the numbers before it"
+            raise Failure(f"{number!r} does not fit {against}")
+    for number, meaning in zip(numbers, meanings, strict=True):
+        # A lone point is a decimal point, as C and Python print it. A lone comma could be either.
+        if len(marks) > 1 and "," in number:
+            raise Failure(
+                f'{number!r} could be {meaning["."]:g} or {meaning[","]:g}; add decimal = "." (for the first) '
+                'or decimal = "," to the metric'
+            )
+    return [meaning["." if "." in marks else ","] for meaning in meanings]
+
+
+def find(metric: Metric, text: str, time: float) -> list[Match]:
+    """Every match in the visible output of one run."""
+    pattern = re.compile(metric.pattern, re.MULTILINE)
+    named = pattern.groupindex
+    unnamed = [index for index in range(1, pattern.groups + 1) if index not in named.values()]
+    others = [index for name, index in named.items() if name not in ("case", "answer")]
+    groups = [named["value"]] if "value" in named else unnamed or others
+    # A comma that the pattern spells out, outside [] and {}, stands between fields.
+    fields = "," in re.sub(r"\[[^\]]*\]|\{[^}]*\}", "", metric.pattern)
+    found: list[Match] = []
+    for match in pattern.finditer(text):
+        taken = [index for index in groups if match[index] is not None]
+        if not taken:
+            raise Failure(f"its pattern matched {match[0][:80]!r}, but no group holds the number")
+        # An inner group, such as the fraction in `(\d+(\.\d+)?)`, is part of the outer one.
+        taken = [index for index in taken if index == taken[0] or match.start(index) >= match.end(taken[0])]
+        numeric = [index for index in taken if readings(_trimmed(match[index]))] or taken
+        if len(numeric) > 1:
+            raise Failure(f"its pattern takes several numbers from {match[0][:80]!r}; name one (?P<value>...)")
+        number = _whole_number(text, *match.span(numeric[0]), fields)
+        parts = {name: " ".join(part.split())[:200] for name, part in match.groupdict("").items()}
+        found.append(Match(parts.get("case", ""), number, parts.get("answer") or None, time))
+        if len(found) > MAX_MATCHES:
+            raise Failure(f"its pattern matches more than the limit of {MAX_MATCHES} times")
+    if not found:
+        raise Failure(f"its pattern `{metric.pattern}` matches nothing in the output")
+    return found
+
+
+def _trimmed(capture: str) -> str:
+    return capture.strip().rstrip(".,")  # `[\d,.]+` also takes the punctuation after a number
+
+
+def _whole_number(text: str, start: int, end: int, fields: bool) -> str:
+    """`([\\d.]+)` finds 234.5 in `1,234.5`: refuse a capture that is only part of the number that was printed."""
+    number = _trimmed(text[start:end])
+    start = text.index(number, start)
+    end = start + len(number)
+    marks = "." + _GROUPING + ("" if fields else ",")
+    before = re.search(
+        rf"(?:(?<![^\s=:(\[])[-{_MINUS}])?(?:\d+[{marks}]|\d+[eE][-+]?)*\d*\Z", text[max(0, start - 24) : start]
+    )
+    after = re.match(rf"\d*(?:[{marks}]\d+)*(?:[eE][-+]?\d+)?", text[end : end + 40])
+    whole = (before[0] if before else "") + number + (after[0] if after else "")
+    if whole != number and readings(whole):
+        raise Failure(
+            f"its pattern takes {number!r} out of {whole!r}; let the group take it all, as ([-+\\d,.e]+) does"
+        )
+    return number
+
+
+def measure(manifest: Manifest, metric: Metric, runs: Sequence[Sequence[Match]]) -> list[Measurement]:
+    """A row for each case, from the matches of every run of the program."""
+    matches = [match for run in runs for match in run]
+    values = iter(parse_numbers([match.number for match in matches], metric.decimal))
+    cases: dict[str, list[tuple[int, Match, float]]] = defaultdict(list)
+    for index, run in enumerate(runs):
+        for match in run:
+            cases[match.case].append((index, match, next(values)))
+    if len(cases) > MAX_CASES:
+        raise Failure(f"its group `case` makes more than the limit of {MAX_CASES} rows")
+    several = sum("case" in re.compile(each.pattern).groupindex for each in manifest.metrics) > 1
+    rows = []
+    for case, found in cases.items():
+        samples = [value for _, _, value in found]
+        # A long job prints a residue as it goes, so a run's answer is its last one.
+        answers = set({index: match.answer for index, match, _ in found if match.answer}.values())
+        row = blank(manifest, metric, "failed")
+        if case:
+            row.case = f"{metric.name} {case}" if several else case
+        if len(answers) > 1:
+            row.reason = f"the repeats gave different answers: {', '.join(sorted(answers)[:4])}"
+            row.detail["mismatch"] = True
+        elif len({index for index, _, _ in found}) < len(runs):
+            row.reason = "it is missing from the output of some repeats"
+        elif (median := statistics.median(samples)) == 0:
+            row.reason = (
+                f"the program printed {found[0][1].number}, which is no measurement; give it more work or digits"
+            )
+        else:
+            row.status, row.value, row.answer = "ok", median, min(answers, default=None)
+            row.samples, row.times = samples, [match.time for _, match, _ in found]
+        rows.append(row)
+    return rows
+
+
+def blank(manifest: Manifest, metric: Metric, status: Status, reason: str | None = None) -> Measurement:
+    checked = bool(manifest.command and manifest.command.passes)
+    return Measurement(
+        stage="",
+        pack=manifest.name,
+        case=metric.name,
+        status=status,
+        unit=metric.unit,
+        better=metric.better,
+        reason=reason,
+        detail={"checked": checked},
+    )
