@@ -1,0 +1,80 @@
+"""IgneumHash version 1: 64 dependent reads of 128 bytes in a dataset of 1 GiB."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gpubench.harness.device import Info
+from gpubench.harness.pack import MIB, Buffer, Case, Context, Device, Measurement, Miner, ratio
+from gpubench.harness.source import Source
+from gpubench.packs.igneumhash import reference, stages, vectors
+from gpubench.packs.igneumhash.igneum import HEADERS, Igneum
+from gpubench.packs.igneumhash.miner import PuzzleMiner
+from gpubench.packs.igneumhash.puzzle import FOLDER, Shape
+from gpubench.packs.igneumhash.stages import validate as validate
+
+BATCH = 1 << 24
+INLINE_BATCH = 1 << 17
+SMALL_CACHE_MIB = 1  # fits the L2 of every card, so that cards compare
+
+
+@dataclass(frozen=True)
+class V1(Igneum):
+    version = 1
+
+    def shapes(self, info: Info) -> list[Shape]:
+        if info.vendor == "nvidia":
+            fast = {"INLINE": 0, "BLAKE3_UNROLL": 7, "WALK_UNROLL": 2}
+            return [self.shape(128, 2, 8, **fast), self.shape(256, 1, 5, **fast)]
+        if info.kind == "gpu":
+            # One wavefront to a block makes the walk's barriers free.
+            return [self.shape(64, nonces, 1, INLINE=0, BLAKE3_UNROLL=7, WALK_UNROLL=2) for nonces in (2, 4)]
+        return [self.shape(64, 1, 1, INLINE=0, BLAKE3_UNROLL=1, WALK_UNROLL=1)]
+
+    def search_source(self) -> Source:
+        return [*HEADERS, FOLDER / "search.cl", FOLDER.with_name("igneum-v1") / "walk-v1.cl"]
+
+
+@dataclass(frozen=True)
+class Inline(V1):
+    """The same hashes with no dataset: every item is computed from the cache as it is read."""
+
+    @property
+    def table_bytes(self) -> int:
+        return self.cache_mib * MIB
+
+    @property
+    def reads(self) -> int:
+        return self.params.reads * (reference.PARENTS + 1)
+
+    def shapes(self, info: Info) -> list[Shape]:
+        threads = 128 if info.vendor == "nvidia" else 64
+        return [self.shape(threads, 1, 8, INLINE=1, BLAKE3_UNROLL=1, WALK_UNROLL=1)]
+
+    def build_table(self, device: Device) -> Buffer:
+        return self.upload_cache(device)
+
+    def check_table(self, table: Buffer, *, whole: bool) -> Iterator[str]:
+        return self.check_cache()
+
+
+def cases(context: Context) -> list[Case]:
+    puzzle = V1(*stages.sizes(context, vectors.V1))
+    if context.group != "inline":
+        sweep = [replace(puzzle, dataset_mib=size) for size in stages.sweep_sizes(context)]
+        return stages.cases(context, puzzle, sweep, BATCH)
+    inline, batch = Inline(puzzle.dataset_mib, puzzle.cache_mib), stages.batch_for(context, INLINE_BATCH)
+    in_l2 = replace(inline, cache_mib=SMALL_CACHE_MIB)
+    return [stages.case(context, inline, batch, name="inline"), stages.case(context, in_l2, batch, name="inline in L2")]
+
+
+def derive(context: Context, rows: Sequence[Measurement]) -> Iterator[Measurement]:
+    yield from stages.derive(context, rows)
+    if context.group == "inline":
+        for name in ("inline", "inline in L2"):
+            inline = [row for row in rows if row.case == name]
+            if inline:
+                yield ratio(f"{name} over raw", inline, stages.own(rows, "raw"))
+
+
+def miner(context: Context) -> Miner:
+    return PuzzleMiner(context, V1(*stages.sizes(context, vectors.V1)), BATCH, reference.EPOCH_BLOCKS)

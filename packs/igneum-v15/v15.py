@@ -1,0 +1,66 @@
+"""IgneumHash version 15: 256 reads of 256 bytes in 4 GiB, and a program that is redrawn every 300 blocks.
+
+The benchmark pins period 0. One period in six has a constant address register, and so a rate that does not compare.
+"""
+
+import random
+from dataclasses import dataclass, replace
+
+from gpubench.harness.device import Info
+from gpubench.harness.pack import Case, Context, Fresh, Miner
+from gpubench.harness.source import Source
+from gpubench.packs.igneumhash import reference, stages, vectors
+from gpubench.packs.igneumhash.igneum import HEADERS, Igneum
+from gpubench.packs.igneumhash.miner import PuzzleMiner, fresh_program
+from gpubench.packs.igneumhash.puzzle import FOLDER, MAX_HEIGHT, Shape
+from gpubench.packs.igneumhash.stages import derive as derive
+from gpubench.packs.igneumhash.stages import validate as validate
+
+BATCH = 1 << 21
+
+_EXPRESSIONS = {
+    "add": "r[{a}] + r[{b}] + {imm}u",
+    "sub": "r[{a}] - r[{b}] - {imm}u",
+    "xor": "r[{a}] ^ r[{b}] ^ {imm}u",
+    "rotl": "rol32(r[{a}], {imm}u % 32) ^ r[{b}]",
+    "rotr": "ror32(r[{a}], {imm}u % 32) ^ r[{b}]",
+    "mad": "r[{a}] * r[{b}] + {imm}u",
+}
+
+
+@dataclass(frozen=True)
+class V15(Igneum):
+    version = 15
+
+    def detail(self) -> dict[str, int]:
+        return super().detail() | {"period": self.period}
+
+    def at(self, height: int) -> Igneum:
+        return replace(super().at(height), period=height // reference.PERIOD_BLOCKS)
+
+    def shapes(self, info: Info) -> list[Shape]:
+        threads, resident = (128, 4) if info.vendor == "nvidia" else (64, 1)
+        return [self.shape(threads, 1, resident, BLAKE3_UNROLL=1)]
+
+    def search_source(self) -> Source:
+        lines = [
+            f"    r[{operation.to}] = {_EXPRESSIONS[operation.name].format(**operation._asdict())};\n"
+            for operation in reference.program(self.period)
+        ]
+        program = f"DEVICE void run_program(u32 *r) {{\n{''.join(lines)}}}\n"
+        return [*HEADERS, FOLDER / "search.cl", FOLDER.with_name("igneum-v15") / "walk-v15.cl", program]
+
+
+def cases(context: Context) -> list[Case]:
+    puzzle = V15(*stages.sizes(context, vectors.V15))
+    sweep = [replace(puzzle, dataset_mib=size) for size in stages.sweep_sizes(context)]
+    return stages.cases(context, puzzle, sweep, BATCH)
+
+
+def fresh(context: Context) -> Fresh:
+    period = random.randint(1, MAX_HEIGHT // reference.PERIOD_BLOCKS)
+    return fresh_program(context, V15(dataset_mib=1, cache_mib=1, period=period))
+
+
+def miner(context: Context) -> Miner:
+    return PuzzleMiner(context, V15(*stages.sizes(context, vectors.V15)), BATCH, reference.PERIOD_BLOCKS)

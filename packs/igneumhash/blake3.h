@@ -1,0 +1,49 @@
+// BLAKE3's compression function. BLAKE3_UNROLL is 7 for speed, or 1 for a quick compile.
+
+#define CHUNK_START 1u
+#define CHUNK_END 2u
+#define PARENT 4u
+#define ROOT 8u
+#define KEYED 16u
+
+#define BLAKE3_IV {0x6A09E667, 0xBB67AE85, 0x3C6EF372, 0xA54FF53A, 0x510E527F, 0x9B05688C, 0x1F83D9AB, 0x5BE0CD19}
+
+#define QUARTER(a, b, c, d, x, y)                          \
+    v[a] += v[b] + (x), v[d] = ror32(v[d] ^ v[a], 16);     \
+    v[c] += v[d], v[b] = ror32(v[b] ^ v[c], 12);           \
+    v[a] += v[b] + (y), v[d] = ror32(v[d] ^ v[a], 8);      \
+    v[c] += v[d], v[b] = ror32(v[b] ^ v[c], 7)
+
+// All 16 output words. The first 8 are the next chaining value. It scrambles `m`.
+DEVICE void compress(u32 *v, const u32 *chain, u32 *m, u32 counter, u32 length, u32 flags) {
+    const u32 iv[8] = BLAKE3_IV;
+    UNROLL for (int k = 0; k < 8; k++) v[k] = chain[k];
+    v[8] = iv[0], v[9] = iv[1], v[10] = iv[2], v[11] = iv[3];
+    v[12] = counter, v[13] = 0, v[14] = length, v[15] = flags;
+    UNROLL_BY(BLAKE3_UNROLL) for (int turn = 0; turn < 7; turn++) {
+        QUARTER(0, 4, 8, 12, m[0], m[1]);
+        QUARTER(1, 5, 9, 13, m[2], m[3]);
+        QUARTER(2, 6, 10, 14, m[4], m[5]);
+        QUARTER(3, 7, 11, 15, m[6], m[7]);
+        QUARTER(0, 5, 10, 15, m[8], m[9]);
+        QUARTER(1, 6, 11, 12, m[10], m[11]);
+        QUARTER(2, 7, 8, 13, m[12], m[13]);
+        QUARTER(3, 4, 9, 14, m[14], m[15]);
+        // The message permutation is two cycles of 8.
+        u32 m0 = m[0], m1 = m[1];
+        m[0] = m[2], m[2] = m[3], m[3] = m[10], m[10] = m[12], m[12] = m[9], m[9] = m[11], m[11] = m[5], m[5] = m0;
+        m[1] = m[6], m[6] = m[4], m[4] = m[7], m[7] = m[13], m[13] = m[14], m[14] = m[15], m[15] = m[8], m[8] = m1;
+    }
+    UNROLL for (int k = 0; k < 8; k++) v[k] ^= v[k + 8], v[k + 8] ^= chain[k];
+}
+
+DEVICE void absorb(u32 *chain, u32 *m, u32 counter, u32 length, u32 flags) {
+    u32 v[16];
+    compress(v, chain, m, counter, length, flags);
+    UNROLL for (int k = 0; k < 8; k++) chain[k] = v[k];
+}
+
+// The word that begins `bytes` (1 to 3) into `low`: the tags leave most messages unaligned.
+DEVICE u32 straddle(u32 low, u32 high, u32 bytes) { return low >> 8 * bytes | high << (32 - 8 * bytes); }
+
+DEVICE u32 big_endian(u32 x) { return (rol32(x, 8) & 0x00FF00FF) | (ror32(x, 8) & 0xFF00FF00); }

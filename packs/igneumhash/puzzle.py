@@ -1,0 +1,95 @@
+"""What the gate, the stages and the worker need to know of a hash function."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gpubench.harness.device import Info
+from gpubench.harness.pack import MIB, Buffer, Device, Kernel, Launch, Program
+from gpubench.harness.source import Defines, Source
+from gpubench.packs.igneumhash.reference import Words
+
+FOLDER = Path(__file__).parent
+HASH_BYTES = 32
+NONCE_SPACE = 1 << 64
+MAX_HEIGHT = (1 << 31) - 1
+
+
+class Shape(NamedTuple):
+    """One build of a `search` kernel."""
+
+    name: str
+    threads: int
+    tile: int  # the nonces of one block
+    defines: Defines
+
+    def bind(self, search: Kernel, table: Buffer, hashes: Buffer, job: Words, first: int, count: int) -> Launch:
+        """Hash `count` nonces from `first`, wrapping at 2^64."""
+        blocks = -(-count // self.tile)
+        return search.bind(blocks, self.threads, table, hashes, job, np.uint64(first % NONCE_SPACE), np.uint32(count))
+
+
+class Puzzle(ABC):
+    """A hash function at one size and height. Subclasses are frozen, so that host results can be cached by them."""
+
+    dataset_mib: int
+
+    @property
+    def table_bytes(self) -> int:
+        """The size of what the kernel reads."""
+        return self.dataset_mib * MIB
+
+    @property
+    @abstractmethod
+    def item_bytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def reads(self) -> int:
+        """Items read for one hash."""
+
+    @property
+    def public(self) -> Sequence[bytes]:
+        """The published hashes of the gate's nonces, where there are any."""
+        return ()
+
+    @abstractmethod
+    def detail(self) -> dict[str, int]:
+        """Its parameters, for the record."""
+
+    @abstractmethod
+    def at(self, height: int) -> "Puzzle": ...
+
+    @abstractmethod
+    def shares_table(self, other: "Puzzle") -> bool: ...
+
+    @abstractmethod
+    def reference(self, header: bytes, nonces: Sequence[int]) -> list[bytes]:
+        """Hashes from the host alone."""
+
+    @abstractmethod
+    def job(self, header: bytes) -> Words:
+        """The kernel's `Job` argument."""
+
+    @abstractmethod
+    def shapes(self, info: Info) -> list[Shape]:
+        """Those worth a trial on this kind of device. The worker uses the first."""
+
+    @abstractmethod
+    def search_source(self) -> Source: ...
+
+    @abstractmethod
+    def build_source(self) -> tuple[Source, Defines]: ...
+
+    @abstractmethod
+    def build_table(self, device: Device) -> Buffer: ...
+
+    @abstractmethod
+    def check_table(self, table: Buffer, *, whole: bool) -> Iterator[str]:
+        """A line for each check that passed. `whole` allows reading all of it."""
+
+    def compile(self, device: Device, shape: Shape) -> Program:
+        return device.compile(self.search_source(), shape.defines)
