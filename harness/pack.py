@@ -89,6 +89,7 @@ class Variant:
     keep: Launch | None = None  # after each timed sample: save a little of its output for `check`, across resets
     role: Role = "own"  # a `ceiling` in the same unit gives the other rows their `ceiling_share`
     work: float | None = None  # where it differs from the case's
+    moved_bytes: float | None = None  # likewise
     detail: dict[str, Any] = field(default_factory=dict)  # read after the last check
 
 

@@ -234,8 +234,8 @@ class Trial:
             detail["warm_up"] = {"samples": row.samples[:cut], "times": row.times[:cut]}
             row.samples, row.times, seconds = row.samples[cut:], row.times[cut:], seconds[cut:]
         row.value = statistics.median(row.samples)
-        if case.moved_bytes is not None:
-            detail["bytes_per_s"] = case.moved_bytes * work / case.work / statistics.median(seconds)
+        if (moved := entry.variant.moved_bytes or case.moved_bytes) is not None:
+            detail["bytes_per_s"] = moved / statistics.median(seconds)
         if case.working_set_bytes:
             detail["working_set_bytes"] = case.working_set_bytes
             if info.l2_bytes:

@@ -1,4 +1,4 @@
-"""`worker --serve`: the line protocol of docs/worker.md, over the kernels that the benchmark times."""
+"""`worker --serve`: the line protocol of docs/stages.md, over the kernels that the benchmark times."""
 
 import os
 import re

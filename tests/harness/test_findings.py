@@ -1,0 +1,100 @@
+import random
+
+import pytest
+from msgspec import structs
+
+from gpubench.harness import findings, telemetry
+from gpubench.harness.record import Measurement, Reading
+
+DEVICE = {
+    "name": "NVIDIA GeForce RTX 4090",
+    "kind": "gpu",
+    "memory_bytes": 24 << 30,
+    "peak_bytes_per_s": 1008e9,
+    "default_limit_watts": 450,
+}
+CARD = {"name": "RTX 4090", "device_pattern": "RTX 4090$", "memory_gb": 24}
+QUIET = Reading(
+    t=0, clock_mhz=2700, celsius=60, watts=300, limit_watts=450, busy_percent=100, throttle=[], neighbours=0
+)
+
+
+def judge(samples=(100,) * 11, unit="Mhash/s", detail=(), device=(), **later):
+    """`later` changes the readings from the row's start on."""
+    row = Measurement(stage="raw", pack="p", case="c", status="ok", value=samples[0], unit=unit, samples=list(samples))
+    row.detail = {"started": 10, "ended": 20, **dict(detail)}
+    readings = [structs.replace(QUIET, t=t, **(later if t >= 10 else {})) for t in range(21)]
+    return {finding.kind: finding.text for finding in findings.judge(row, readings, DEVICE | dict(device), CARD)}
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "number"),
+    [
+        ({"clock_mhz": 500, "celsius": 88, "throttle": ["thermal"]}, "throttled", "500 MHz against 2700 at 88 C"),
+        ({"clock_mhz": 2600, "throttle": ["hardware slowdown"]}, "throttled", "hardware slowdown"),
+        ({"limit_watts": 300}, "power-capped", "300 W"),
+        ({"neighbours": 2}, "neighbour", "2 other"),
+        ({"device": {"busy_percent_before": 97}}, "neighbour", "97%"),
+        ({"samples": range(100, 80, -1)}, "drift", "-15.5%"),
+        ({"samples": [100, 80] * 6}, "two-humped", "6 samples near 80"),
+        ({"samples": [3868], "unit": "GB/s"}, "above-peak", "3868 GB/s"),
+        ({"samples": [3868e3], "unit": "MB/sec"}, "above-peak", "3868 GB/s"),
+        ({"detail": {"bytes_per_s": 1150e9, "l2_ratio": 0.22}}, "above-peak", "0.22x the L2"),
+        ({"detail": {"levelled": False, "seconds": 90}}, "unsettled", "90 s"),
+        ({"device": {"name": "NVIDIA GeForce RTX 4090 D"}}, "wrong-card", "4090 D"),
+        ({"device": {"memory_bytes": 16 << 30}}, "wrong-card", "16 GB"),
+        ({"celsius": None, "neighbours": None}, "unknown", "temperature, other processes"),
+    ],
+)
+def test_each_fault_gives_one_finding_with_its_number(change, kind, number):
+    found = judge(**change)
+    assert list(found) == [kind]
+    assert number in found[kind]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {},
+        {"clock_mhz": 2550, "throttle": ["power"]},
+        {"clock_mhz": 210, "busy_percent": 0},
+        {"samples": [5000], "unit": "Gb/s"},
+    ],
+)
+def test_a_healthy_card_gets_none(change):
+    assert judge(**change) == {}
+
+
+def test_small_noise_and_a_stray_sample_give_no_finding():
+    rng = random.Random(7)
+    for _ in range(500):
+        samples = [rng.gauss(100, 0.3) for _ in range(rng.randint(1, 60))]
+        samples[rng.randrange(len(samples))] *= 0.7
+        assert findings.spread(samples) == []
+
+
+@pytest.mark.parametrize(
+    ("listed", "expected", "strangers"),
+    [
+        ([5], 1, 0),
+        ([5, 6], 1, 0),
+        ([5, 9], 1, 1),
+        ([900], 1, 0),
+        ([900, 901], 1, 1),
+        ([900], None, None),
+        ([], 1, None),
+    ],
+)
+def test_neighbours_are_counted_inside_and_outside_a_container(listed, expected, strangers):
+    assert telemetry.neighbours(listed, {5, 6}, expected) == strangers
+
+
+def test_an_amd_card_is_read_from_sysfs_by_its_bus(tmp_path):
+    for index, bus in enumerate(["03", "c1"]):
+        hwmon = tmp_path / f"0000:{bus}:00.0/hwmon/hwmon{index}"
+        hwmon.mkdir(parents=True)
+        for name, value in {"temp1_input": 61000 + index * 1000, "power1_input": 290e6, "freq1_input": "busy"}.items():
+            (hwmon / name).write_text(f"{value}\n")
+        (tmp_path / f"card{index}").mkdir()
+        (tmp_path / f"card{index}/device").symlink_to(hwmon.parents[1])
+    assert telemetry.Sysfs(0xC1, tmp_path).read(1) == Reading(t=1, celsius=62, watts=290)

@@ -1,0 +1,123 @@
+"""Manifests, --set and worker lines, as people type them and as a fuzzer does."""
+
+import io
+import random
+from contextlib import suppress
+
+import pytest
+
+from gpubench.errors import GpubenchError
+from gpubench.harness import markdown, worker
+from gpubench.harness.manifest import read_manifest
+from gpubench.harness.settings import Settings
+
+MANIFEST = """name = "mine"
+repeat = 3
+
+[command]
+run = "./main"
+
+[[metric]]
+name = "rate"
+pattern = '(\\d+) Mhash/s'
+better = "lower"
+"""
+JOB = f"job 7 0 {'ab' * 32} 4294967295 2 {'FF' * 32}"
+
+
+def read(tmp_path, text):
+    (tmp_path / "pack.toml").write_bytes(text.encode(errors="surrogateescape"))
+    return read_manifest(tmp_path / "pack.toml")
+
+
+def mutated(text, rng):
+    for _ in range(rng.randint(1, 3)):
+        at = rng.randrange(len(text))
+        text = (
+            text[:at]
+            + rng.choice(["", *" \n\"'[]=-.,9x\0\udcff", "[[stage]]", "1e999", "²"])
+            + text[at + rng.randrange(4) :]
+        )
+    return text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + MANIFEST.replace("\n", "\r\n"),
+        MANIFEST.replace(" = ", "\t=\t").replace("3", '"3"'),
+        MANIFEST.replace("[command]\nrun", "[Command]\nRUN").replace("lower", "Lower"),
+        MANIFEST.replace("repeat = 3\n", "") + "repeat = 3\n",
+    ],
+)
+def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
+    assert read(tmp_path, text) == read(tmp_path, MANIFEST)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("better", "beter", r"pack.toml in \[metric\]: Unknown key 'beter'. Did you mean 'better'"),
+        ("repeat", "repaet", "Did you mean 'repeat'"),
+        ("3", "0", "repeat"),
+        ("(\\d+)", "(\\d+", "pattern of metric 'rate' is not valid"),
+        ("(\\d+)", "\\d+", "parentheses"),
+        ("repeat = 3", 'pip = ["--index-url=x"]', "pip"),
+    ],
+)
+def test_a_bad_manifest_names_the_file_the_key_and_the_cause(tmp_path, old, new, message):
+    with pytest.raises(GpubenchError, match=message):
+        read(tmp_path, MANIFEST.replace(old, new))
+
+
+@pytest.mark.filterwarnings("ignore:Possible nested set")
+def test_fuzzed_manifests_and_settings_are_read_or_refused_cleanly(tmp_path):
+    rng, accepted = random.Random(2), 0
+    for _ in range(500):
+        with suppress(GpubenchError):
+            accepted += bool(read(tmp_path, mutated(MANIFEST, rng)).metrics)
+        with suppress(GpubenchError):
+            assert 1 <= Settings.parse([mutated("size=2^10", rng)]).integer("size", 1, 1, 4096) <= 4096
+    assert 0 < accepted < 500
+
+
+@pytest.mark.parametrize("text", ["1,024", "1.024", "1e3", "-4", "", "3", "2^40"])
+def test_a_size_is_never_guessed(text):
+    with pytest.raises(GpubenchError, match="--set size="):
+        Settings(size=text).power_of_two("size", 1, 1, 4096)
+
+
+class Counting:
+    def prepare(self, height):
+        pass
+
+    def search(self, header, first, count, target):
+        return [(nonce, header) for nonce in range(first, first + min(count, 3))]
+
+
+def talk(text):
+    out = io.StringIO()
+    worker.serve(Counting(), io.BytesIO(text.encode(errors="surrogateescape")), out)
+    return [line.split() for line in out.getvalue().splitlines()]
+
+
+def test_the_worker_answers_errors_and_carries_on():
+    past_the_end = JOB.replace("4294967295", str(2**64 - 1))
+    lines = ["\ufeffprepare 5", "", "x" * 100_000, past_the_end, "prepare -1", "job 8", JOB, "quit", "prepare 6"]
+    assert [words[:2] for words in talk("\r\n".join(lines))] == [
+        ["prepared", "5"],
+        *(["error", name] for name in "0708"),
+        *[["found", "7"]] * 2,
+        ["done", "7"],
+    ]
+
+
+def test_every_fuzzed_worker_line_gets_exactly_one_closing_reply():
+    rng = random.Random(3)
+    for _ in range(2000):
+        line = mutated(JOB, rng).replace("\n", " ")
+        assert [words[0] for words in talk(line) if words[0] != "found"] in (["done"], ["error"])
+
+
+def test_names_stay_text_in_markdown():
+    assert markdown.escape("a|b\n<i>[x](y)*") == r"a\|b &lt;i&gt;\[x\](y)\*"

@@ -1,0 +1,134 @@
+import json
+import signal
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from gpubench.harness import record
+
+GATE = 'name = "gate"\nkind = "gate"\non = "backends"'
+LATER = 'name = "later"\ngroups = ["other"]\nfiles = ["later-1.txt", "later-2.txt"]'
+
+
+def statuses(result):
+    return [(row["case"], row["status"]) for row in result.rows if row["role"] == "own"]
+
+
+def test_a_suite_leaves_a_record_a_row_and_a_file_for_each_stage(harness, suite, tmp_path, monkeypatch):
+    context = tmp_path / "context.json"
+    context.write_text(json.dumps({"rental": {"usd_per_hour": 3.6}, "bundle": {"commit": "abc", "dirty": True}}))
+    monkeypatch.setenv("GPUBENCH_CONTEXT", str(context))
+    result = harness("--suite", suite(GATE, 'name = "raw"', LATER + '\nkind = "sustain"'), "--label", "a | b")
+    assert result.code == 0
+    run = record.load(result.out / "run.json")
+    assert (run.status, run.label, run.bundle["commit"]) == ("complete", "a | b", "abc")
+    assert run.rental["cost_usd"] == pytest.approx(run.seconds / 1000)
+    for row in run.measurements:
+        assert (row.status == "ok") == (row.reason is None)
+        if row.samples:
+            assert row.value == statistics.median(row.samples)
+            assert row.detail["per_dollar"] == pytest.approx(row.value * 1000)
+    chosen = [row for row in run.measurements if (row.stage, row.case, row.role) == ("raw", "third", "own")]
+    assert [row.variant for row in chosen] == [max(chosen[0].detail["trial"], key=chosen[0].detail["trial"].get)]
+    assert (result.out / "gate.txt").read_text().endswith("OVERALL: PASS\n")
+    assert "vendor [opencl]: SKIPPED: not installed" in (result.out / "raw.txt").read_text()
+    assert (result.out / "later-2.txt").read_text().startswith("SKIPPED")
+    assert (result.out / "log.txt").read_text().splitlines()[-1].startswith("RESULT card: ")
+    assert "| PASS |" in (result.out / "row.md").read_text()
+
+
+@pytest.mark.parametrize("fault", ["gate", "timing", "idle"])
+def test_one_wrong_bit_or_a_kernel_that_stops_working_yields_no_number(harness, suite, fault):
+    result = harness("--suite", suite(GATE, 'name = "raw"', LATER), "--set", f"fault={fault}")
+    assert result.code == 1
+    assert result.rows
+    assert all(row["value"] is None and not row["samples"] for row in result.rows)
+    assert ", expected " in result.said
+    assert not any("Mitem/s (" in path.read_text() for path in result.out.iterdir())
+    assert (result.out / "gate.txt").read_text().endswith("OVERALL: FAIL\n")
+    assert (result.out / "later-1.txt").exists()
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("crash", "crashed"), ("hang", "no sign of life for 8 s")])
+def test_a_crash_or_a_hang_ends_its_own_stage_and_loses_nothing(harness, suite, fault, cause):
+    result = harness("--suite", suite('name = "raw"\ntimeout = 8', LATER), "--set", f"fault={fault}")
+    assert result.code == 1
+    assert statuses(result) == [
+        *[("first", "ok")] * 2,
+        ("second", "failed"),
+        ("third", "skipped"),
+        *[("other", "ok")] * 2,
+    ]
+    assert cause in result.record["reason"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "cause"),
+    [
+        ("compile", "failed", "refused the kernel"),
+        ("memory", "skipped", "too little memory"),
+        ("bug", "failed", "oops"),
+    ],
+)
+def test_a_case_that_cannot_run_keeps_its_row_and_the_others_go_on(harness, toy, fault, status, cause):
+    result = harness("--pack", toy, "--set", f"FAULT={fault}")
+    assert result.code == (status == "failed")
+    assert set(statuses(result)) == {("first", "ok"), ("second", status), ("third", "ok")}
+    assert cause in next(row["reason"] for row in result.rows if row["case"] == "second")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--set", "cuont=3"], "Did you mean 'count'?"),
+        (["--set", "count=1,000"], "not a whole number"),
+        (["--profile", "qick"], "Did you mean 'quick'?"),
+        (["--device", "99"], "There is no"),
+        (["--only", "fourth"], "names no case"),
+    ],
+)
+def test_bad_input_is_named(harness, toy, flags, message):
+    result = harness("--pack", toy, *flags)
+    assert result.code == 2
+    assert message in result.said
+
+
+def test_only_ignores_letter_case_and_an_earlier_run_is_never_overwritten(harness, toy):
+    first = harness("--pack", toy, "--only", "SECOND")
+    assert set(statuses(first)) == {("second", "ok")}
+    second = harness("--pack", toy)
+    assert (second.code, second.record) == (2, first.record)
+
+
+def test_a_rented_card_that_is_missing_is_not_replaced_by_the_cpu(harness, toy, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (tmp_path / "context.json").write_text(json.dumps({"rental": {"card": {"name": "RTX 4090"}}}))
+    monkeypatch.setenv("GPUBENCH_CONTEXT", str(tmp_path / "context.json"))
+    result = harness("--pack", toy)
+    assert result.code == 2
+    assert "no GPU" in result.said
+    assert result.record["host"]["cpu"]
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, "interrupted"), (signal.SIGKILL, "running")])
+def test_a_killed_run_keeps_its_rows_says_that_it_is_partial_and_leaves_no_process(toy, tmp_path, number, status):
+    command = [sys.executable, "-m", "harness", "run", "--pack", toy, "--set", "fault=hang", "--out", tmp_path]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True) as process:
+        assert any("toy second" in line for line in process.stdout)
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(number)
+        process.stdout.read()
+    _, alive = psutil.wait_procs(children, timeout=20)
+    assert children
+    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+    run = record.load(tmp_path / "run.json")
+    assert run.status == status
+    assert run.row[-1].title == "status"
+    assert [row.status for row in run.measurements if (row.stage, row.case, row.role) == ("raw", "first", "own")] == [
+        "ok",
+        "ok",
+    ]
