@@ -33,6 +33,7 @@ class Library:
     to_host: Callable[[Any], NDArray[np.uint8]]
     adopt: Callable[[object], Any]
     empty: Callable[[int], Any]
+    before_check: Launch = lambda: None  # for a call that makes its own output: put it in the pack's buffer
     _copies: dict[Buffer, Any] = field(default_factory=dict)
 
     @property
@@ -99,13 +100,20 @@ def competitor(
         cause = " ".join(str(error).split())[:300]
         return Absent(shown + space + rest, cause if isinstance(error, Skip) else f"{type(error).__name__}: {cause}")
 
-    variant = Variant(shown + space + rest, launch, check, reset, role="competitor", work=work)
-    variant.detail = {**detail, "version": version}
+    def reset_all() -> None:
+        reset()
+        library.copy_in()
+
+    def check_all() -> str | None:
+        library.before_check()
+        library.copy_out()
+        return check()
+
+    detail["version"] = version
+    variant = Variant(shown + space + rest, launch, check_all, reset_all, role="competitor", work=work, detail=detail)
     if not library.shares_queue:
         variant.launch = lambda: (launch(), library.wait())
-        variant.reset = lambda: (reset(), library.copy_in())  # type: ignore[func-returns-value]
-        variant.check = lambda: library.copy_out() or check()  # type: ignore[func-returns-value]
-        variant.detail["note"] = "; ".join(filter(None, (detail.get("note"), _WAITS)))
+        detail["timing"] = _WAITS
     return variant
 
 

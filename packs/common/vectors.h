@@ -1,0 +1,31 @@
+// 16-byte accesses to elements of type T, for blocks of THREADS threads.
+
+#define LANES (16 / sizeof(T))
+
+typedef union {
+    u32x4 bits;
+    T at[LANES];
+} Vector;
+
+DEVICE Vector load(const GLOBAL T *array, u64 vector) {
+    Vector loaded;
+    loaded.bits = ((const GLOBAL u32x4 *)array)[vector];
+    return loaded;
+}
+
+DEVICE void store(GLOBAL T *array, u64 vector, Vector value) { ((GLOBAL u32x4 *)array)[vector] = value.bits; }
+
+// For the last block: elements from `count` on read as zero and are not written.
+DEVICE Vector load_before(const GLOBAL T *array, u64 vector, u64 count) {
+    Vector loaded;
+#pragma unroll
+    for (u32 lane = 0; lane < LANES; lane++)
+        loaded.at[lane] = vector * LANES + lane < count ? array[vector * LANES + lane] : 0;
+    return loaded;
+}
+
+DEVICE void store_before(GLOBAL T *array, u64 vector, u64 count, Vector value) {
+#pragma unroll
+    for (u32 lane = 0; lane < LANES; lane++)
+        if (vector * LANES + lane < count) array[vector * LANES + lane] = value.at[lane];
+}

@@ -1,0 +1,45 @@
+"""What one kernel launch costs, when they are queued back to back."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Unit, Variant, expect
+
+LAUNCHES = 10_000
+
+
+def cases(context: Context) -> Iterator[Case]:
+    variants = partial(_variants, context.device)
+    yield Case("empty kernel", Unit("us", 1e-6, "lower"), LAUNCHES, variants, detail={"launches": LAUNCHES})
+
+
+def _variants(device: Device) -> Iterator[Variant | Absent]:
+    counter = device.alloc(4)
+    tick = device.compile(Path(__file__).with_name("launch.cu")).kernel("tick").bind(1, 1, counter)
+    queued = 0
+
+    def batch() -> None:
+        for _ in range(LAUNCHES):
+            tick()
+
+    def counted(launch: Launch) -> None:
+        nonlocal queued
+        launch()
+        queued += LAUNCHES
+
+    def reset() -> None:
+        nonlocal queued
+        counter.fill(0)
+        queued = 0
+
+    def check() -> None:
+        expect("the count of launches that ran", counter.read(np.uint32), [queued % (1 << 32)])
+
+    yield Variant("queue", partial(counted, batch), check, reset)
+    if device.info.backend == "cuda":
+        yield Variant("graph", partial(counted, device.graph(batch)), check, reset)
+    else:
+        yield Absent("graph", "graphs are CUDA's", role="own")
