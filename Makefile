@@ -1,0 +1,54 @@
+# Every target sets up what it needs in .venv, without root. `make help` lists them.
+
+PYTHON ?= python3
+BIN := .venv/bin
+ACTIVATE := . $(BIN)/activate &&
+INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+
+.PHONY: help setup demo test test-slow test-bare lint timings constraints
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s%s\n", $$1, $$2}' Makefile
+
+setup: .venv/has-product ## Make .venv, install Pulumi, sshd and OpenCL where missing, create the stacks
+	@$(BIN)/gpubench setup
+
+demo: setup ## Rent this machine for nothing, measure it, and end the rental
+	@$(ACTIVATE) trap 'pulumi destroy -s local --yes --skip-preview' EXIT && trap 'exit 130' INT TERM HUP && \
+		pulumi up -s local --yes --skip-preview && fab collect --stack local
+
+test: setup .venv/has-dev ## Run the tests
+	$(ACTIVATE) pytest -n auto --dist worksteal -m 'not slow'
+
+test-slow: setup .venv/has-dev ## Run the long tests
+	$(ACTIVATE) pytest -m slow --timeout 3600
+
+test-bare: setup .venv/has-dev ## Boot a pod in a bare Debian root file system (needs root and debootstrap)
+	$(ACTIVATE) pytest -m slow --timeout 3600 tests/docker/test_bare_root.py
+
+lint: .venv/has-dev ## Check style, types and who imports whom
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/python .ci/rooms.py
+	$(BIN)/mypy
+
+timings: setup .venv/has-dev ## Time every command through each interface, and over a link with 150 ms of delay
+	$(ACTIVATE) python -m tests.bench.timings
+
+constraints: $(BIN)/uv ## Pin the libraries again, for Python 3.10 and later
+	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.10 \
+		--no-header --no-annotate --output-file constraints.txt
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("gpubench needs Python 3.10 or later. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/has-product: EXTRAS = cpu
+.venv/has-dev: EXTRAS = cpu,dev,command
+.venv/has-dev: | .venv/has-product
+
+# uv is several times quicker, but only pip reads the mirror that a pip.conf names.
+.venv/has-product .venv/has-dev: pyproject.toml constraints.txt | $(BIN)/uv
+	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --python $(BIN)/python $(INSTALL) || $(BIN)/python -m pip install $(INSTALL)
+	@touch $@

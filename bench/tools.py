@@ -1,0 +1,107 @@
+"""The programs that pip cannot install: the Pulumi CLI, an SSH server and an OpenCL CPU device. None needs root."""
+
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from gpubench.errors import GpubenchError
+
+PULUMI_INSTALLER = "https://get.pulumi.com"
+PULUMI_PACKAGES = ["pulumi-core", "pulumi-sdk-python"]
+
+# A wrapper rather than lines in `activate`, so that it holds in every shell, and in cron.
+PULUMI_WRAPPER = """\
+#!/bin/sh
+# Written by `gpubench setup`. The stacks hold no secrets, so their passphrase is empty.
+export PULUMI_CONFIG_PASSPHRASE=
+export PULUMI_SKIP_UPDATE_CHECK=true
+export PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="${{PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION:-true}}"
+exec {pulumi} "$@"
+"""
+
+
+def provide(venv: Path) -> None:
+    """Installs what is missing under `venv/tools`, and offers it in `venv/bin`."""
+    tools = venv / "tools"
+    wanted = [] if _find("pulumi", tools) else list(PULUMI_PACKAGES)
+    if not _find("sshd", tools):
+        wanted.append("openssh")
+    has_opencl = (tools / "opencl-found").exists() or _has_opencl()
+    if not has_opencl:
+        wanted.append("pocl-cpu")
+    if wanted:
+        _install(wanted, tools)
+
+    pulumi = _find("pulumi", tools)
+    if pulumi is None:
+        raise GpubenchError("Could not install the Pulumi CLI. Put it on PATH (https://www.pulumi.com/docs/install/).")
+    _write_program(venv / "bin" / "pulumi", PULUMI_WRAPPER.format(pulumi=shlex.quote(str(pulumi))))
+    for name in ("sshd", "ssh-keygen", "ssh"):
+        if (tools / "bin" / name).exists() and not shutil.which(name):
+            link(venv / "bin" / name, tools / "bin" / name)
+
+    # Renting needs neither of these, so their absence stops nothing but the `local` stack.
+    if not _find("sshd", tools):
+        print("No SSH server: the `local` stack needs one. Install openssh-server, or micromamba and set up again.")
+    if has_opencl or _adopt_pocl(tools):
+        tools.mkdir(exist_ok=True)
+        (tools / "opencl-found").touch()
+    else:
+        print("No OpenCL device: the `local` stack needs one, or a GPU. Install PoCL, or micromamba and set up again.")
+
+
+def link(name: Path, target: Path) -> None:
+    name.unlink(missing_ok=True)
+    name.symlink_to(target)
+
+
+def _find(name: str, tools: Path) -> Path | None:
+    # What a virtual environment offers is our own wrapper or link, never the program itself.
+    on_path = [each for each in os.get_exec_path() if not (Path(each).parent / "pyvenv.cfg").exists()]
+    folders = [tools / "bin", *on_path, Path.home() / ".pulumi" / "bin", "/usr/sbin"]
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    return Path(found).absolute() if found else None
+
+
+def _install(packages: list[str], tools: Path) -> None:
+    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if conda:
+        print(f"Installing {', '.join(packages)} from conda-forge.", flush=True)
+        verb = "install" if (tools / "conda-meta").is_dir() else "create"
+        if verb == "create":
+            shutil.rmtree(tools, ignore_errors=True)
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        subprocess.run([conda, verb, "--quiet", "--yes", "--prefix", str(tools), *channel, *packages], check=False)
+    if not _find("pulumi", tools):
+        print("Installing the Pulumi CLI with its own installer.", flush=True)
+        options = shlex.join(["--install-root", str(tools), "--no-edit-path"])
+        subprocess.run(f"curl -fsSL {PULUMI_INSTALLER} | sh -s -- {options}", shell=True, check=False)
+
+
+def _has_opencl() -> bool:
+    probe = "import sys, pyopencl; sys.exit(not any(each.get_devices() for each in pyopencl.get_platforms()))"
+    return subprocess.run([sys.executable, "-c", probe], capture_output=True, check=False).returncode == 0
+
+
+def _adopt_pocl(tools: Path) -> bool:
+    """Shows conda's PoCL to pyopencl's wheel, whose loader reads the ICD files in its own folder."""
+    icd = tools / "etc" / "OpenCL" / "vendors" / "pocl.icd"
+    spec = importlib.util.find_spec("pyopencl")
+    if not (icd.exists() and spec and spec.origin):
+        return False
+    folder = Path(spec.origin).parent / ".libs"
+    folder.mkdir(exist_ok=True)
+    shutil.copy(icd, folder / "conda-pocl.icd")
+    return _has_opencl()
+
+
+def _write_program(path: Path, text: str) -> None:
+    # Replaced whole, since another terminal may be running it.
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(text, encoding="utf-8")
+    draft.chmod(0o755)
+    draft.replace(path)

@@ -1,0 +1,161 @@
+import os
+import random
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+from gpubench.bench import bundle, sources
+from gpubench.errors import GpubenchError
+from gpubench.harness.request import Request
+from tests.bench.helpers import commit, git, write, write_pack
+
+
+def build(tmp_path, keys=(), ref=None, **flags):
+    request = Request(**{flag: str(value) for flag, value in flags.items()})
+    return bundle.build(
+        request, request.plan(), tmp_path / "out.tar.gz", tmp_path / "mine" / "results", list(keys), ref
+    )
+
+
+def contents(made, under="user/mine/"):
+    with tarfile.open(made.path) as tar:
+        return {
+            each.name.removeprefix(under): tar.extractfile(each).read() for each in tar if each.name.startswith(under)
+        }
+
+
+def test_the_same_sources_give_the_same_checksum_anywhere(tmp_path):
+    first = build(tmp_path, pack=write_pack(tmp_path / "a" / "mine"))
+    other = write_pack(tmp_path / "b c" / "mine")
+    os.utime(other / "pack.toml", (1, 1))
+    (other / "pack.toml").chmod(0o600)
+    second = build(tmp_path, pack=other)
+    assert (second.sha256, second.key) == (first.sha256, first.key)
+
+    assert build(tmp_path, pack=other, label="x").key != first.key
+    write(other, {"kernel.cu": "// edited"})
+    assert build(tmp_path, pack=other).sha256 != first.sha256
+
+
+def test_the_harness_runs_from_the_bundle_alone(tmp_path):
+    with tarfile.open(build(tmp_path, pack=write_pack(tmp_path / "mine")).path) as tar:
+        assert all(member.isfile() for member in tar)
+        tar.extractall(tmp_path / "pod", filter="data")
+    # -S hides the installed product, and every library with it.
+    code = "import gpubench.bench.pod.agent, gpubench.bench.pod.runner, harness, gpubench.packs as p; print(p.__file__)"
+    found = subprocess.run([sys.executable, "-S", "-c", code], cwd=tmp_path / "pod", capture_output=True, text=True)
+    assert found.stdout.startswith(str(tmp_path / "pod")), found.stderr
+
+
+def test_secrets_stay_here(tmp_path):
+    pack = write_pack(tmp_path / "mine")
+    private = "-----BEGIN OPENSSH PRIVATE KEY-----\r\nb3BlbnNzaA==\n"
+    secrets = {
+        ".env": "A=1",
+        "sub/.ENV.local": "A=1",
+        "prod.env": "",
+        "tls.pem": "",
+        "id_ed25519": "",
+        "deploy": private,
+    }
+    write(pack, secrets | {".ssh/config": "", "notes.txt": "key: rpa_RECOGNISABLE", "environment.cu": "kept"})
+    write(tmp_path, {".aws/config": "secret"})
+    (pack / "innocent").symlink_to(tmp_path / ".aws" / "config")
+    made = build(tmp_path, keys=["rpa_RECOGNISABLE"], pack=pack)
+    assert set(contents(made)) == {"pack.toml", "environment.cu"}
+    assert len(made.secrets) == len(secrets) + 3
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_it_ignores_what_git_ignores(tmp_path, seed):
+    rng = random.Random(seed)
+    pack = write_pack(tmp_path / "mine")
+    folders, names = ["", "build/", "src/", "src/build/", "src/gen/"], ["a.o", "b.o", "k.cu", "main", "é b.txt"]
+    rules = ["*.o", "!b.o", "build/", "/main", "main", "gen", "src/*.cu", "**/k.cu", "!k.cu", "é*", "/build", "# main"]
+    write(pack, {folder + name: "" for folder in folders for name in names})
+    for folder in (tmp_path, pack, pack / "src"):
+        (folder / ".gitignore").write_bytes(("\ufeff" + "\r\n".join(rng.sample(rules, 3))).encode())
+    git(tmp_path, "init")
+    expected = git(pack, "ls-files", "-z", "--others", "--exclude-standard").strip("\0").split("\0")
+    assert set(contents(build(tmp_path, pack=pack))) == set(expected)
+
+
+def test_a_pack_inside_an_ignored_folder_still_goes(tmp_path):
+    git(tmp_path, "init")
+    write(tmp_path, {".gitignore": "scratch/\n"})
+    assert set(contents(build(tmp_path, pack=write_pack(tmp_path / "scratch" / "mine")))) == {"pack.toml"}
+
+
+def test_results_and_environments_are_not_sources(tmp_path):
+    pack = write_pack(tmp_path / "mine")
+    write(pack, {"results/local/x/run.json": "{}", "env/pyvenv.cfg": "", "__pycache__/a.pyc": ""})
+    assert set(contents(build(tmp_path, pack=pack))) == {"pack.toml"}
+
+
+def test_links_become_files_and_loops_end(tmp_path):
+    pack = write_pack(tmp_path / "mine")
+    write(tmp_path, {"common/util.h": "shared"})
+    (pack / "include").symlink_to("../common")
+    (pack / "loop").symlink_to(".")
+    (pack / "dangling").symlink_to("nowhere")
+    os.mkfifo(pack / "pipe")
+    found = contents(build(tmp_path, pack=pack))
+    assert set(found) == {"pack.toml", "include/util.h"}
+    assert found["include/util.h"] == b"shared"
+
+
+def test_a_folder_past_the_limit_is_refused_before_anything_is_written(tmp_path):
+    pack = write_pack(tmp_path / "mine")
+    with (pack / "weights.bin").open("wb") as file:
+        file.truncate(sources.MAX_BYTES * 100)
+    with pytest.raises(GpubenchError, match=r"256 MiB.*weights\.bin"):
+        build(tmp_path, pack=pack)
+    assert not (tmp_path / "out.tar.gz").exists()
+
+
+def test_make_never_takes_a_stale_binary_for_fresh(tmp_path):
+    pack = write_pack(tmp_path / "mine")
+    write(pack, {"main.c": "", "main": "\x7fELF stale"})
+    with tarfile.open(build(tmp_path, pack=pack).path) as tar:
+        assert tar.getmember("user/mine/main").mtime < tar.getmember("user/mine/main.c").mtime
+
+
+def test_a_users_suite_keeps_its_relative_paths(tmp_path):
+    write_pack(tmp_path / "kernels" / "mine")
+    write(tmp_path, {"suites/s.toml": 'name = "s"\n[[stage]]\nname = "raw"\npacks = ["../kernels/mine"]'})
+    made = build(tmp_path, suite=tmp_path / "suites" / "s.toml")
+    assert made.argv == ["--suite=user/suites/s.toml"]
+    assert set(contents(made, "user/")) == {"suites/s.toml", "kernels/mine/pack.toml"}
+
+    write(tmp_path, {"suites/s.toml": f'name = "s"\n[[stage]]\nname = "raw"\npacks = ["{tmp_path}/kernels/mine"]'})
+    with pytest.raises(GpubenchError, match=r"Write it as '\.\./kernels/mine'"):
+        build(tmp_path, suite=tmp_path / "suites" / "s.toml")
+
+
+def test_it_names_the_commit_and_whether_the_tree_was_dirty(tmp_path):
+    pack = write_pack(tmp_path / "repo" / "mine")
+    assert build(tmp_path, pack=pack).commit is None
+    head = commit(tmp_path / "repo")
+    clean = build(tmp_path, pack=pack)
+    write(pack, {"new.cu": ""})
+    dirty = build(tmp_path, pack=pack)
+    assert [(clean.commit, clean.dirty), (dirty.commit, dirty.dirty)] == [(head, False), (head, True)]
+
+
+def test_another_commit_brings_its_own_sources_and_packages(tmp_path):
+    pack = write_pack(tmp_path / "repo" / "mine", top='pip = ["old"]')
+    write(pack, {"k.cu": "old"})
+    head = commit(tmp_path / "repo")
+    committed = build(tmp_path, pack=pack)
+    write_pack(pack, top='pip = ["new"]')
+    write(pack, {"k.cu": "new", "added.cu": ""})
+
+    before = build(tmp_path, pack=pack, ref="HEAD")
+    assert (before.sha256, before.commit, before.dirty) == (committed.sha256, head, False)
+    assert before.packages("pip") == ["old"]
+    with pytest.raises(GpubenchError, match="no commit '--nope'"):
+        build(tmp_path, pack=pack, ref="--nope")
+    with pytest.raises(GpubenchError, match="is not in HEAD"):
+        build(tmp_path, pack=write_pack(tmp_path / "repo" / "newer"), ref="HEAD")
