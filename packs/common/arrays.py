@@ -37,7 +37,7 @@ def noise(index: NDArray[Any], series: int, bits: int) -> NDArray[np.int64]:
     z = (index.astype(np.uint64) * np.uint64(2) + np.uint64(series + 1)) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    signed: NDArray[np.int64] = z.view(np.int64) >> (64 - bits)
+    signed: NDArray[np.int64] = (z ^ (z >> np.uint64(31))).view(np.int64) >> (64 - bits)
     return signed
 
 

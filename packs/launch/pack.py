@@ -36,7 +36,7 @@ def _variants(device: Device) -> Iterator[Variant | Absent]:
         queued = 0
 
     def check() -> None:
-        expect("the count of launches that ran", counter.read(np.uint32), [queued % (1 << 32)])
+        expect("the count of launches that ran", counter.read(np.uint32), [max(queued, LAUNCHES) % (1 << 32)])
 
     yield Variant("queue", partial(counted, batch), check, reset)
     if device.info.backend == "cuda":

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubench.harness.pack import Case, Context, Device, Mismatch, Unit, Variant
+from gpubench.harness.pack import Case, Context, Device, Mismatch, Program, Unit, Variant
 from gpubench.packs.common.arrays import POISON, THREADS, blocks_for, require_f64
 from gpubench.packs.common.sizes import Knob
 
@@ -27,6 +27,11 @@ def cases(context: Context) -> Iterator[Case]:
     yield Case(size.name("mandelbrot"), Unit("Gpixel/s", 1e9), size.count**2, variants, detail=size.detail())
 
 
+def program(device: Device) -> Program:
+    defines = {"THREADS": THREADS, "LIMIT": LIMIT, "STRIDE": STRIDE}
+    return device.compile(Path(__file__).with_name("mandelbrot.cu"), defines)
+
+
 def reference(pixels: int, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
     quarter = 0.5 / pixels  # whole numbers of it give the kernel's own coordinates, with one rounding
     c = ((4 * np.arange(pixels) - 3 * pixels) * quarter + 1j * ((4 * rows[:, None] - 2 * pixels) * quarter)).ravel()
@@ -41,8 +46,6 @@ def reference(pixels: int, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
 
 def _variants(device: Device, pixels: int) -> Iterator[Variant]:
     require_f64(device)
-    defines = {"THREADS": THREADS, "LIMIT": LIMIT, "STRIDE": STRIDE}
-    program = device.compile(Path(__file__).with_name("mandelbrot.cu"), defines)
     words = blocks_for(pixels, 4)
     counts = device.alloc(4 * words * pixels)
     rows = np.unique(np.linspace(0, pixels - 1, SAMPLED_ROWS, dtype=np.int64))
@@ -55,5 +58,5 @@ def _variants(device: Device, pixels: int) -> Iterator[Variant]:
             raise Mismatch(f"mandelbrot: {differing} of {wanted.size} sampled pixels differ from the host's")
 
     arguments = (counts, np.uint32(pixels), np.uint32(words), np.float64(0.5 / pixels))
-    launch = program.kernel("mandelbrot").bind(blocks_for(words * pixels, THREADS), THREADS, *arguments)
+    launch = program(device).kernel("mandelbrot").bind(blocks_for(words * pixels, THREADS), THREADS, *arguments)
     yield Variant("f64", launch, check, partial(counts.fill, POISON))

@@ -41,6 +41,7 @@ def cases(context: Context) -> Iterator[Case]:
             Unit("TIOP/s" if name == "i32" else "TFLOP/s", 1e12),
             size.count,
             partial(_variants, context, name, size.count),
+            moved_bytes=width * size.count,
             working_set_bytes=width * size.count,
             detail=size.detail(precision=name),
         )

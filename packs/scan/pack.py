@@ -37,6 +37,11 @@ def cases(context: Context) -> Iterator[Case]:
     yield memory_case("scan i32", size, 8, partial(_variants, context.device, size.count))
 
 
+def passes_program(device: Device) -> Program:
+    defines = {"T": "u32", "SUM": "u32", "THREADS": THREADS, "VECTORS": PASS_VECTORS}
+    return device.compile([VECTORS, arrays.FOLDER / "block_sum.h", FOLDER / "passes.cu"], defines)
+
+
 def lookback_program(device: Device, shape: Shape) -> Program:
     defines = {"T": "u32", **{name.upper(): value for name, value in shape._asdict().items()}}
     return device.compile([VECTORS, FOLDER / "lookback.cu"], defines)
@@ -60,8 +65,7 @@ class Scan:
         return self.out.checksum()
 
     def three_passes(self) -> Variant:
-        defines = {"T": "u32", "SUM": "u32", "THREADS": THREADS, "VECTORS": PASS_VECTORS}
-        kernel = self.device.compile([VECTORS, arrays.FOLDER / "block_sum.h", FOLDER / "passes.cu"], defines).kernel
+        kernel = passes_program(self.device).kernel
         tiles, count = blocks_for(self.count, 4 * THREADS * PASS_VECTORS), np.uint64(self.count)
         sums, carries = self.device.alloc(4 * tiles), self.device.alloc(4 * tiles)
         passes = [
