@@ -18,7 +18,7 @@ BETWEEN_RUNS = 0.01
 BETWEEN_MACHINES = 0.05
 
 # Findings that say that a figure is not the card's own.
-_SPOILING = ("neighbour", "impossible")
+_SPOILING = ("neighbour", "above-peak", "wrong-card")
 # Student's t, two-sided at 95%, from 1 degree of freedom.
 _T = (12.706, 4.303, 3.182, 2.776, 2.571)
 
@@ -75,7 +75,7 @@ def compare(runs_a: Sequence[Run], runs_b: Sequence[Run]) -> Comparison:
         if a != b:
             warnings.append(f"The {what} differs: A has {', '.join(a)}; B has {', '.join(b)}.")
     allowance = 0.0
-    if len({_machine(run) for run in (*runs_a, *runs_b)}) > 1:
+    if len({machine(run) for run in (*runs_a, *runs_b)}) > 1:
         allowance = BETWEEN_MACHINES
         warnings.append(
             f"These ran on different machines. Rentals of one model differ by up to {BETWEEN_MACHINES:.0%}, so each "
@@ -91,7 +91,7 @@ def compare(runs_a: Sequence[Run], runs_b: Sequence[Run]) -> Comparison:
     return Comparison(pairs, list(dict.fromkeys(warnings)), complete)
 
 
-def _machine(run: Run) -> str:
+def machine(run: Run) -> str:
     return str(run.device.get("uuid") or (card_name(run), run.host.get("name"), run.rental.get("machine")))
 
 
@@ -100,7 +100,7 @@ def _gather(runs: Sequence[Run]) -> dict[Benchmark, list[list[Measurement]]]:
     found = defaultdict(list)
     for run in runs:
         for key, rows in benchmarks(run).items():
-            if kept := [row for row in rows if row.role != "derived"]:
+            if kept := [row for row in rows if row.role != "derived" and "device" not in row.detail]:
                 found[key].append(kept)
     return found
 
@@ -132,9 +132,9 @@ def _judge(name: str, a: Rows, b: Rows, allowance: float, same_work: bool) -> Pa
     first = (a + b)[0]
     pair = Pair(name, first.unit or "", _median(a), _median(b), judged=first.role == "own")
     for side, rows in (("A", a), ("B", b)):
-        notes = [note for row in rows for note in remarks(row)] if rows else ["not measured"]
-        notes += [f"{row.status}: {row.reason}" for row in rows if row.value is None]
-        pair.notes += [f"{side}: {note}" for note in {note.partition(":")[0]: note for note in notes}.values()]
+        notes = {finding.kind: finding.text for row in rows for finding in remarks(row)}
+        notes |= {row.status: f"{row.status}: {row.reason}" for row in rows if row.value is None}
+        pair.notes += [f"{side}: {note}" for note in (notes.values() if rows else ["not measured"])]
     answers_a, answers_b = ({row.answer for row in rows if row.answer} for rows in (a, b))
     sizes = {str(row.detail.get("working_set_bytes")) for row in a + b}
     failed = [row for row in a + b if row.status == "failed"]

@@ -2,42 +2,69 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from gpubench.bench.compare import Comparison, Pair
-from gpubench.bench.figures import card_name, digits, standing
-from gpubench.bench.results import Result, read
+from gpubench.bench.compare import Comparison, Pair, machine
+from gpubench.bench.figures import card_name, standing
+from gpubench.bench.results import Result, locate, read
 from gpubench.bench.table import literal, one_line
 from gpubench.bench.task import ExitCode
 from gpubench.errors import GpubenchError
 from gpubench.harness.record import Run
 from gpubench.harness.request import plain
+from gpubench.harness.row import figure
 
 MAX_RUNS = 20  # of one suite on one side
 
 _STYLES = {"faster": "green", "slower": "red", "undecided": "yellow", "wrong answer": "bold red", "failed": "bold red"}
 
 
-def choose(name: str, results: Path, damaged: list[str]) -> list[Result]:
-    """A path, or else a stack, card, label, bundle or commit. Of each suite: the newest run, and its repeats."""
-    path = next((each for each in (Path(name).expanduser(), results / name) if name and each.exists()), None)
-    suites: dict[str, list[Result]] = {}
-    for result in read([path or results], damaged):
-        if path or _is_called(result, name):
-            result.run.telemetry.clear()
-            suites.setdefault(result.run.suite, []).append(result)
-    if not suites:
+class _Summary(NamedTuple):
+    started: str
+    path: Path
+    suite: str
+    work: tuple[object, ...]
+    complete: bool
+
+
+def sides(a: str, b: str, results: Path, damaged: list[str]) -> tuple[list[Result], list[Result]]:
+    """The runs that two names stand for, in the suites that they share if there are any."""
+    left, right = (_choose(name, results, damaged) for name in (a, b))
+    shared = left.keys() & right.keys()
+    runs_a, runs_b = (
+        [result for suite, found in side.items() if suite in shared or not shared for result in found]
+        for side in (left, right)
+    )
+    return runs_a, runs_b
+
+
+def _choose(name: str, results: Path, damaged: list[str]) -> dict[str, list[Result]]:
+    """Of each suite: the newest run, and its complete repeats on the same machine."""
+    path = locate(name, results)
+    found = _summaries([path], None, damaged) if path else []
+    if not found and not (path and damaged):
+        found = _summaries([results], name, damaged)
+    if not found:
         why = damaged[0] if path and damaged else f"It is no run, stack, card, label, bundle or commit in {results}."
         raise GpubenchError(f"No readable run for {name!r}. {why}")
-    chosen = []
-    for found in suites.values():
-        newest, *older = sorted(found, key=lambda result: (result.run.started, result.path), reverse=True)
-        repeats = [each for each in older if _work(each.run) == _work(newest.run) and standing(each.run) == "complete"]
-        chosen += [newest, *repeats][:MAX_RUNS]
-    return chosen
+    suites: dict[str, list[_Summary]] = {}
+    for each in sorted(found, key=lambda each: (each.started, each.path), reverse=True):
+        chosen = suites.setdefault(each.suite, [each])
+        if each not in chosen and each.work == chosen[0].work and each.complete and len(chosen) < MAX_RUNS:
+            chosen.append(each)
+    return {suite: list(read([each.path for each in chosen], damaged)) for suite, chosen in suites.items()}
+
+
+def _summaries(places: list[Path], name: str | None, damaged: list[str]) -> list[_Summary]:
+    return [
+        _Summary(each.run.started, each.path, each.run.suite, _work(each.run), standing(each.run) == "complete")
+        for each in read(places, damaged)
+        if name is None or _is_called(each, name)
+    ]
 
 
 def _is_called(result: Result, name: str) -> bool:
@@ -49,7 +76,7 @@ def _is_called(result: Result, name: str) -> bool:
 
 
 def _work(run: Run) -> tuple[object, ...]:
-    return run.bundle.get("sha256"), run.arguments, run.label, run.device.get("uuid"), card_name(run), run.host
+    return run.bundle.get("sha256"), run.arguments, run.label, machine(run)
 
 
 def decide(comparison: Comparison, limit: float | None) -> tuple[ExitCode, str]:
@@ -57,7 +84,7 @@ def decide(comparison: Comparison, limit: float | None) -> tuple[ExitCode, str]:
     pairs = comparison.pairs
     if wrong := [pair for pair in pairs if pair.verdict == "wrong answer"]:
         return ExitCode.WRONG_ANSWER, f"Wrong or differing answers: {_names(wrong)}."
-    if failed := [pair for pair in pairs if pair.verdict == "failed"]:
+    if failed := [pair for pair in pairs if pair.verdict == "failed" and pair.judged]:
         return ExitCode.FAILED, f"Failed: {_names(failed)}."
     if all(pair.ratio is None for pair in pairs):
         return ExitCode.ERROR if limit is None else ExitCode.UNDECIDED, "A and B have no figure in common."
@@ -96,7 +123,7 @@ def conclude(comparison: Comparison, name_a: str, name_b: str, limit: float | No
             name.append(literal(f"\n⚠ {one_line(note, 240)}", "yellow"))
         table.add_row(
             name,
-            *("-" if value is None else digits(value) for value in (pair.a, pair.b)),
+            *("-" if value is None else figure(value) for value in (pair.a, pair.b)),
             "-" if pair.ratio is None else f"{pair.ratio:.3f}",
             "{:.3f}-{:.3f}".format(*pair.interval) if pair.interval else "-",
             literal(pair.verdict, _STYLES.get(pair.verdict, "")),

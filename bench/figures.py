@@ -1,11 +1,11 @@
 """Reading a record's figures: which rows are benchmarks, which one speaks for the card, and how it is written."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from gpubench.harness.record import Measurement, Run
+from gpubench.harness.record import Finding, Measurement, Run
+from gpubench.harness.row import figure as digits
 
 
 class Benchmark(NamedTuple):
@@ -19,6 +19,7 @@ class Benchmark(NamedTuple):
 
 # Stage names that add nothing to a title.
 _UNSAID = ("", "raw")
+_UNCHECKED = Finding("unchecked", "unchecked: no `pass` line")
 
 
 def benchmarks(run: Run) -> dict[Benchmark, list[Measurement]]:
@@ -30,9 +31,14 @@ def benchmarks(run: Run) -> dict[Benchmark, list[Measurement]]:
     return dict(found)
 
 
+def speaks_for_card(row: Measurement) -> bool:
+    """Not a kernel that is only there for its portability, nor a figure from another device of the machine."""
+    return row.detail.get("headline") is not False and "device" not in row.detail
+
+
 def headline(rows: list[Measurement]) -> Measurement | None:
     """The card's figure for one benchmark, or else the row that says why there is none."""
-    allowed = [row for row in rows if row.detail.get("headline") is not False and row.role != "ceiling"]
+    allowed = [row for row in rows if speaks_for_card(row) and row.role != "ceiling"]
     ours = [row for row in allowed if row.role != "competitor"] or allowed
     return Measurement.best(ours) or min(ours, key=lambda row: row.status != "failed", default=None)
 
@@ -42,32 +48,27 @@ def number(value: Any) -> float | None:
     return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None
 
 
-def digits(value: float) -> str:
-    """Four significant digits or more, with no separators to misread."""
-    if not value or not 1e-4 <= abs(value) < 1e12:
-        return f"{value:.4g}"
-    if value.is_integer():
-        return f"{value:.0f}"
-    return f"{value:.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
-
-
 def figure(row: Measurement) -> str:
     return row.status if row.value is None else f"{digits(row.value)} {row.unit or ''}".rstrip()
 
 
-def remarks(row: Measurement) -> list[str]:
+def remarks(row: Measurement) -> list[Finding]:
     """What a reader must know before trusting the row."""
-    found = [f"{finding.kind}: {finding.text}" for finding in row.findings]
-    if row.detail.get("checked") is False and all(finding.kind != "unchecked" for finding in row.findings):
-        found.append("unchecked: nothing verified the program's answer")
-    return found
+    unchecked = row.value is not None and row.detail.get("checked") is False
+    return [*row.findings, *([_UNCHECKED] if unchecked else [])]
+
+
+def variant_name(row: Measurement, run: Run) -> str:
+    backend = row.backend if row.backend != run.device.get("backend") else None
+    ceiling = "ceiling" if row.role == "ceiling" and "ceiling" not in (row.variant or "") else None
+    return joined([row.variant, backend, str(row.detail.get("device") or ""), ceiling])
 
 
 def standing(run: Run) -> str:
     """`complete` only if the run and all of its parts ended well."""
-    if run.status in ("running", "interrupted") or any(stage.status == "running" for stage in run.stages):
+    if run.status in ("running", "interrupted") or any(each.status in ("pending", "running") for each in run.stages):
         return "PARTIAL"
-    statuses = {row.status for row in run.measurements}
+    statuses = {row.status for row in run.measurements if row.role == "own" or row.status == "ok"}
     if run.status == "failed" or "failed" in statuses | {stage.status for stage in run.stages}:
         return "FAILED"
     return "complete" if "ok" in statuses else "NO FIGURES"
@@ -79,9 +80,9 @@ def trouble(run: Run) -> str:
         return ""
     reasons = [
         run.reason,
-        *(f"{row.pack} {row.case}: {row.reason}" for row in run.measurements if row.status == "failed"),
+        *(f"the record ends in the stage {stage.name}" for stage in run.stages if stage.status == "running"),
         *(f"{stage.name}: {stage.reason}" for stage in run.stages if stage.status == "failed"),
-        *(f"it stopped in the stage {stage.name}" for stage in run.stages if stage.status == "running"),
+        *(f"{row.pack} {row.case}: {row.reason}" for row in run.measurements if row.status == "failed"),
         "it did not finish" if run.status != "complete" else None,
         *(row.reason for row in run.measurements),
     ]
@@ -93,9 +94,7 @@ def card_name(run: Run) -> str:
 
 
 def settings(run: Run) -> list[str]:
-    """The run's --set pairs."""
-    pairs = zip(["", *run.arguments], run.arguments, strict=False)
-    return sorted(each.removeprefix("--set=") for flag, each in pairs if flag == "--set" or each.startswith("--set="))
+    return sorted(flag.removeprefix("--set=") for flag in run.arguments if flag.startswith("--set="))
 
 
 def joined(parts: Iterable[str | None], between: str = " · ") -> str:

@@ -5,15 +5,27 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from filelock import FileLock
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from gpubench.bench.figures import benchmarks, card_name, figure, joined, number, remarks, standing, trouble
+from gpubench.bench.figures import (
+    benchmarks,
+    card_name,
+    figure,
+    joined,
+    number,
+    remarks,
+    standing,
+    trouble,
+    variant_name,
+)
 from gpubench.bench.table import Line, line_of, literal, one_line, to_markdown
 from gpubench.errors import GpubenchError
-from gpubench.harness.record import Measurement, Run, load
+from gpubench.harness.record import Cell, Measurement, Run, load
+from gpubench.harness.row import cells
 
 MAX_RECORD_BYTES = 64 << 20
 
@@ -33,6 +45,11 @@ class Result(NamedTuple):
         return f"{self.stack}/{self.path.parent.name}"
 
 
+def locate(name: str, results: Path) -> Path | None:
+    """A path as typed, or else one inside the results folder."""
+    return next((path for path in (Path(name).expanduser(), results / name) if name and os.path.exists(path)), None)
+
+
 def find_records(place: Path) -> Iterator[Path]:
     """`place` is a record, a run's folder or any folder above. What a run's commands wrote is not searched."""
     if place.is_file():
@@ -48,12 +65,21 @@ def read(places: Iterable[Path], damaged: list[str]) -> Iterator[Result]:
     """One run at a time, so that memory does not grow with their samples. Unreadable ones go to `damaged`."""
     for path in dict.fromkeys(path for place in places for path in find_records(place.resolve())):
         try:
-            if path.is_file() and path.stat().st_size > MAX_RECORD_BYTES:
-                raise GpubenchError(f"{path} is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB.")
-            yield Result(path, load(path))
+            yield Result(path, _load(path))
         except GpubenchError as error:
             # Reports get passed on, so they name a record by its stack and stamp and not by a private path.
             damaged.append(one_line(str(error).replace(str(path), "/".join(path.parts[-3:]))))
+
+
+def _load(path: Path) -> Run:
+    if path.is_file() and path.stat().st_size > MAX_RECORD_BYTES:
+        raise GpubenchError(f"{path} is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB.")
+    run = load(path)
+    try:
+        run.row = run.row or msgspec.convert(msgspec.to_builtins(cells(run, [])), list[Cell])
+    except (TypeError, ValueError, OverflowError) as error:
+        raise GpubenchError(f"{path} is damaged: {error}") from error
+    return run
 
 
 def newest_first(lines: Iterable[Line]) -> list[Line]:
@@ -84,30 +110,39 @@ def write_whole(path: Path, text: str) -> None:
 def show(run: Run, console: Console | None = None) -> None:
     """Every figure of one run, with its findings beside it."""
     console = console or Console()
+    heading = joined([card_name(run), run.suite, run.profile, run.label, f"{run.seconds:.0f} s"])
+    console.print(literal(one_line(heading), "bold"))
+    show_rows(run, console)
+    if why := trouble(run):
+        console.print(literal(f"{standing(run)}: {why[:4000]}", "bold red"), soft_wrap=True)
+
+
+def show_rows(run: Run, console: Console) -> None:
     table = Table("Benchmark", "Variant", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("Figure", justify="right", no_wrap=True)
     table.add_column("Notes")
     for column in table.columns:
         column.overflow = "fold"
-    several_backends = len({row.backend for row in run.measurements if row.backend and row.status == "ok"}) > 1
     for benchmark, rows in benchmarks(run).items():
         for index, row in enumerate(rows):
-            role = row.role if row.role in ("competitor", "ceiling") else None
             table.add_row(
                 literal("" if index else one_line(str(benchmark))),
-                literal(one_line(joined([row.variant, row.backend if several_backends else None, role], ", "))),
+                literal(one_line(variant_name(row, run))),
                 literal(one_line(figure(row), 40), _STYLES[row.status]),
                 literal(_notes(row), "red" if row.status == "failed" else "yellow" if remarks(row) else "dim"),
             )
-    heading = joined([card_name(run), run.suite, run.profile, run.label, f"{run.seconds:.0f} s"])
-    console.print(literal(one_line(heading), "bold"))
     if table.row_count:
         console.print(table)
-    if why := trouble(run):
-        console.print(literal(f"{standing(run)}: {why[:4000]}", "bold red"), soft_wrap=True)
 
 
 def _notes(row: Measurement) -> str:
     share = number(row.detail.get("ceiling_share"))
-    notes = [row.reason, f"{share:.0%} of the ceiling" if share else None, str(row.detail.get("note") or "")]
-    return joined((one_line(note, 240) for note in [*(f"⚠ {each}" for each in remarks(row)), *notes] if note), "\n")
+    notes = [
+        row.reason,
+        row.answer and f"answer {row.answer}",
+        f"{share:.0%} of the ceiling" if share else None,
+        str(row.detail.get("note") or ""),
+    ]
+    return joined(
+        (one_line(note, 240) for note in [*(f"⚠ {each.text}" for each in remarks(row)), *notes] if note), "\n"
+    )

@@ -11,21 +11,19 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from gpubench.bench.figures import benchmarks, card_name, digits, headline, remarks, settings, standing, trouble
+from gpubench.bench.figures import standing, trouble
 from gpubench.bench.task import printable
+from gpubench.harness import markdown
 from gpubench.harness.record import Run
 
 MAX_NOTE_CHARS = 600  # a compiler's whole complaint stays in the record
-
-# Underscores inside a word are literal in Markdown; `://`, `www.` and `@` would become links.
-_MARKDOWN = re.compile(r"[\\`*\[\]|~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|#(?=\s*$)", re.IGNORECASE)
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 class Entry(NamedTuple):
     text: str
     value: float | None = None
     notes: tuple[str, ...] = ()
+    flag: str = ""  # stands beside the figure: the kinds of its findings
 
 
 @dataclass(frozen=True)
@@ -38,13 +36,16 @@ class Line:
     status: str
     entries: dict[str, Entry]
 
-    def notes(self) -> dict[str, list[str]]:
-        """Each note, with the columns that it concerns."""
+    def under(self, columns: Iterable[str]) -> list[Entry]:
+        return [self.entries.get(title) or Entry("") for title in columns]
+
+    def notes(self) -> list[str]:
+        """Each note once, after the columns that it concerns."""
         found = defaultdict(list)
         for title, entry in self.entries.items():
             for note in entry.notes:
                 found[note].append(title)
-        return found
+        return [f"{', '.join(concerned)}: {note}" for note, concerned in found.items()]
 
 
 def one_line(text: str, limit: int = MAX_NOTE_CHARS) -> str:
@@ -58,35 +59,27 @@ def literal(text: str, style: str = "") -> Text:
 
 
 def line_of(name: str, run: Run) -> Line:
-    status = standing(run)
-    pairs = [("Run", Entry(name)), ("Status", Entry(status, notes=() if status == "complete" else (trouble(run),)))]
-    extras = {"Profile": run.profile, "Label": run.label, "Settings": " ".join(settings(run))}
-    pairs += [*_row(run), *((title, Entry(text)) for title, text in extras.items() if text)]
-    entries, seen = {}, Counter[str]()
-    for title, entry in pairs:
-        title = one_line(title)
-        seen[title] += 1
-        entries[title if seen[title] == 1 else f"{title} ({seen[title]})"] = Entry(
-            one_line(entry.text), entry.value, tuple(map(one_line, entry.notes))
-        )
-    return Line(name, one_line(run.suite) or "results", run.started, status, entries)
-
-
-def _row(run: Run) -> Iterable[tuple[str, Entry]]:
-    """The suite's own row, or each benchmark's figure where the record has none."""
+    status, name = standing(run), one_line(name)
+    entries = {
+        "run": Entry(name),
+        "status": Entry(status) if status == "complete" else Entry(status, None, (one_line(trouble(run)),), "⚠"),
+    }
+    seen = Counter([*entries, "label"])
     for cell in run.row:
-        yield cell.title, Entry(cell.text, cell.value, tuple(f"{each.kind}: {each.text}" for each in cell.findings))
-    if run.row:
-        return
-    yield "Card", Entry(card_name(run))
-    yield "Date", Entry(run.started[:10])
-    for benchmark, rows in benchmarks(run).items():
-        if row := headline(rows):
-            title = f"{benchmark} ({row.unit})" if row.unit else str(benchmark)
-            if row.value is None:
-                yield title, Entry(row.status, notes=(row.reason or "no reason was recorded",))
-            else:
-                yield title, Entry(digits(row.value), row.value, tuple(remarks(row)))
+        if cell.title == "status":
+            continue
+        title = one_line(cell.title)
+        seen[title] += 1
+        kinds = ", ".join(dict.fromkeys(one_line(finding.kind, 20) for finding in cell.findings))
+        entries[title if seen[title] == 1 else f"{title} ({seen[title]})"] = Entry(
+            one_line(cell.text),
+            cell.value,
+            tuple(one_line(each.text) for each in cell.findings),
+            kinds and f"⚠ {kinds}",
+        )
+    if run.label:
+        entries["label"] = Entry(one_line(run.label))
+    return Line(name, one_line(run.suite) or "results", run.started, status, entries)
 
 
 def by_suite(lines: Iterable[Line]) -> dict[str, list[Line]]:
@@ -101,34 +94,25 @@ def titles(lines: Iterable[Line]) -> list[str]:
 
 
 def to_markdown(lines: list[Line], damaged: list[str]) -> str:
-    out = ["# Results", ""]
+    blocks = ["# Results\n"]
     for suite, group in by_suite(lines).items():
         columns = titles(group)
-        out += [f"## {_escaped(suite)}", "", _piped(map(_escaped, columns)), _piped("---" for _ in columns)]
-        for line in group:
-            entries = (line.entries.get(title, Entry("")) for title in columns)
-            out.append(_piped(_escaped(entry.text + _flag(entry)) for entry in entries))
-        notes = [
-            f"- ⚠ {_escaped(line.name)}, {_escaped(', '.join(concerned))}: {_escaped(note)}"
-            for line in group
-            for note, concerned in line.notes().items()
-        ]
-        out += ["", *notes, ""] if notes else [""]
+        rows = ([f"{entry.text} {entry.flag}".strip() for entry in line.under(columns)] for line in group)
+        notes = [f"{line.name}, {note}" for line in group for note in line.notes()]
+        blocks += [f"## {markdown.escape(suite)}\n", markdown.table(columns, rows), _bullets(notes)]
     if damaged:
-        out += ["## Left out", "", *(f"- ⚠ {_escaped(problem)}" for problem in damaged), ""]
-    return "\n".join(out)
+        blocks += ["## Left out\n", _bullets(damaged)]
+    return "\n".join(filter(None, blocks))
 
 
 def to_csv(lines: list[Line]) -> str:
     columns = titles(lines)
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(["Suite", *map(_inert, columns), "Findings"])
+    writer.writerow(["suite", *map(_inert, columns), "findings"])
     for line in lines:
-        entries = (line.entries.get(title, Entry("")) for title in columns)
-        notes = "; ".join(f"{', '.join(concerned)}: {note}" for note, concerned in line.notes().items())
-        cells = (_inert(entry.text) if entry.value is None else entry.value for entry in entries)
-        writer.writerow([_inert(line.suite), *cells, _inert(notes)])
+        cells = (_inert(entry.text) if entry.value is None else entry.value for entry in line.under(columns))
+        writer.writerow([_inert(line.suite), *cells, _inert("; ".join(line.notes()))])
     return out.getvalue()
 
 
@@ -148,19 +132,8 @@ def to_json(lines: list[Line], damaged: list[str]) -> str:
     return json.dumps({"format": 1, "runs": runs, "damaged": damaged}) + "\n"
 
 
-def _flag(entry: Entry) -> str:
-    """Beside a figure, the kinds of its findings; their text follows the table."""
-    if entry.value is None or not entry.notes:
-        return " ⚠" if entry.notes else ""
-    return " ⚠ " + ", ".join(dict.fromkeys(note.partition(":")[0] for note in entry.notes))
-
-
-def _piped(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def _escaped(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", one_line(text, 4 * MAX_NOTE_CHARS)).translate(_ENTITIES)
+def _bullets(notes: list[str]) -> str:
+    return "".join(f"- ⚠ {markdown.escape(note)}\n" for note in notes)
 
 
 def _inert(text: str) -> str:

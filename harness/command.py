@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from gpubench.harness import metrics
-from gpubench.harness.command_shell import Outcome, run_line
+from gpubench.harness.command_shell import MAX_OUTPUT_BYTES, Outcome, run_line
 from gpubench.harness.faults import Failure, Mismatch, Skip
 from gpubench.harness.manifest import Manifest, Metric
 from gpubench.harness.record import Measurement
@@ -49,7 +49,7 @@ def run_command(
             job = _Job(manifest, folder, _environment(settings, environment, out), out, log)
             job.build()
             started = clock()
-            rows = read_outputs(manifest, ((job.run(index), clock()) for index in range(manifest.repeat)))
+            rows = _read_outputs(manifest, ((job.run(index), clock()) for index in range(manifest.repeat)))
         except Failure as error:
             return [_failed(manifest, metric, error) for metric in manifest.metrics]
     for row in rows:
@@ -59,7 +59,19 @@ def run_command(
     return rows
 
 
-def read_outputs(manifest: Manifest, outputs: Iterable[tuple[str, float]]) -> list[Measurement]:
+def read_log(manifest: Manifest, log: Path) -> list[Measurement]:
+    """The rows that a saved output of the program would give."""
+    try:
+        with log.open("rb") as file:
+            output = file.read(MAX_OUTPUT_BYTES + 1)
+        if len(output) > MAX_OUTPUT_BYTES:
+            raise Failure(f"{log} is larger than the limit of {MAX_OUTPUT_BYTES >> 20} MiB")
+        return _read_outputs(manifest, [(metrics.visible(output), 0.0)])
+    except Failure as error:
+        return [_failed(manifest, metric, error) for metric in manifest.metrics]
+
+
+def _read_outputs(manifest: Manifest, outputs: Iterable[tuple[str, float]]) -> list[Measurement]:
     """Rows from the visible output of each run, given with the time at which it ended."""
     assert manifest.command
     found: dict[int, list[list[metrics.Match]]] = {index: [] for index in range(len(manifest.metrics))}

@@ -36,7 +36,7 @@ def run_line(
     output = bytearray()
     stopped = None
     started = spoke = time.monotonic()
-    earlier = set(_processes())
+    earlier = set(psutil.process_iter())
     with (
         transcript.open("ab", buffering=0) as file,
         selectors.DefaultSelector() as selector,
@@ -75,18 +75,10 @@ def run_line(
                     stopped = f"did not end within {timeout_s:g} s; raise `minutes` or `timeout`"
                 elif now - spoke > PROGRESS_S:
                     spoke = now
-                    log(f"{now - started:.0f} s: {_text(output[-1000:]).rstrip().rpartition(os.linesep)[2][:160]}")
+                    log(f"{now - started:.0f} s: {visible(output[-1000:]).rstrip().rpartition(os.linesep)[2][:160]}")
         finally:
             _end_all(shell, mark, earlier)
-    return Outcome(shell.returncode, _text(output), stopped)
-
-
-def _text(output: bytearray) -> str:
-    return visible(output.decode("utf-8-sig", errors="replace"))
-
-
-def _processes() -> list[psutil.Process]:
-    return list(psutil.process_iter())
+    return Outcome(shell.returncode, visible(output), stopped)
 
 
 def _end_all(shell: "subprocess.Popen[bytes]", mark: str, earlier: set[psutil.Process]) -> None:
@@ -98,7 +90,7 @@ def _end_all(shell: "subprocess.Popen[bytes]", mark: str, earlier: set[psutil.Pr
     # Again until none is left, since one may fork meanwhile; bounded, since a driver can hold a killed process.
     deadline = time.monotonic() + 5
     while time.monotonic() < deadline and (
-        doomed := doomed + [each for each in _processes() if each not in earlier and _carries(each, mark)]
+        doomed := doomed + [each for each in psutil.process_iter() if each not in earlier and _carries(each, mark)]
     ):
         while doomed:
             with contextlib.suppress(psutil.Error):

@@ -29,6 +29,12 @@ _NUMBER = {
     )
     for decimal, thousands in (".,", ",.")
 }
+_BEFORE = (
+    re.compile(rf"(?:(?<![^\s=:(\[])[-{_MINUS}])?(?:\d+[.,{_GROUPING}]|\d+[eE][-+]?)*\d*\Z"),
+    # Digits and a space before a number are usually another column, but not straight after a colon.
+    re.compile(r"(?<=: )\d{1,3} (?:\d{3} )*\Z"),
+)
+_AFTER = re.compile(rf"\A\d*(?:[.,{_GROUPING}]\d+)*(?:[eE][-+]?\d+)?")
 
 
 class Match(NamedTuple):
@@ -38,9 +44,9 @@ class Match(NamedTuple):
     time: float
 
 
-def visible(output: str) -> str:
+def visible(output: bytes | bytearray) -> str:
     """The text that a terminal would be left showing: no colours, and only the last state of a progress bar."""
-    lines = _CONTROLS.sub("", _ESCAPES.sub("", output)).split("\n")
+    lines = _CONTROLS.sub("", _ESCAPES.sub("", output.decode("utf-8-sig", errors="replace"))).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
@@ -93,8 +99,6 @@ def find(metric: Metric, text: str, time: float) -> list[Match]:
     unnamed = [index for index in range(1, pattern.groups + 1) if index not in named.values()]
     others = [index for name, index in named.items() if name not in ("case", "answer")]
     groups = [named["value"]] if "value" in named else unnamed or others
-    # A comma that the pattern spells out, outside [] and {}, stands between fields.
-    fields = "," in re.sub(r"\[[^\]]*\]|\{[^}]*\}", "", metric.pattern)
     found: list[Match] = []
     for match in pattern.finditer(text):
         taken = [index for index in groups if match[index] is not None]
@@ -105,7 +109,7 @@ def find(metric: Metric, text: str, time: float) -> list[Match]:
         numeric = [index for index in taken if readings(_trimmed(match[index]))] or taken
         if len(numeric) > 1:
             raise Failure(f"its pattern takes several numbers from {match[0][:80]!r}; name one (?P<value>...)")
-        number = _whole_number(text, *match.span(numeric[0]), fields)
+        number = _whole_number(match, numeric[0])
         parts = {name: " ".join(part.split())[:200] for name, part in match.groupdict("").items()}
         found.append(Match(parts.get("case", ""), number, parts.get("answer") or None, time))
         if len(found) > MAX_MATCHES:
@@ -119,22 +123,32 @@ def _trimmed(capture: str) -> str:
     return capture.strip().rstrip(".,")  # `[\d,.]+` also takes the punctuation after a number
 
 
-def _whole_number(text: str, start: int, end: int, fields: bool) -> str:
-    """`([\\d.]+)` finds 234.5 in `1,234.5`: refuse a capture that is only part of the number that was printed."""
-    number = _trimmed(text[start:end])
-    start = text.index(number, start)
+def _whole_number(match: re.Match[str], group: int) -> str:
+    """`([0-9.]+)` finds 234.5 in `1,234.5`: refuse a capture that is only part of the number that was printed."""
+    text, number = match.string, _trimmed(match[group])
+    start = text.index(number, match.start(group))
     end = start + len(number)
-    marks = "." + _GROUPING + ("" if fields else ",")
-    before = re.search(
-        rf"(?:(?<![^\s=:(\[])[-{_MINUS}])?(?:\d+[{marks}]|\d+[eE][-+]?)*\d*\Z", text[max(0, start - 24) : start]
-    )
-    after = re.match(rf"\d*(?:[{marks}]\d+)*(?:[eE][-+]?\d+)?", text[end : end + 40])
-    whole = (before[0] if before else "") + number + (after[0] if after else "")
-    if whole != number and readings(whole):
-        raise Failure(
-            f"its pattern takes {number!r} out of {whole!r}; let the group take it all, as ([-+\\d,.e]+) does"
-        )
+    lead = text[max(0, start - 32) : start]
+    before = max((found[0] for shape in _BEFORE if (found := shape.search(lead))), key=len)
+    after = "".join(_AFTER.findall(text[end : end + 32]))
+    before = "" if before and _spelt_out(match, group, start - 1) else before
+    after = "" if after and _spelt_out(match, group, end) else after
+    for whole in (before + number + after, before + number, number + after):
+        if whole != number and readings(whole):
+            raise Failure(
+                f"its pattern takes {number!r} out of {whole!r}; let the group take it all, as ([-+\\d,.e]+) does, "
+                "or spell out what stands beside the number"
+            )
     return number
+
+
+def _spelt_out(match: re.Match[str], group: int, place: int) -> bool:
+    """Whether the pattern needs the mark at `place`, as it needs the comma between two fields."""
+    text, offset = match.string, max(0, match.start() - 32)
+    if text[place].isdigit() or not match.start() <= place < match.end():
+        return False
+    changed = match.re.match(f"{text[offset:place]}\0{text[place + 1 : match.end() + 32]}", match.start() - offset)
+    return changed is None or changed.start(group) != match.start(group) - offset
 
 
 def measure(manifest: Manifest, metric: Metric, runs: Sequence[Sequence[Match]]) -> list[Measurement]:

@@ -1,0 +1,115 @@
+import random
+from collections import Counter
+
+import pytest
+
+from gpubench.bench.compare import compare, parse_percent
+from gpubench.bench.compare_view import decide, sides
+from gpubench.bench.task import ExitCode
+from gpubench.errors import GpubenchError
+from gpubench.harness.record import Finding
+from tests.bench.records import row, run, save
+
+FAILED = {"status": "failed", "reason": "it broke"}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "verdict", "code"),
+    [
+        (row(100), row(110), "faster", ExitCode.OK),
+        (row(100), row(100.3), "same", ExitCode.OK),
+        (row(100), row(98.5), "slower", ExitCode.OK),
+        (row(100), row(97), "slower", ExitCode.UNDECIDED),
+        (row(100), row(90), "slower", ExitCode.SLOWER),
+        (row(100, better="lower"), row(110, better="lower"), "slower", ExitCode.SLOWER),
+        (row(100, noise=0.2), row(97, noise=0.2), "undecided", ExitCode.UNDECIDED),
+        (row(100, count=1), row(50, count=1), "undecided", ExitCode.UNDECIDED),
+        (row(100), row(50, findings=[Finding("neighbour", "a neighbour")]), "undecided", ExitCode.UNDECIDED),
+        (row(100), row(200, unit="GB/s"), "undecided", ExitCode.UNDECIDED),
+        (row(100), row(None), "undecided", ExitCode.UNDECIDED),
+        (row(100, answer="ab"), row(200, answer="ab"), "faster", ExitCode.OK),
+        (row(100, answer="ab"), row(200, answer="cd"), "wrong answer", ExitCode.WRONG_ANSWER),
+        (row(100, answer="ab"), row(200, answer="cd", variant="new"), "wrong answer", ExitCode.WRONG_ANSWER),
+        (row(100), row(None, **FAILED, detail={"mismatch": True}), "wrong answer", ExitCode.WRONG_ANSWER),
+        (row(100), row(None, **FAILED), "failed", ExitCode.FAILED),
+    ],
+)
+def test_verdicts(a, b, verdict, code):
+    comparison = compare([run(a)], [run(b)])
+    assert [pair.verdict for pair in comparison.pairs] == [verdict]
+    assert decide(comparison, 0.03)[0] == code
+
+
+def test_another_machine_widens_the_interval_and_warns():
+    other = run(row(96), device={"uuid": "2", "driver": "570", "limit_watts": 300}, host={"name": "b"})
+    comparison = compare([run(row(100), host={"name": "a"})], [other])
+    assert (comparison.pairs[0].ratio, comparison.pairs[0].verdict) == (0.96, "undecided")
+    for subject in ("driver", "host", "power limit", "different machines"):
+        assert any(subject in warning for warning in comparison.warnings)
+    assert compare([run()], [run()]).warnings == []
+
+
+def test_a_lost_case_or_a_partial_run_never_passes():
+    both = run(row(), row(case="other"))
+    assert decide(compare([both], [run()]), 0.03)[0] == ExitCode.UNDECIDED
+    assert decide(compare([run()], [both]), 0.03)[0] == ExitCode.OK
+    assert decide(compare([run()], [run(status="running")]), 0.03)[0] == ExitCode.UNDECIDED
+    assert decide(compare([run()], [run(row(pack="else"))]), None)[0] == ExitCode.ERROR
+
+
+def test_a_wrong_gate_is_a_wrong_answer():
+    gate = row(None, stage="gate", **FAILED, detail={"mismatch": True})
+    assert decide(compare([run()], [run(gate, status="failed")]), None)[0] == ExitCode.WRONG_ANSWER
+
+
+def test_competitors_are_controls_and_the_chosen_variant_may_change():
+    def side(rival, *chosen):
+        return [run(row(100, variant=name), row(rival, variant="lib", role="competitor")) for name in chosen]
+
+    comparison = compare(side(100, "a", "b", "a"), side(50, "b", "b", "a"))
+    assert [(pair.verdict, pair.judged) for pair in comparison.pairs] == [("same", True), ("slower", False)]
+    assert decide(comparison, 0.03)[0] == ExitCode.OK
+
+
+@pytest.mark.parametrize(("runs", "between"), [(1, 0.003), (3, 0.01), (4, 0.02), (10, 0.02)])
+def test_the_interval_covers_the_truth_and_a_real_loss_is_seen(runs, between):
+    rng = random.Random(runs)
+
+    def side(speed):
+        return [run(row(speed * rng.gauss(1, between), noise=0.01, seed=rng.random())) for _ in range(runs)]
+
+    covered, codes = 0, Counter()
+    for _ in range(100):
+        comparison = compare(side(100), side(85))
+        low, high = comparison.pairs[0].interval
+        covered += low <= 0.85 <= high
+        codes[decide(comparison, 0.03)[0]] += 1
+    assert covered >= 95
+    assert codes[ExitCode.SLOWER] >= 95
+    assert not codes[ExitCode.OK]
+
+
+def test_percentages():
+    assert [parse_percent(text) for text in ("3%", " 3 % ", "3", "0.5%", "0")] == [0.03, 0.03, 0.03, 0.005, 0]
+    for text in ("0.03", "3,5%", "-3%", "nan", "100%", "%"):
+        with pytest.raises(GpubenchError, match="percentage"):
+            parse_percent(text)
+
+
+def test_naming_a_side(tmp_path):
+    old, new = {"sha256": "aaaaaa11", "commit": "cccccc11"}, {"sha256": "bbbbbb22"}
+    save(tmp_path, "rtx4090/1", run(bundle=old, label="before"))
+    save(tmp_path, "rtx4090/2", run(bundle=new))
+    save(tmp_path, "rtx4090/3", run(bundle=new, status="running"))
+    save(tmp_path, "rtx4090/4", run(bundle=new))
+    save(tmp_path, "rtx4090/5", run(suite="other"))
+    path = save(tmp_path, "h100/1", run(card="Card Two"))
+
+    def chosen(name):
+        return [result.name for result in sides(name, "h100", tmp_path, [])[0]]
+
+    assert chosen("rtx4090") == chosen("RTX 4090") == chosen("bbbbbb") == ["rtx4090/4", "rtx4090/2"]
+    assert chosen("before") == chosen("cccccc") == chosen("rtx4090/1") == ["rtx4090/1"]
+    assert chosen(str(path)) == chosen("card two") == ["h100/1"]
+    with pytest.raises(GpubenchError, match="No readable run for 'a100'"):
+        chosen("a100")
