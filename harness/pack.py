@@ -136,8 +136,8 @@ class Miner(Protocol):
     def search(self, header: bytes, first: int, count: int, target: bytes) -> Iterable[tuple[int, bytes]]:
         """Every (nonce, hash) at or below the target, in order, at the prepared height, in bounded memory."""
 
-    def reference(self, header: bytes, nonce: int) -> bytes:
-        """One hash at the prepared height, from the host."""
+    def reference(self, height: int, header: bytes, nonce: int) -> bytes:
+        """One hash, from the host."""
 
 
 def expect(what: str, got: ArrayLike, wanted: ArrayLike, *, rtol: float = 0.0, atol: float = 0.0) -> None:

@@ -51,8 +51,7 @@ def measure(pack: Pack, context: Context, device: int | None) -> Iterator[Measur
             ask("", "done")
             context.log(f"the worker hashed at height {height}")
     for height, got in zip(heights, hashes, strict=True):
-        miner.prepare(height)
-        if got != (wanted := miner.reference(HEADER, NONCE).hex()):
+        if got != (wanted := miner.reference(height, HEADER, NONCE).hex()):
             raise Mismatch(f"the worker at height {height}, nonce {NONCE}: got {got}, expected {wanted}")
     yield timed_row("ready", [ready_ms], {"note": ready})
     if prepare_ms[1:]:

@@ -58,8 +58,8 @@ class PuzzleMiner:
             for index in np.flatnonzero(np.frombuffer(piece, ">u4")[::8] <= int.from_bytes(target[:4], "big")).tolist():
                 yield start + index, piece[index * HASH_BYTES : (index + 1) * HASH_BYTES]
 
-    def reference(self, header: bytes, nonce: int) -> bytes:
-        return self._puzzle.reference(header, [nonce])[0]
+    def reference(self, height: int, header: bytes, nonce: int) -> bytes:
+        return self._puzzle.at(height).reference(header, [nonce])[0]
 
 
 def fresh_program(context: Context, puzzle: Puzzle) -> Fresh:
