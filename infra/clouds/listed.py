@@ -1,0 +1,14 @@
+"""The dated list prices in cards.toml, for those who have no key."""
+
+from gpubench.infra.clouds.base import Need, Offer
+
+DISK_USD_PER_GB_HOUR = 0.10 / 720  # RunPod's container disk; Vast.ai's hosts each set their own
+
+
+def list_offer(cloud: str, need: Need) -> Offer | None:
+    listing = need.card.listing(cloud)
+    price = getattr(listing, need.tier, None)
+    if not listing or not price:
+        return None
+    rate = price + need.disk_gb * DISK_USD_PER_GB_HOUR
+    return Offer(cloud=cloud, tier=need.tier, id=listing.id, usd_per_hour=rate, listed_on=str(listing.date))

@@ -1,0 +1,288 @@
+"""Vast.ai, through its SDK's client.
+
+The SDK's convenience calls are passed over where they hide something: they repeat a create, turn a failed listing
+into an empty one, and fail on an instance that has no start date yet.
+"""
+
+import os
+import re
+import time
+from typing import Annotated, Any
+
+import msgspec
+import requests
+
+from gpubench.infra.clouds import boot, keys, vast_offers, wire
+from gpubench.infra.clouds.base import BadKey, CloudError, Need, NoCredit, NoStock, Offer, Pod, PodSpec, State
+from gpubench.infra.clouds.wire import amount, dig
+
+MIN_DISK_GB = 8
+MAX_LABEL_CHARS = 256
+PAGE_ROWS = 25  # the most that the server gives
+LOG_WAIT_S = 8.0
+STATES: dict[str, State] = {
+    "running": "running",
+    "frozen": "stopped",
+    "stopped": "stopped",
+    "exited": "dead",
+    "offline": "dead",
+    "unknown": "dead",
+}
+# Statuses do not tell these apart: a bad key, a taken offer and a destroyed instance can each be a 404.
+BAD_KEY = re.compile(r"invalid user key|session expired|auth_error|two.factor", re.IGNORECASE)
+NO_INSTANCE = re.compile(r"\b(no_such_instance|not_found)\b")
+
+Id = Annotated[int, msgspec.Meta(gt=0)]
+
+
+class _Outcome(msgspec.Struct):
+    success: Any = None
+    error: Any = None
+    msg: Any = None
+    detail: Any = None
+    new_contract: Any = None
+
+
+class _Row(msgspec.Struct):
+    """Only the id and the label have to be right: one odd instance must not make the account unlistable."""
+
+    id: Id
+    label: str | None
+    actual_status: Any = None
+    cur_state: Any = None
+    intended_status: Any = None
+    next_state: Any = None
+    status_msg: Any = None
+    dph_total: Any = None
+    start_date: Any = None
+    public_ipaddr: Any = None
+    ports: Any = None
+    ssh_host: Any = None
+    ssh_port: Any = None
+    machine_id: Any = None
+    host_id: Any = None
+    gpu_frac: Any = None
+    geolocation: Any = None
+
+
+class _One(msgspec.Struct):
+    instances: _Row | None
+
+
+class _Page(msgspec.Struct):
+    instances: list[_Row]
+    next_token: str | None = None
+    total_instances: int = 0
+
+
+class _Search(msgspec.Struct):
+    offers: list[Any]
+
+
+class Vast:
+    name = "vast"
+    can_rename = True
+
+    def __init__(self) -> None:
+        self._key, self._key_source = keys.vast_key()
+        self._wire = wire.Wire("Vast.ai", self._key, "VAST_URL", "https://console.vast.ai")
+        self.key_id = self._wire.key_id
+
+    @property
+    def skew_s(self) -> float:
+        return self._wire.skew_s
+
+    def account(self) -> str | None:
+        """A key without the `user_read` scope is not told."""
+        try:
+            user = dig(wire.parsed(self._call("name the account", "get", "/users/current/"), dict), "id")
+        except CloudError:
+            return None
+        return str(user) if amount(user) else None
+
+    def offers(self, need: Need) -> list[Offer]:
+        if not need.card.vast:
+            return []
+        if need.disk_gb < MIN_DISK_GB:
+            raise CloudError(f"Vast.ai needs a diskGb of at least {MIN_DISK_GB}.")
+        doing = f"search for the {need.card.title}"
+        reply = self._call(doing, "post", "/bundles/", json_data=vast_offers.query(need))
+        return vast_offers.ranked(self._wire.decode(doing, reply, _Search).offers, need, self._wire)
+
+    def create(self, offer: Offer, spec: PodSpec) -> Pod:
+        from vastai.api.instances import build_create_instance_payload
+
+        doing = f"rent offer {offer.id}"
+        if spec.upload_key:
+            self._wire.secrets.add(spec.upload_key)
+        body = build_create_instance_payload(
+            image=boot.image(spec.need),
+            disk=spec.need.disk_gb,
+            label=_label(spec.name),
+            env=boot.environment(spec, self.name, self._wire.url),
+            onstart_cmd=boot.command(),
+            ssh=True,
+            direct=True,
+            cancel_unavail=True,  # else a machine that is busy leaves a stopped instance, which pays for its disk
+        )
+        reply = self._send(doing, "put", f"/asks/{int(offer.id)}/", json_data=body)
+        outcome = wire.parsed(reply, _Outcome) or _Outcome()
+        if pod_id := amount(outcome.new_contract) and str(int(outcome.new_contract)):
+            if reply.ok and outcome.success is True:
+                return Pod(id=pod_id, name=spec.name, state="starting", machine=offer.machine)
+            raise self._wire.unanswered(doing, f"it failed, yet left instance {pod_id}", pod_id)
+        self._check(doing, reply)
+        raise self._wire.unanswered(doing, "it named no instance")
+
+    def authorize(self, pod_id: str, public_key: str) -> None:
+        """Through the API, because Vast.ai rewrites authorized_keys and drops what a start script added."""
+        doing = f"add our SSH key to instance {pod_id}"
+        reply = self._send(doing, "post", f"{_path(pod_id)}ssh/", json_data={"ssh_key": public_key.strip()})
+        if "already" not in (self._reason(reply) or "").lower():
+            self._confirm(doing, reply)
+
+    def get(self, pod_id: str) -> Pod | None:
+        doing = f"show instance {pod_id}"
+        reply = self._send(doing, "get", _path(pod_id), query_args={"owner": "me"})
+        if self._says_gone(reply):
+            return None
+        self._check(doing, reply)
+        row = self._wire.decode(doing, reply, _One).instances
+        return self._pod(row) if row else None
+
+    def pods(self) -> list[Pod]:
+        doing = "list the instances"
+        query: dict[str, Any] = {"limit": PAGE_ROWS, "order_by": [{"col": "id", "dir": "asc"}], "select_filters": {}}
+        found: dict[int, Pod] = {}
+        totals: list[int] = []
+        tokens: set[str] = set()
+        while len(totals) < wire.MAX_PAGES:
+            page = self._wire.decode(doing, self._call(doing, "get", "/api/v1/instances/", query_args=query), _Page)
+            found |= {row.id: self._pod(row) for row in page.instances}
+            totals.append(page.total_instances)
+            if not page.next_token:
+                if len(found) < min(totals):
+                    raise self._wire.unanswered(doing, f"it counted {min(totals)} and listed {len(found)}")
+                return list(found.values())
+            if page.next_token in tokens:
+                break
+            tokens.add(page.next_token)
+            query["after_token"] = page.next_token
+        raise self._wire.unanswered(doing, "its pages do not come to an end")
+
+    def logs(self, pod_id: str) -> str:
+        """The host uploads the log on request, to an address that must not be sent our key."""
+        doing = "show the instance's log"
+        try:
+            body = {"tail": "100", "daemon_logs": "true"}
+            reply = self._call(doing, "put", f"/instances/request_logs/{int(pod_id)}/", json_data=body)
+            url = dig(wire.parsed(reply, dict), "result_url")
+            if not isinstance(url, str) or not url.startswith(("https://", f"{self._wire.url}/")):
+                return "Vast.ai has no log for the instance."
+            return self._wire.log(self._wire.bounded(doing, lambda: _download_log(url)).splitlines())
+        except CloudError as error:
+            return str(error)
+
+    def rename(self, pod_id: str, name: str) -> None:
+        doing = f"relabel instance {pod_id}"
+        self._confirm(doing, self._send(doing, "put", _path(pod_id), json_data={"label": _label(name)}))
+
+    def terminate(self, pod_id: str) -> None:
+        doing = f"destroy instance {pod_id}"
+        reply = self._send(doing, "delete", _path(pod_id))
+        if not self._says_gone(reply):
+            self._confirm(doing, reply)
+
+    def _send(self, doing: str, verb: str, path: str, **options: Any) -> requests.Response:
+        from vastai.api.client import VastClient
+
+        client = VastClient(self._key, self._wire.url, retry=1, timeout=wire.TIMEOUT_S)  # `retry` counts attempts
+        return self._wire.send(doing, lambda: getattr(client, verb)(path, **options))
+
+    def _call(self, doing: str, verb: str, path: str, **options: Any) -> requests.Response:
+        reply = self._send(doing, verb, path, **options)
+        self._check(doing, reply)
+        return reply
+
+    def _confirm(self, doing: str, reply: requests.Response) -> None:
+        self._check(doing, reply)
+        if self._wire.decode(doing, reply, _Outcome).success is not True:
+            raise self._wire.unanswered(doing, "it did not say that it had")
+
+    def _check(self, doing: str, reply: requests.Response) -> None:
+        """Raise for any failure, which may come as HTTP 200."""
+        outcome = wire.parsed(reply, _Outcome)
+        if reply.status_code == 200 and outcome and outcome.success in (True, None) and not outcome.error:
+            return
+        reason = self._reason(reply)
+        if reason and reply.status_code < 500:
+            if "search_quota_exceeded" in reason:
+                raise CloudError("This Vast.ai account has used up its searches until midnight UTC.")
+            if BAD_KEY.search(reason) or reply.status_code == 401:
+                raise BadKey(f"Vast.ai refused the key in {self._key_source}: {reason}")
+            if "insufficient_credit" in reason:
+                raise NoCredit(f"The Vast.ai account needs credit: {reason}")
+            if "no_such_ask" in reason:
+                raise NoStock(f"Vast.ai could not {doing}: it has been taken.")
+        self._wire.check_answered(doing, reply, reason)
+        if reply.status_code == 403:
+            scopes = "It needs the scopes misc, instance_read and instance_write."
+            raise BadKey(f"The Vast.ai key in {self._key_source} may not {doing}: {reason}. {scopes}")
+        raise CloudError(f"Vast.ai refused to {doing} (HTTP {reply.status_code}): {reason}")
+
+    def _reason(self, reply: requests.Response) -> str | None:
+        """Never the whole body, which can hold the instance's key."""
+        if not (outcome := wire.parsed(reply, _Outcome)):
+            return None
+        parts = (self._wire.text(part) for part in (outcome.error, outcome.msg, outcome.detail))
+        return ": ".join(filter(None, parts)) or "no reason given"
+
+    def _says_gone(self, reply: requests.Response) -> bool:
+        reason = self._reason(reply) or ""
+        return bool(NO_INSTANCE.search(reason)) and not BAD_KEY.search(reason)
+
+    def _pod(self, row: _Row) -> Pod:
+        status, message = self._wire.text(row.actual_status, 40), self._wire.text(row.status_msg)
+        state = STATES.get(status, "starting")
+        if state == "starting" and "OCI runtime create failed" in message:
+            state = "dead"
+        elif row.cur_state == row.intended_status == row.next_state == "stopped":
+            state = "stopped"
+        user = os.environ.get("GPUBENCH_VAST_USER", "root")  # a stand-in that is not root cannot serve root's login
+        direct = wire.address(row.public_ipaddr, dig(row.ports, "22/tcp", 0, "HostPort"), user)
+        return Pod(
+            id=str(row.id),
+            name=self._wire.text(row.label),
+            state=state,
+            status=": ".join(filter(None, (status or "scheduling", message))),
+            usd_per_hour=amount(row.dph_total),
+            created=amount(row.start_date),
+            # A direct port can be closed, so the slower proxy stays as a second address.
+            addresses=direct + wire.address(row.ssh_host, row.ssh_port, user) if state == "running" else (),
+            machine=self._wire.machine(
+                machine_id=row.machine_id, host_id=row.host_id, gpu_frac=row.gpu_frac, location=row.geolocation
+            ),
+        )
+
+
+def _path(pod_id: str) -> str:
+    return f"/instances/{int(pod_id)}/"  # without the last slash, the server redirects
+
+
+def _label(name: str) -> str:
+    if len(name) > MAX_LABEL_CHARS:
+        raise CloudError(f"Vast.ai takes {MAX_LABEL_CHARS} characters for a pod's name. Shorten the stack's name.")
+    return name
+
+
+def _download_log(url: str) -> str:
+    give_up = time.monotonic() + LOG_WAIT_S
+    while time.monotonic() < give_up:
+        try:
+            with requests.get(url, stream=True, timeout=LOG_WAIT_S, allow_redirects=False) as reply:
+                if reply.status_code == 200:
+                    return str(next(reply.iter_content(1 << 18), b""), "utf-8", "replace")
+        except (requests.RequestException, ValueError):
+            break
+        time.sleep(0.5)
+    return "The host did not upload its log."
