@@ -70,6 +70,7 @@ def memory_case(
         Unit("GB/s", 1e9),
         moved * size.count,
         variants,
+        choose=True,
         moved_bytes=moved * size.count,
         working_set_bytes=(held or moved) * size.count,
         detail=size.detail(**detail),

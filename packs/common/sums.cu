@@ -12,11 +12,12 @@ KERNEL_OF(THREADS, 1) sum_tiles(GLOBAL T *parts, const GLOBAL T *RESTRICT x, con
             Vector xs[VECTORS], ys[VECTORS];
 #pragma unroll
             for (u32 v = 0; v < VECTORS; v++) {
-                xs[v] = load(x, first + (round * VECTORS + v) * THREADS);
-                ys[v] = DOT ? load(y, first + (round * VECTORS + v) * THREADS) : xs[v];
+                xs[v] = load_once(x, first + (round * VECTORS + v) * THREADS);
+                ys[v] = DOT ? load_once(y, first + (round * VECTORS + v) * THREADS) : xs[v];
             }
 #pragma unroll
-            for (u32 i = 0; i < VECTORS * LANES; i++) sum += TERM(xs[i / LANES].at[i % LANES], ys[i / LANES].at[i % LANES]);
+            for (u32 i = 0; i < VECTORS * LANES; i++)
+                sum += TERM(xs[i / LANES].at[i % LANES], ys[i / LANES].at[i % LANES]);
         }
     } else {
 #pragma unroll 8

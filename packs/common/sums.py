@@ -7,20 +7,23 @@ import numpy as np
 
 from gpubench.harness.pack import Device, Program, Variant, expect
 from gpubench.packs.common.arrays import FOLDER, POISON, Array, Term, blocks_for
+from gpubench.packs.common.shapes import C_TYPES, defines, offered
 
 BITS = 24  # exact in f32, and the sum of products still fits 64 bits
 
 
 class Shape(NamedTuple):
-    threads: int = 256
-    vectors: int = 4  # loads in flight, for each thread and array
-    rounds: int = 4
+    threads: int
+    vectors: int  # loads in flight, for each thread and array
+    rounds: int
+
+
+SHAPES = (Shape(256, 4, 8), Shape(512, 4, 4), Shape(512, 4, 8), Shape(1024, 4, 4))
 
 
 def program(device: Device, dtype: str, dot: bool, shape: Shape) -> Program:
-    kind = {"float32": "f32", "float64": "f64"}[dtype]
-    defines = {"T": kind, "SUM": kind, "DOT": dot} | {name.upper(): value for name, value in shape._asdict().items()}
-    return device.compile([FOLDER / "vectors.h", FOLDER / "block_sum.h", FOLDER / "sums.cu"], defines)
+    source = [FOLDER / "vectors.h", FOLDER / "block_sum.h", FOLDER / "sums.cu"]
+    return device.compile(source, defines(shape, T=C_TYPES[dtype], SUM=C_TYPES[dtype], DOT=dot))
 
 
 class Sum:
@@ -42,7 +45,13 @@ class Sum:
         what = f"the {'dot product' if self.dot else 'sum'} of {self.x.count} elements"
         expect(what, self.total.read(self.x.dtype), [self.wanted], atol=self.tolerance)
 
-    def variant(self, name: str, shape: Shape) -> Variant:
+    def variants(self) -> list[Variant]:
+        shapes = offered(self.device, SHAPES)
+        for shape in shapes:  # they compile side by side
+            program(self.device, self.x.dtype.name, self.dot, shape)
+        return [self.variant(f"{shape.threads} threads x {shape.vectors * shape.rounds}", shape) for shape in shapes]
+
+    def variant(self, name: str, shape: Shape = SHAPES[0]) -> Variant:
         size = self.x.dtype.itemsize
         blocks = blocks_for(self.x.count * size, 16 * math.prod(shape))
         parts = self.device.alloc(blocks * size)

@@ -13,6 +13,19 @@ DEVICE Vector load(const GLOBAL T *array, u64 vector) {
     return loaded;
 }
 
+// For an array that the kernel never writes. It passes by the L1, which is a little faster.
+DEVICE Vector load_once(const GLOBAL T *array, u64 vector) {
+#if IS_CUDA && __CUDA_ARCH__ >= 700
+    Vector loaded;
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(loaded.bits.x), "=r"(loaded.bits.y), "=r"(loaded.bits.z), "=r"(loaded.bits.w)
+                 : "l"((const u32x4 *)array + vector));
+    return loaded;
+#else
+    return load(array, vector);
+#endif
+}
+
 DEVICE void store(GLOBAL T *array, u64 vector, Vector value) { ((GLOBAL u32x4 *)array)[vector] = value.bits; }
 
 // For the last block: elements from `count` on read as zero and are not written.

@@ -7,7 +7,6 @@ from gpubench.harness.pack import Case, Context, Measurement, Variant
 from gpubench.packs.common.sizes import Knob, memory_case
 from gpubench.packs.common.sums import Sum
 from gpubench.packs.gemm import pack as gemm
-from gpubench.packs.reduce import pack as reduce
 from gpubench.packs.stream import pack as stream
 
 SAXPY = "saxpy"
@@ -23,7 +22,7 @@ def cases(context: Context) -> Iterator[Case]:
     size = Knob("length", length).fit(context, length, length, 2, lambda count: 4 * count)
     order = Knob("rows", rows).fit(context, rows, rows, 3, lambda order: 4 * order**2)
     saxpy = partial(only, lambda name: stream.Saxpy(device, size.count).variant(name))
-    total = partial(only, lambda name: Sum(device, "float32", size.count).variant(name, reduce.SHAPE))
+    total = partial(only, lambda name: Sum(device, "float32", size.count).variant(name))
     product = partial(only, lambda name: gemm.Product(device, "f32", order.count).variant(name))
     yield memory_case(SAXPY, size, 12, saxpy, held=8)
     yield memory_case("reduce", size, 4, total)

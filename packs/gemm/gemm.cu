@@ -51,31 +51,37 @@ DEVICE Stored narrow(Real x) {
 
 #define TILE 128
 #define DEPTH 8
+#define WIDE (16 / sizeof(Real))  // entries in one access to shared memory
+#define GROUPS (8 / WIDE)
 
-typedef struct __attribute__((aligned(4 * sizeof(Stored)))) { Stored at[4]; } Stored4;
-typedef struct __attribute__((aligned(16))) { Real at[4]; } Real4;
+typedef struct __attribute__((aligned(4 * sizeof(Stored)))) { Stored at[4]; } Loaded;
+typedef struct __attribute__((aligned(WIDE * sizeof(Stored)))) { Stored at[WIDE]; } Result;
+typedef struct __attribute__((aligned(16))) { Real at[WIDE]; } Group;
+
+#define ENTRY(groups, i) (groups)[(i) / WIDE].at[(i) % WIDE]
 
 KERNEL_OF(256, FORMAT == F64 ? 1 : 2)
-gemm(GLOBAL Stored *RESTRICT c, const GLOBAL Stored *RESTRICT a, const GLOBAL Stored *RESTRICT b, u32 order, u32 pitch) {
+gemm(GLOBAL Stored *RESTRICT c, const GLOBAL Stored *RESTRICT a, const GLOBAL Stored *RESTRICT b, u32 order,
+     u32 pitch) {
     // Two stages: one is multiplied while the other is filled. A is transposed, and padded against bank conflicts.
-    SHARED Real4 as[2][DEPTH][TILE / 4 + 1], bs[2][DEPTH][TILE / 4];
+    SHARED Group as[2][DEPTH][TILE / WIDE + 1], bs[2][DEPTH][TILE / WIDE];
     const u32 me = thread_id(), top = block_id() / (pitch / TILE) * TILE, left = block_id() % (pitch / TILE) * TILE;
-    // A warp covers 4 x 8 threads. Each thread has four 4 x 4 squares, half a tile apart.
+    // The threads form a 16 x 16 grid, of which a warp covers 4 x 8. A thread's groups lie 16 groups apart.
     const u32 down = me / 64 * 4 + me % 32 / 8, across = me / 32 % 2 * 8 + me % 8;
-    const GLOBAL Stored4 *a_next = (const GLOBAL Stored4 *)(a + (top + me / 2) * pitch) + me % 2;
-    const GLOBAL Stored4 *b_next = (const GLOBAL Stored4 *)(b + me / 32 * pitch + left) + me % 32;
+    const GLOBAL Loaded *a_next = (const GLOBAL Loaded *)(a + (top + me / 2) * pitch) + me % 2;
+    const GLOBAL Loaded *b_next = (const GLOBAL Loaded *)(b + me / 32 * pitch + left) + me % 32;
 
     Real sums[8][8];
 #pragma unroll
     for (u32 i = 0; i < 64; i++) sums[i / 8][i % 8] = 0;
 
-    Stored4 a_part = *a_next, b_part = *b_next;
+    Loaded a_part = *a_next, b_part = *b_next;
     for (u32 done = 0; done < order; done += DEPTH) {
         const u32 stage = done / DEPTH % 2;
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
-            as[stage][me % 2 * 4 + i][me / 8].at[me / 2 % 4] = widen(a_part.at[i]);
-            bs[stage][me / 32][me % 32].at[i] = widen(b_part.at[i]);
+            ENTRY(as[stage][me % 2 * 4 + i], me / 2) = widen(a_part.at[i]);
+            ENTRY(bs[stage][me / 32] + me % 32 * (4 / WIDE), i) = widen(b_part.at[i]);
         }
         sync_block();
         if (done + DEPTH < order) {
@@ -84,20 +90,24 @@ gemm(GLOBAL Stored *RESTRICT c, const GLOBAL Stored *RESTRICT a, const GLOBAL St
         }
 #pragma unroll
         for (u32 k = 0; k < DEPTH; k++) {
-            const Real4 x[2] = {as[stage][k][down], as[stage][k][down + 16]};
-            const Real4 y[2] = {bs[stage][k][across], bs[stage][k][across + 16]};
+            Group x[GROUPS], y[GROUPS];
 #pragma unroll
-            for (u32 i = 0; i < 64; i++) sums[i / 8][i % 8] += x[i / 32].at[i / 8 % 4] * y[i % 8 / 4].at[i % 4];
+            for (u32 group = 0; group < GROUPS; group++) {
+                x[group] = as[stage][k][down + 16 * group];
+                y[group] = bs[stage][k][across + 16 * group];
+            }
+#pragma unroll
+            for (u32 i = 0; i < 64; i++) sums[i / 8][i % 8] += ENTRY(x, i / 8) * ENTRY(y, i % 8);
         }
     }
 
 #pragma unroll
-    for (u32 part = 0; part < 16; part++) {
-        const u32 i = part / 2, row = top + i / 4 * 64 + down * 4 + i % 4;
-        Stored4 entries;
+    for (u32 part = 0; part < 8 * GROUPS; part++) {
+        const u32 i = part / GROUPS, group = part % GROUPS, row = top + (down + i / WIDE * 16) * WIDE + i % WIDE;
+        Result entries;
 #pragma unroll
-        for (u32 j = 0; j < 4; j++) entries.at[j] = narrow(sums[i][part % 2 * 4 + j]);
-        ((GLOBAL Stored4 *)(c + row * pitch + left))[across + part % 2 * 16] = entries;
+        for (u32 j = 0; j < WIDE; j++) entries.at[j] = narrow(sums[i][group * WIDE + j]);
+        ((GLOBAL Result *)(c + row * pitch + left))[across + 16 * group] = entries;
     }
 }
 

@@ -7,9 +7,7 @@ from functools import partial
 from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Variant
 from gpubench.packs.common.competitors import Library, competitor
 from gpubench.packs.common.sizes import ELEMENTS, memory_case
-from gpubench.packs.common.sums import Shape, Sum
-
-SHAPE = Shape()
+from gpubench.packs.common.sums import Sum
 
 validate = ELEMENTS.validate
 
@@ -37,6 +35,6 @@ def _variants(device: Device, count: int) -> Iterator[Variant | Absent]:
         x, total = library.view(job.x.buffer, "float32", count), library.view(job.total, "float32")
         return partial(library.module.sum, x, 0, keepdim=True, out=total)
 
-    yield job.variant("tiles", SHAPE)
+    yield from job.variants()
     yield competitor(device, "CUB", cub, job.check, job.reset)
     yield competitor(device, "PyTorch", torch, job.check, job.reset)

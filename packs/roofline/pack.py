@@ -10,10 +10,11 @@ import numpy as np
 from gpubench.harness.pack import Case, Context, Device, Launch, Program, Unit, Variant, expect
 from gpubench.packs.common import arrays
 from gpubench.packs.common.arrays import POISON, Array, Term, blocks_for, noise
+from gpubench.packs.common.shapes import C_TYPES, defines
 from gpubench.packs.common.sizes import ELEMENTS
 
 SOURCE = [arrays.FOLDER / "vectors.h", arrays.FOLDER / "block_sum.h", Path(__file__).with_name("roofline.cu")]
-DTYPES = {"f32": "float32", "f64": "float64", "i32": "int32"}
+DTYPES = {name: dtype for dtype, name in C_TYPES.items()}
 INTENSITIES = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256)  # operations a byte
 QUICK_INTENSITIES = (0, 1, 4, 16, 64)
 BITS = 17  # a thread's sum stays exact in f32, and a block's fits 32 bits
@@ -21,10 +22,10 @@ OFFSET = 3
 
 
 class Shape(NamedTuple):
-    threads: int = 256
+    threads: int = 128
     chains: int = 32  # elements that a thread holds
-    unroll: int = 16
-    resident: int = 2
+    unroll: int = 8
+    resident: int = 4
 
 
 SHAPE = Shape()
@@ -48,8 +49,7 @@ def cases(context: Context) -> Iterator[Case]:
 
 
 def program(device: Device, name: str, shape: Shape) -> Program:
-    defines = {"T": name, "SUM": "i32", "UNITS": 1 if name == "i32" else 1 << (BITS - 1)}
-    return device.compile(SOURCE, defines | {key.upper(): value for key, value in shape._asdict().items()})
+    return device.compile(SOURCE, defines(shape, T=name, SUM="i32", UNITS=1 if name == "i32" else 1 << (BITS - 1)))
 
 
 class Chains:

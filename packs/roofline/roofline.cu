@@ -6,7 +6,8 @@
 
 #define STEP() _Pragma("unroll") for (u32 i = 0; i < CHAINS; i++) x[i] = x[i] * factor + offset
 
-KERNEL_OF(THREADS, RESIDENT) chains(GLOBAL i32 *sums, const GLOBAL T *RESTRICT in, u64 count, u32 steps, T factor, T offset) {
+KERNEL_OF(THREADS, RESIDENT)
+chains(GLOBAL i32 *sums, const GLOBAL T *RESTRICT in, u64 count, u32 steps, T factor, T offset) {
     SHARED i32 scratch[THREADS];
     const u64 first = (u64)block_id() * THREADS * VECTORS + thread_id();
     T x[CHAINS];

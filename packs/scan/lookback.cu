@@ -41,7 +41,8 @@ DEVICE u32 look_back(const volatile u64 *states) {
 }
 
 // `states` must be empty. The kernel empties `next_states` for the next launch.
-KERNEL_OF(THREADS, RESIDENT) scan(u32 *RESTRICT out, const u32 *RESTRICT in, u64 *states, u64 *next_states, u64 count) {
+KERNEL_OF(THREADS, RESIDENT)
+scan(u32 *RESTRICT out, const u32 *RESTRICT in, u64 *states, u64 *next_states, u64 count, u32 ahead) {
     SHARED u32 before_warp[WARPS];
     const u32 warp = thread_id() / 32, lane = thread_id() % 32;
     const u64 first = (u64)block_id() * TILE + warp * 32 * VECTORS + lane;
@@ -55,13 +56,11 @@ KERNEL_OF(THREADS, RESIDENT) scan(u32 *RESTRICT out, const u32 *RESTRICT in, u64
 #pragma unroll
         for (u32 v = 0; v < VECTORS; v++) xs[v] = load_before(in, first + 32 * v, count);
     }
-#if AHEAD
-    // A waiting block has no loads in flight. Fetching a later tile into the L2 keeps the memory busy meanwhile.
-    for (u32 line = thread_id(); line < TILE / 8; line += THREADS) {
-        const u64 later = ((u64)(block_id() + AHEAD) * TILE + 8 * line) * LANES;
+    // A waiting block has no loads in flight. Fetching the tile `ahead` into the L2 keeps the memory busy.
+    for (u32 line = thread_id(); ahead && line < TILE / 8; line += THREADS) {
+        const u64 later = ((u64)(block_id() + ahead) * TILE + 8 * line) * LANES;
         if (later < count) asm volatile("prefetch.global.L2 [%0];" ::"l"(in + later));
     }
-#endif
 
     u32 sum = 0;
 #pragma unroll

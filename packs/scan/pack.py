@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Mismatch, Program, Variant, expect
+from gpubench.harness.pack import MIB, Absent, Case, Context, Device, Launch, Mismatch, Program, Variant, expect
 from gpubench.packs.common import arrays
 from gpubench.packs.common.arrays import POISON, THREADS, Array, Term, blocks_for, noise
 from gpubench.packs.common.competitors import Library, competitor
+from gpubench.packs.common.shapes import defines
 from gpubench.packs.common.sizes import ELEMENTS, memory_case
 
 FOLDER = Path(__file__).parent
@@ -21,13 +22,13 @@ PASS_VECTORS = 8
 
 
 class Shape(NamedTuple):
-    threads: int = 256
-    vectors: int = 8
-    resident: int = 4
-    ahead: int = 0
+    threads: int
+    vectors: int
+    resident: int  # blocks on one multiprocessor
 
 
-SHAPE = Shape()
+SHAPES = (Shape(256, 8, 5), Shape(128, 24, 4))
+PREFETCH_BYTES = 6 * MIB  # further ahead, lines leave the L2 before they are used
 
 validate = ELEMENTS.validate
 
@@ -38,13 +39,12 @@ def cases(context: Context) -> Iterator[Case]:
 
 
 def passes_program(device: Device) -> Program:
-    defines = {"T": "u32", "SUM": "u32", "THREADS": THREADS, "VECTORS": PASS_VECTORS}
-    return device.compile([VECTORS, arrays.FOLDER / "block_sum.h", FOLDER / "passes.cu"], defines)
+    macros: dict[str, int | str] = {"T": "u32", "SUM": "u32", "THREADS": THREADS, "VECTORS": PASS_VECTORS}
+    return device.compile([VECTORS, arrays.FOLDER / "block_sum.h", FOLDER / "passes.cu"], macros)
 
 
 def lookback_program(device: Device, shape: Shape) -> Program:
-    defines = {"T": "u32", **{name.upper(): value for name, value in shape._asdict().items()}}
-    return device.compile([VECTORS, FOLDER / "lookback.cu"], defines)
+    return device.compile([VECTORS, FOLDER / "lookback.cu"], defines(shape, T="u32"))
 
 
 class Scan:
@@ -80,15 +80,17 @@ class Scan:
 
         return Variant("three passes", lambda: [each() for each in passes], self.check, reset)
 
-    def look_back(self, shape: Shape) -> Variant:
+    def look_back(self, shape: Shape, prefetch_bytes: int) -> Variant:
         kernel = lookback_program(self.device, shape).kernel("scan")
-        tiles = blocks_for(self.count, 4 * shape.threads * shape.vectors)
+        tile = 4 * shape.threads * shape.vectors
+        tiles, sizes = blocks_for(self.count, tile), (np.uint64(self.count), np.uint32(prefetch_bytes // (4 * tile)))
         states = [self.device.upload(np.zeros(tiles, np.uint64)) for _ in range(2)]
         turns = itertools.cycle(
-            kernel.bind(tiles, shape.threads, self.out.buffer, self.x.buffer, *pair, np.uint64(self.count))
+            kernel.bind(tiles, shape.threads, self.out.buffer, self.x.buffer, *pair, *sizes)
             for pair in (states, states[::-1])
         )
-        return Variant("look-back", lambda: next(turns)(), self.check, self.out.poison)
+        name = f"look-back, {shape.threads} threads x {shape.vectors}" + ", prefetch" * bool(prefetch_bytes)
+        return Variant(name, lambda: next(turns)(), self.check, self.out.poison)
 
 
 def _variants(device: Device, count: int) -> Iterator[Variant | Absent]:
@@ -119,7 +121,10 @@ def _variants(device: Device, count: int) -> Iterator[Variant | Absent]:
         return partial(library.module.cumsum, x, 0, dtype=out.dtype, out=out)
 
     if device.info.backend == "cuda":
-        yield scan.look_back(SHAPE)
+        for shape in SHAPES:  # they compile side by side
+            lookback_program(device, shape)
+        for shape, prefetch in itertools.product(SHAPES, (min(PREFETCH_BYTES, device.info.l2_bytes // 4), 0)):
+            yield scan.look_back(shape, prefetch)
     yield scan.three_passes()
     yield competitor(device, "CUB", cub, scan.check, reset_in_place)
     yield competitor(device, "PyTorch", torch, scan.check, scan.out.poison)

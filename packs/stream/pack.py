@@ -12,6 +12,7 @@ from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Mismatc
 from gpubench.packs.common import arrays, sums
 from gpubench.packs.common.arrays import Array, blocks_for
 from gpubench.packs.common.competitors import Library, competitor
+from gpubench.packs.common.shapes import C_TYPES, defines, offered
 from gpubench.packs.common.sizes import ELEMENTS, memory_case
 
 SOURCE = [arrays.FOLDER / "vectors.h", Path(__file__).with_name("stream.cu")]
@@ -19,8 +20,11 @@ SCALAR = 3
 
 
 class Shape(NamedTuple):
-    threads: int = 256
-    vectors: int = 1
+    threads: int
+    vectors: int
+
+    def __str__(self) -> str:
+        return f"{self.threads} threads x {self.vectors}"
 
 
 class Operation(NamedTuple):
@@ -35,8 +39,7 @@ OPERATIONS = {
     "add": Operation(3, (1, 1), "x + y"),
     "triad": Operation(3, (1, SCALAR), "x + scalar * y"),
 }
-SHAPE = Shape()
-DOT_SHAPE = sums.Shape()
+SHAPES = (Shape(256, 1), Shape(256, 4), Shape(1024, 1))
 
 validate = ELEMENTS.validate
 
@@ -46,7 +49,7 @@ def cases(context: Context) -> Iterator[Case]:
     doubles = ELEMENTS.fit(context, 1 << 25, 1 << 22, 3, lambda count: 8 * count)
     for name, operation in OPERATIONS.items():
         variants = partial(_elementwise, device, name, doubles.count)
-        sheet = {"sheet": "memory_gbps"} if name == "triad" else {}
+        sheet: dict[str, Any] = {"sheet": "memory_gbps"} if name == "triad" else {}
         yield memory_case(name, doubles, 8 * operation.arrays, variants, **sheet)
     yield memory_case("dot", doubles, 16, partial(_dot, device, doubles.count))
     floats = ELEMENTS.fit(context, 1 << 26, 1 << 23, 2, lambda count: 4 * count)
@@ -54,8 +57,7 @@ def cases(context: Context) -> Iterator[Case]:
 
 
 def program(device: Device, dtype: str, shape: Shape) -> Program:
-    kind = {"float32": "f32", "float64": "f64"}[dtype]
-    return device.compile(SOURCE, {"T": kind, "THREADS": shape.threads, "VECTORS": shape.vectors})
+    return device.compile(SOURCE, defines(shape, T=C_TYPES[dtype]))
 
 
 def bind(name: str, shape: Shape, out: Array, x: Array, y: Array, scalar: int) -> Launch:
@@ -102,7 +104,8 @@ def _elementwise(device: Device, name: str, count: int) -> Iterator[Variant | Ab
             "mul": partial(library.module.mul, x_, SCALAR, out=out_),
         }.get(name, partial(library.module.add, x_, y_, alpha=operation.mix[1], out=out_))
 
-    yield Variant("tiles", bind(name, SHAPE, out, x, y, SCALAR), check, out.poison)
+    for shape in offered(device, SHAPES):
+        yield Variant(str(shape), bind(name, shape, out, x, y, SCALAR), check, out.poison)
     yield competitor(device, "CuPy", cupy, check, out.poison)
     yield competitor(device, "PyTorch", torch, check, out.poison)
 
@@ -117,7 +120,7 @@ def _dot(device: Device, count: int) -> Iterator[Variant | Absent]:
     def cublas(library: Library) -> Launch:
         return build(importlib.import_module("cupy.cublas").dot, library)
 
-    yield dot.variant("tiles", DOT_SHAPE)
+    yield from dot.variants()
     yield competitor(device, "cuBLAS", cublas, dot.check, dot.reset)
     yield competitor(device, "PyTorch", lambda library: build(library.module.dot, library), dot.check, dot.reset)
 
@@ -130,7 +133,7 @@ class Saxpy:
         self.y = Array(device, "float32", count, self.x.bits)
         self._checks = {added: _checker("saxpy", self.y, (1, added)) for added in (2, 3)}
         self._added = 0
-        self._step_back = self.stepper(partial(bind, "triad", SHAPE, self.y, self.y, self.x))
+        self._step_back = self.stepper(partial(bind, "triad", SHAPES[0], self.y, self.y, self.x))
 
     def reset(self) -> None:
         self.y.fill()
@@ -153,7 +156,7 @@ class Saxpy:
 
         return launch
 
-    def variant(self, name: str, shape: Shape = SHAPE) -> Variant:
+    def variant(self, name: str, shape: Shape = SHAPES[0]) -> Variant:
         launch = self.stepper(partial(bind, "triad", shape, self.y, self.y, self.x))
         return Variant(name, launch, self.check, self.reset)
 
@@ -170,6 +173,7 @@ def _saxpy(device: Device, count: int) -> Iterator[Variant | Absent]:
         x, y = _views(library, saxpy.x, saxpy.y)
         return saxpy.stepper(lambda a: partial(y.add_, x, alpha=a))
 
-    yield saxpy.variant("tiles")
+    for shape in offered(device, SHAPES):
+        yield saxpy.variant(str(shape), shape)
     yield competitor(device, "CuPy", cupy, saxpy.check, saxpy.reset)
     yield competitor(device, "PyTorch", torch, saxpy.check, saxpy.reset)

@@ -18,7 +18,6 @@ from gpubench.harness.timing import Bench, Trial
 from gpubench.packs.common import arrays, sums
 from gpubench.packs.gemm import pack as gemm
 from gpubench.packs.mandelbrot import pack as mandelbrot
-from gpubench.packs.reduce import pack as reduce
 from gpubench.packs.roofline import pack as roofline
 from gpubench.packs.scan import pack as scan
 from gpubench.packs.stream import pack as stream
@@ -90,10 +89,10 @@ DAMAGE = {
         "i < count - 1; i += THREADS) sum += TERM",
         "sum of",
     ),
-    "the wrong array": ("stream", "dot", "DOT ? load(y,", "DOT ? load(x,", "dot product"),
+    "the wrong array": ("stream", "dot", "DOT ? load_once(y,", "DOT ? load_once(x,", "dot product"),
     "a short inner sum": ("gemm", "bf16", "done < order;", "done < order - DEPTH;", "sampled"),
     "TF32 for f32": ("gemm", "f32", "widen(a_part.at[i])", "bits_f32(f32_bits(a_part.at[i]) & ~0x1FFFu)", "sampled"),
-    "a missing square": ("gemm", "f64", "((GLOBAL Stored4 *)(c +", "if (row != 70) ((GLOBAL Stored4 *)(c +", "131 of"),
+    "a missing square": ("gemm", "f64", "((GLOBAL Result *)(c +", "if (row != 70) ((GLOBAL Result *)(c +", "131 of"),
     "skipped steps": ("roofline", "f32", "left = steps / UNROLL;", "left = steps / UNROLL / 2;", "steps"),
     "no multiplication": ("roofline", "i32", "x[i] * factor", "x[i]", "steps"),
     "an early exit": ("mandelbrot", "mandelbrot", "!inside", "!(inside & 1)", "pixels differ"),
@@ -195,11 +194,11 @@ def test_every_kernel_compiles(device, monkeypatch, arch):
     monkeypatch.setattr(device, "compile", lambda *source: cubins.append(compile_for(arch, *source)))
     arrays.program(device)
     for dtype in ("float32", "float64"):
-        stream.program(device, dtype, stream.SHAPE)
-    sums.program(device, "float64", True, stream.DOT_SHAPE)
-    sums.program(device, "float32", False, reduce.SHAPE)
+        stream.program(device, dtype, stream.SHAPES[-1])
+    sums.program(device, "float64", True, sums.SHAPES[-1])
+    sums.program(device, "float32", False, sums.SHAPES[-1])
     scan.passes_program(device)
-    scan.lookback_program(device, scan.SHAPE)
+    scan.lookback_program(device, scan.SHAPES[0])
     for name in gemm.FORMATS:
         gemm.program(device, name)
     for name in roofline.DTYPES:
