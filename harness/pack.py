@@ -46,6 +46,8 @@ __all__ = [
     "ratio",
 ]
 
+_PIECE = 1 << 16
+
 
 @dataclass(frozen=True)
 class Context:
@@ -145,11 +147,17 @@ def expect(what: str, got: ArrayLike, wanted: ArrayLike, *, rtol: float = 0.0, a
     left, right = np.asarray(got), np.asarray(wanted)
     if left.shape != right.shape or not left.size:
         raise Mismatch(f"{what}: got shape {left.shape}, expected {right.shape}, which must not be empty")
-    same = np.isclose(left, right, rtol=rtol, atol=atol) if rtol or atol else left == right
+    left, right = left.reshape(-1), right.reshape(-1)
+    same = left == right
+    # Piece by piece, since isclose makes several temporaries of its input's size.
+    for start in range(0, same.size if rtol or atol else 0, _PIECE):
+        piece = slice(start, start + _PIECE)
+        if not same[piece].all():
+            same[piece] = np.isclose(left[piece], right[piece], rtol=rtol, atol=atol)
     if not same.all():
         index = int(np.argmin(same))
         raise Mismatch(
-            f"{what}: element {index} is {left.flat[index]}, expected {right.flat[index]} "
+            f"{what}: element {index} is {left[index]}, expected {right[index]} "
             f"({same.size - int(same.sum())} of {same.size} differ)"
         )
 

@@ -54,17 +54,21 @@ def _every_case(rows: Sequence[Measurement]) -> list[Column]:
 
 
 def _cell(column: Column, run: Run) -> Cell:
-    roles = [column.role] if column.role else ["own", "derived"]
     rows = [
         row
         for row in run.measurements
-        if row.role in roles
-        and "device" not in row.detail
+        if "device" not in row.detail
+        and row.detail.get("headline", True)
         and all(getattr(column, key) in (None, getattr(row, key)) for key in ("stage", "pack", "variant", "backend"))
         and column.case in (None, row.case)
     ]
+    # Where ours is never the card's figure, the vendor's library stands in.
+    roles = [column.role] if column.role else ["own", "derived"]
+    rows = [row for row in rows if row.role in roles] or [
+        row for row in rows if row.role == "competitor" and not column.role
+    ]
     rows = [row for row in rows if row.backend == run.device.get("backend")] or rows
-    best = Measurement.best(row for row in rows if row.detail.get("headline", True))
+    best = Measurement.best(rows)
     if best is None:
         return Cell(title=column.title, text="failed" if any(row.status == "failed" for row in rows) else "skipped")
     value = best.detail.get(column.detail) if column.detail else best.value
