@@ -6,7 +6,7 @@ DEVICE void fetch(u32 *slice, GLOBAL const u32x4 *RESTRICT table, const Job *job
 #if INLINE
     compute_item(slice, table, job, address & job->item_mask, board + 8 * LANES);
 #else
-    load_words(slice, table + my_lane() + (u64)(address & job->item_mask) * LANES, SLICE);
+    load_words(slice, item_at(table + my_lane(), job, address), SLICE);
 #endif
 }
 
@@ -18,6 +18,9 @@ DEVICE void expand_seed(u32 *state, const Job *job, LOCAL const u32 *seed) {
     UNROLL for (int k = 0; k < 14; k++) m[k] = straddle(text[k], text[k + 1], 3);
     compress(state, iv, m, my_lane(), 53, CHUNK_START | CHUNK_END | ROOT);
 }
+
+// (base + x % 7) % 8, on the idle multiplier: the first octal digit of the fraction of x / 7 is the remainder.
+DEVICE u32 add_remainder(u32 base, u32 x) { return (mulhi32(x, 0x92492493u) + x * 0x24924924u + (base << 29)) >> 29; }
 
 DEVICE void stir(u32 *state, const u32 *slice) {
     u32 stirred[16];
@@ -57,7 +60,7 @@ DEVICE void walk(u32 state[NONCES][STATE_WORDS], GLOBAL const u32x4 *RESTRICT ta
             // The next address is one lane's word 0 after the exchange. It goes first, so that the read starts early.
             u32 address = PEER(board, slot, x[0], turn) + PEER(board, slot, x[0], turn ^ distance);
             if (turn < READS) fetch(slices[n], table, job, address, board);
-            u32 far = my_lane() + 1 + x[1] % 7;
+            u32 far = add_remainder(my_lane() + 1, x[1]);
             x[0] += PEER(board, slot, x[0], near);
             x[1] ^= PEER(board, slot + 1, x[1], far);
             x[2] += rol32(PEER(board, slot + 2, x[2], near), 11);

@@ -30,7 +30,7 @@ DEVICE void walk(u32 state[NONCES][STATE_WORDS], GLOBAL const u32x4 *RESTRICT ta
             UNROLL for (int read = 0; read < 4; read++) {
                 const int lane = (4 * group + read) % LANES;
                 u32 slice[SLICE], address = PEER(board, slot + group, source, lane) ^ job->period_key[lane];
-                load_words(slice, column + (u64)(address & job->item_mask) * (ITEM_WORDS / 4), SLICE);
+                load_words(slice, item_at(column, job, address), SLICE);
                 UNROLL for (int k = 0; k < 8; k++) r[8 * group + k] ^= slice[k] ^ job->period_key[(k + read) % 8];
             }
         }

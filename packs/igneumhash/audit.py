@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpubench.harness.pack import Buffer, Device, Program
+from gpubench.harness.pack import Device, Program
 from gpubench.packs.igneumhash.puzzle import FOLDER, HASH_BYTES
 
 SOURCE = FOLDER / "audit.cl"

@@ -73,7 +73,7 @@ class Igneum(Puzzle):
             tag("init", "F"),
             bytes(1) + tag("mix", "A" if self.version == 1 else "F"),
             tag("item"),
-            np.array([params.items - 1, params.rows - 1], "<u4").tobytes(),
+            np.array([params.items - 1, params.rows - 1, params.item_bytes], "<u4").tobytes(),
         ]
         return np.frombuffer(b"".join(fields), "<u4")
 

@@ -7,13 +7,19 @@ typedef struct {
     u32 header[8];
     u32 epoch_key[8], period_key[8];
     u32 lanes_tag[6], init_tag[5], mix_tag[5], item_tag[5];
-    u32 item_mask, row_mask;
+    u32 item_mask, row_mask, item_bytes;
 } Job;
 
 #define ITEM_WORDS (ITEM_BYTES / 4)
 #define SLICE (ITEM_WORDS / LANES)  // one lane's words of an item
 #define PARENTS 256
 #define FNV(a, b) ((a) * 0x01000193u ^ (b))
+
+// The item's size comes with the job so that this is one multiply-add: a constant would become two shifts,
+// on the pipe that the hash keeps busy.
+DEVICE GLOBAL const u32x4 *item_at(GLOBAL const u32x4 *column, const Job *job, u32 address) {
+    return (GLOBAL const u32x4 *)((GLOBAL const u8 *)column + (u64)(address & job->item_mask) * job->item_bytes);
+}
 
 // Two slots, then the message: 7 words, the item's own, and zeros to the end of the block.
 #define ITEM_BOARD_WORDS (2 * LANES + ITEM_WORDS + 16)

@@ -17,7 +17,7 @@ DEVICE u32 shuffle(u32 value, u32 lane) {
     return theirs;
 }
 #define sync_lanes() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
-#define POST(board, slot, value)
+#define POST(board, slot, value) ((void)(board), (void)(slot))
 #define POSTED()
 #define PEER(board, slot, value, lane) shuffle(value, lane)
 #else

@@ -186,11 +186,11 @@ def _mixes_v15(params: Params, epoch: int, period: int, seeds: Sequence[bytes]) 
             base = 8 * (read // 4)
             state[:, :, base : base + 8] ^= batch[:, read] ^ np.roll(key_words, -(read % 4))
         for name, to, a, b, imm in operations:
-            state[:, :, to] = _operate(name, state[:, :, a], state[:, :, b], imm)
+            state[:, :, to] = operate(name, state[:, :, a], state[:, :, b], imm)
     return [digest(tag("mix", "F") + key + each.tobytes()) for each in state]
 
 
-def _operate(name: str, a: Words, b: Words, imm: int) -> Words:
+def operate(name: str, a: Words, b: Words, imm: int) -> Words:
     match name:
         case "add":
             return a + b + np.uint32(imm)

@@ -12,7 +12,7 @@ from gpubench.packs.igneumhash.puzzle import HASH_BYTES, Puzzle, Shape
 from gpubench.packs.igneumhash.vectors import HEADER, NONCES
 
 POISON = 0xA5
-PARTIAL = 131  # a prime, and more than any tile
+PARTIAL = 4099  # a prime, so it fits no tile
 _POISONED_HASH = np.full(HASH_BYTES, POISON, np.uint8)
 SPOT_CHECKS = 8  # from the last batch
 MAX_RECHECKED = 256  # from the batches before it
@@ -64,11 +64,12 @@ class Search:
             yield f"{len(nonces)} {source} vectors in a batch of {self._batch} across nonce 2^{bit}"
 
         self._output.buffer.fill(POISON)
-        self._hash(2**32 + 1 - PARTIAL, PARTIAL)
-        _expect(f"{source} vector at nonce {2**32}, last of {PARTIAL}", self._output.read(PARTIAL - 1), known[2**32])
-        if set(self._output.read(PARTIAL, self._shape.tile)) != {POISON}:
-            raise Mismatch(f"a partial batch of {PARTIAL} wrote past its end")
-        yield f"a partial batch of {PARTIAL} ends on its {source} vector, and writes nothing after it"
+        count = min(PARTIAL, middle | 1)
+        self._hash(2**32 + 1 - count, count)
+        _expect(f"{source} vector at nonce {2**32}, last of {count}", self._output.read(count - 1), known[2**32])
+        if set(self._output.read(count, min(self._shape.tile, self._batch - count))) != {POISON}:
+            raise Mismatch(f"a partial batch of {count} wrote past its end")
+        yield f"a partial batch of {count} ends on its {source} vector, and writes nothing after it"
 
     def reset(self) -> None:
         self._first = -self._batch

@@ -15,10 +15,10 @@ from gpubench.packs.igneumhash.search import Search, check_reference
 
 MHASH = Unit("Mhash/s", 1e6)
 SWEEP_MIB = (64, 128, 256, 512, 1024)
-QUICK_SWEEP_MIB = (1, 2, 4, 8)
-QUICK_DATASET_MIB = 8
+QUICK_SWEEP_MIB = (1, 2, 4)
+QUICK_DATASET_MIB = 4
 QUICK_CACHE_MIB = 2
-MIN_BATCH = 512
+MIN_BATCH = 128
 
 
 def dataset_mib(settings: Settings, default: int) -> int:
@@ -47,7 +47,7 @@ def sizes(context: Context, public: Params) -> tuple[int, int]:
 
 def batch_for(context: Context, full: int) -> int:
     """`full` nonces take an H100 about 50 ms."""
-    shift = 11 if context.device.info.kind == "cpu" else 3 if context.quick else 0
+    shift = 13 if context.device.info.kind == "cpu" else 3 if context.quick else 0
     return batch_setting(context.settings, max(full >> shift, MIN_BATCH))
 
 

@@ -1,0 +1,152 @@
+"""The kernels: against the references on the CPU, with planted faults, and through NVIDIA's compiler."""
+
+import dataclasses
+import importlib
+import random
+
+import numpy as np
+import pytest
+from msgspec import structs
+
+from gpubench.harness import devices
+from gpubench.harness.pack import Context, Mismatch, Settings
+from gpubench.harness.stopping import Pace
+from gpubench.harness.timing import Bench, Trial
+from gpubench.packs.hourly import hourly
+from gpubench.packs.igneumhash import audit, ceiling, stages
+from gpubench.packs.igneumhash.puzzle import FOLDER
+from tests.packs.compiling import compile_for, every_architecture
+
+v1 = importlib.import_module("gpubench.packs.igneum-v1.v1")
+v15 = importlib.import_module("gpubench.packs.igneum-v15.v15")
+
+SMALL = {"v1": v1.V1(1, 1), "inline": v1.Inline(1, 1), "v15": v15.V15(1, 1), "hourly": hourly.Hourly(1)}
+BATCH = 256
+
+
+@pytest.fixture(scope="module")
+def context():
+    return Context(devices.choose("opencl").first.device, FOLDER, "quick")
+
+
+def changed(puzzle, **methods):
+    """The same puzzle with other methods."""
+    return type("Changed", (type(puzzle),), methods)(*dataclasses.astuple(puzzle))
+
+
+def run(context, puzzle, **options):
+    trial = Trial(stages.case(context, puzzle, BATCH, **options), Bench(context.device))
+    return trial.gate(), trial.measure(Pace(0.01, 3, exact_samples=True))
+
+
+@pytest.mark.parametrize("name", ["v1", "v15", "hourly"])
+def test_a_kernel_and_its_ceiling_pass(context, name):
+    gate, rows = run(context, SMALL[name], whole=True, ceiling=True)
+    assert (gate.status, gate.reason) == ("ok", None)
+    assert all(f"across nonce 2^{bit}" in str(gate.detail["checks"]) for bit in (32, 63, 64))
+    assert {(row.role, row.status) for row in rows} == {("own", "ok"), ("ceiling", "ok")}
+
+
+def test_the_inline_kernel_gives_the_public_vectors(context):
+    gate = Trial(stages.case(context, v1.Inline(1024, 32), 128), Bench(context.device)).gate()
+    assert (gate.status, gate.reason) == ("ok", None)
+    assert "8 public vectors, each alone" in str(gate.detail["checks"])
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("puzzle", [v1.V1(1024, 32), v15.V15(4096, 64)], ids=["v1", "v15"])
+def test_the_full_dataset_gives_the_public_vectors(context, puzzle):
+    gate, _ = run(context, puzzle, whole=True)
+    assert (gate.status, gate.reason) == ("ok", None)
+    assert "8 public vectors, each alone" in str(gate.detail["checks"])
+
+
+def test_the_shape_for_amd_cards_gives_the_same_answer(context):
+    amd = structs.replace(context.device.info, kind="gpu", vendor="amd")
+    _, ours = run(context, SMALL["v1"])
+    _, theirs = run(context, changed(SMALL["v1"], shapes=lambda self, info: SMALL["v1"].shapes(amd)[:1]))
+    assert theirs[0].status == "ok"
+    assert theirs[0].answer == ours[0].answer
+
+
+STORE = "store_words(hashes + 2 * index, r, 8);"
+FAULTS = {
+    "alone": (STORE, f"r[7] ^= count == 1; {STORE}", "alone"),
+    "in a batch": (STORE, f"r[0] ^= count == {BATCH}; {STORE}", "in a full batch"),
+    "no carry": ("first + index", "(first >> 32 << 32) + (u32)(first + index)", "nonce 4294967296, in a full batch"),
+    "short tail": ("index >= count", "index >= (count > 1 ? count & ~1u : 1)", "last of"),
+    "long tail": ("index >= count", "false", "wrote past its end"),
+    "one hash unwritten": (STORE, f"if (index != 77) {STORE}", "when repeated"),
+    "only while timed": (STORE, f"r[3] ^= first > 1 && first < 1 << 30; {STORE}", "of a timed batch"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_faulty_kernel_yields_no_number(context, fault):
+    old, new, reason = FAULTS[fault]
+    source = [each if isinstance(each, str) else each.read_text() for each in SMALL["hourly"].search_source()]
+    faulty = changed(SMALL["hourly"], search_source=lambda self: [each.replace(old, new) for each in source])
+    case = stages.case(context, faulty, BATCH)
+    trial = Trial(case, Bench(context.device))
+    gate, (row,) = trial.gate(), trial.measure(Pace(0.01, 3, exact_samples=True))
+    assert gate.status == ("ok" if fault == "only while timed" else "failed")
+    assert (row.status, row.value, row.samples) == ("failed", None, [])
+    assert reason in row.reason
+
+
+@pytest.mark.parametrize("name", ["v1", "v15", "hourly"])
+def test_one_wrong_bit_in_the_datasets_last_word_is_found(context, name):
+    table = SMALL[name].build_table(context.device)
+    last = table.nbytes // 4 - 1
+    table.write(table.read(np.uint32, 1, last) ^ np.uint32(1), last)
+    with pytest.raises(Mismatch, match="dataset"):
+        list(SMALL[name].check_table(table, whole=True))
+
+
+def test_a_ceiling_that_skips_reads_yields_no_number(context, monkeypatch):
+    header, kernel = ceiling.SOURCE
+    monkeypatch.setattr(ceiling, "SOURCE", [header, kernel.read_text().replace("u32 read = 0", "u32 read = 1")])
+    _, (own, top) = run(context, SMALL["hourly"], ceiling=True)
+    assert (top.role, top.status, own.status) == ("ceiling", "failed", "ok")
+    assert "ceiling_share" not in own.detail
+
+
+@pytest.mark.parametrize(("module", "heights"), [(v1, [0, 4096]), (v15, [4095, 4096]), (hourly, [3])])
+def test_the_miner_finds_exactly_the_hashes_that_meet_the_target(context, module, heights):
+    settings = Settings(dataset_mib="1", cache_mib="1", batch="128")
+    miner, draw = module.miner(dataclasses.replace(context, settings=settings)), random.Random(3)
+    puzzle = SMALL[module.__name__.rpartition(".")[2]]
+    for height in heights:
+        header, nonces = draw.randbytes(32), range(2**64 - 150, 2**64)
+        wanted = list(zip(nonces, puzzle.at(height).reference(header, nonces), strict=True))
+        tenth = sorted(each for _, each in wanted)[9]
+        just_under = (int.from_bytes(tenth, "big") - 1).to_bytes(32, "big")
+        miner.prepare(height)
+        for target, count in ((tenth, 10), (just_under, 9), (bytes(32), 0), (b"\xff" * 32, 150)):
+            found = list(miner.search(header, nonces.start, len(nonces), target))
+            assert found == [pair for pair in wanted if pair[1] <= target]
+            assert len(found) == count
+
+
+def test_the_miner_loses_nothing_to_an_easy_target(context):
+    miner = hourly.miner(dataclasses.replace(context, settings=Settings(dataset_mib="1", batch="70000")))
+    miner.prepare(3)
+    nonces, target = range(5, 72_000), b"\x10" + bytes(31)
+    wanted = zip(nonces, hourly.Hourly(1, 3).reference(bytes(32), nonces), strict=True)
+    found = list(miner.search(bytes(32), nonces.start, len(nonces), target))
+    assert len(found) > 4 * audit.ROOM
+    assert found == [pair for pair in wanted if pair[1] <= target]
+
+
+@every_architecture
+def test_every_kernel_compiles(context, arch):
+    card = structs.replace(context.device.info, kind="gpu", vendor="nvidia")
+    compile_for(arch, audit.SOURCE, kernels=["audit"])
+    for name, puzzle in SMALL.items():
+        for shape in puzzle.shapes(card):
+            compile_for(arch, puzzle.search_source(), shape.defines, kernels=["search"])
+        if name != "inline":
+            compile_for(arch, *puzzle.build_source(), kernels=["build"])
+            for defines in ceiling.shapes(puzzle.item_bytes, card).values():
+                compile_for(arch, ceiling.SOURCE, defines, kernels=["chase"])
