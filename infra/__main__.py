@@ -1,0 +1,3 @@
+from gpubench.infra.program import main
+
+main()

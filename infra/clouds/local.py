@@ -1,0 +1,132 @@
+"""`local`: the pod is a private SSH server on this machine's loopback."""
+
+import contextlib
+import os
+import pwd
+import re
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import psutil
+
+from gpubench.infra import leases, ssh, tools
+from gpubench.infra.clouds.base import Address, CloudError, Offer, Pod, PodSpec
+from gpubench.infra.clouds.free import Free
+
+HOST_KEY = "host_key"
+# A pod gets what its compilers and drivers need, and so no account key.
+_INHERITED = re.compile(
+    r"HOME|PATH|LANG|LC_\w+|TMPDIR|XDG_CACHE_HOME|(DY)?LD_\w*LIBRARY_PATH|SSL_CERT_\w+|(?i:(https?|no)_proxy)"
+    r"|(CUDA|OCL|OPENCL|PYOPENCL|POCL|ROCM|ROCR|HIP|HSA|PIP)_\w+|NVIDIA_(VISIBLE_DEVICES|DRIVER_CAPABILITIES)"
+)
+_MARK = "GPUBENCH_POD"
+
+
+class Local(Free):
+    name = "local"
+
+    def create(self, offer: Offer, spec: PodSpec) -> Pod:
+        folder = self.lease.folder
+        try:
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", 0))
+                port = probe.getsockname()[1]
+            host_key = ssh.public_key(self.lease, HOST_KEY)
+            (folder / "pod").mkdir(exist_ok=True)
+            (folder / "pod" / "ready").touch()
+            (folder / "sshd_config").write_text(self._config(port), encoding="utf-8")
+            command = [os.path.realpath(tools.find("sshd")), "-D", "-e", "-f", str(folder / "sshd_config")]
+            _prepare_for_root(command)
+            self.marker.write_text(spec.name)
+            with (folder / "sshd.log").open("wb") as log:
+                server = subprocess.Popen(
+                    command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={}, cwd="/", start_new_session=True
+                )
+        except OSError as error:
+            raise CloudError(f"Cannot start an SSH server on this machine: {error}") from None
+        address = Address("127.0.0.1", port, pwd.getpwuid(os.getuid()).pw_name)
+        with self.lease.editing():
+            attempt = self.attempt()
+            attempt.host_key, attempt.address, attempt.machine = host_key, address, {"sshd_pid": server.pid}
+        return self.pod(spec.name, address)
+
+    def describe(self, name: str) -> Pod | None:
+        return self.pod(name, self.attempt().address if self._servers() else None)
+
+    def logs(self, pod_id: str) -> str:
+        with contextlib.suppress(OSError):
+            return (self.lease.folder / "sshd.log").read_text(errors="replace")[-2000:]
+        return ""
+
+    def terminate(self, pod_id: str) -> None:
+        # Twice: a job may fork as it is killed.
+        for _ in range(2):
+            for process in self._processes():
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+        folder = self.lease.folder / "pod"
+        if not self.attempt().emptied:
+            self._keep_uncopied(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+        self.marker.unlink(missing_ok=True)
+
+    def _keep_uncopied(self, folder: Path) -> None:
+        spare = leases.home() / "rescued" / self.lease.stack
+        for run in folder.glob("runs/*"):
+            if not self.lease.runs.get(run.name):
+                with contextlib.suppress(OSError):
+                    spare.mkdir(parents=True, exist_ok=True)
+                    self.lease.note(f"The run {run.name} was kept in {run.rename(spare / run.name)}.")
+
+    def _servers(self) -> list[psutil.Process]:
+        config = str(self.lease.folder / "sshd_config")
+        try:
+            server = psutil.Process(int(self.attempt().machine["sshd_pid"]))
+            # Just after it starts, its command line may still be empty.
+            starting = server.ppid() == os.getpid() and server.status() != psutil.STATUS_ZOMBIE
+            return [server] if starting or self.lease.tag in " ".join(server.cmdline()) else []
+        except KeyError:  # whoever started it died before recording it
+            return [each for each in psutil.process_iter(["cmdline"]) if config in " ".join(each.info["cmdline"] or [])]
+        except psutil.Error:
+            return []
+
+    def _processes(self) -> set[psutil.Process]:
+        """The server, and what logins started: detached jobs are no longer its children, but keep its mark."""
+        found = set(self._servers())
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.environ().get(_MARK) == self.lease.tag:
+                    found.add(process)
+        for process in list(found):
+            with contextlib.suppress(psutil.Error):
+                found.update(process.children(recursive=True))
+        return found - {psutil.Process()}
+
+    def _config(self, port: int) -> str:
+        folder = self.lease.folder
+        env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name) and value.isprintable()}
+        env[_MARK] = self.lease.tag
+        lines = [
+            f"ListenAddress 127.0.0.1:{port}",
+            f"HostKey {ssh.config_word(folder / HOST_KEY)}",
+            f"AuthorizedKeysFile {ssh.config_path(folder / f'{ssh.CLIENT_KEY}.pub')}",
+            "AuthenticationMethods publickey",
+            "DisableForwarding yes",
+            "PermitUserRC no",
+            "StrictModes no",  # it would refuse a HOME under /tmp
+            "PidFile none",
+            "LogLevel ERROR",
+            "Subsystem sftp internal-sftp",
+            "SetEnv " + " ".join(ssh.config_word(f"{name}={value}") for name, value in env.items()),
+        ]
+        return "\n".join(lines) + "\n"
+
+
+def _prepare_for_root(command: list[str]) -> None:
+    """Run by root, sshd insists on an empty folder whose name depends on its build."""
+    if os.getuid() == 0:
+        complaint = subprocess.run([*command, "-t"], capture_output=True, text=True).stderr
+        if missing := re.search(r"Missing privilege separation directory: (\S+)", complaint):
+            Path(missing[1]).mkdir(mode=0o755, parents=True, exist_ok=True)

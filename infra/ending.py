@@ -1,0 +1,154 @@
+"""Ending pods: results home first, then terminate, then a listing that no longer shows them."""
+
+import contextlib
+import math
+from functools import partial
+
+from gpubench.errors import GpubenchError
+from gpubench.infra import clock, clouds, homecoming, listings, names, quotes
+from gpubench.infra.clouds.base import BadKey, Cloud, CloudError, NoKey, RateLimited
+from gpubench.infra.leases import Attempt, Lease, Say
+
+TAKEOVER_S = 30.0  # how long the guard leaves a doomed pod to whoever doomed it
+SHORTEST_COPY_S = 10.0
+ASK_AGAIN_S = 5.0  # a terminate that was accepted gets this long to show in the listing
+RATE_LIMITED_S = 300.0  # a cloud that only asks us to queue is waited for this long
+
+
+class StillBilling(GpubenchError):
+    """A pod could not be shown to be gone."""
+
+
+def end(lease: Lease, why: str, say: Say, copy_s: float = homecoming.COPY_S) -> None:
+    """End every pod of the lease, or raise `StillBilling`."""
+    with lease.editing():
+        # The deadline is what the budget can pay for, so a copy may hardly go past it.
+        plan = [(each, min(copy_s, max(each.deadline - lease.now(), SHORTEST_COPY_S))) for each in lease.billing]
+        for attempt, seconds in plan:
+            attempt.doom(why, lease.now() + seconds + TAKEOVER_S)
+    for attempt, seconds in plan:
+        last_copy(lease, attempt, say, seconds)
+    finish(lease, say)
+
+
+def abandon(lease: Lease, attempt: Attempt, why: str, say: Say) -> None:
+    """End one pod that holds no results."""
+    with lease.editing():
+        attempt.doom(why, lease.now())
+    finish(lease, say)
+
+
+def last_copy(lease: Lease, attempt: Attempt, say: Say, seconds: float) -> None:
+    """Failing here never keeps a pod billing: what is lost is named instead."""
+    if not attempt.ready or attempt.emptied:
+        return
+    try:
+        runs = homecoming.rescue(lease, attempt, say, seconds)
+    except GpubenchError as error:
+        fate = "stays where it is" if attempt.free else "is lost with the pod, unless it was uploaded"
+        say(f"Warning: could not copy results from the pod. {error} Whatever was not yet home {fate}.")
+        return
+    for run in runs:
+        say(f"{'Brought home' if run.finished else 'Brought home, unfinished'}: {run.folder}")
+        for left in run.left[:5]:
+            say(f"Warning: {left}")
+    with lease.editing():
+        attempt.emptied = True
+
+
+def finish(lease: Lease, say: Say) -> None:
+    """Terminate the doomed pods until a listing shows that they are gone."""
+    sweeper = Sweeper(lease)
+    started, patience_s, told = clock.monotonic(), lease.settings.settle_seconds, False
+    settling_s = max([0.0, *(each.settled - lease.now() for each in doomed(lease) if not each.seen)])
+    for tries in range(10_000):
+        problem = sweeper.sweep()
+        if not (left := doomed(lease)):
+            return
+        limit_s = RATE_LIMITED_S if isinstance(problem, RateLimited) else min(settling_s, patience_s) + patience_s
+        if isinstance(problem, NoKey | BadKey | listings.OtherAccount) or clock.monotonic() - started >= limit_s:
+            break
+        if not told and not problem and not any(each.seen for each in left):
+            told = True
+            say(f"{left[0].name} is not listed, but may only be late. Watching for {clock.duration(settling_s)}.")
+        if tries or problem:
+            clock.sleep(clock.pause_after(problem, tries))
+    pods = ", ".join(f"{each.name} on {each.cloud} ({quotes.usd(each.usd_per_hour)}/h)" for each in left)
+    raise StillBilling(
+        f"NOT shown to be gone, and so possibly still billing: {pods}. "
+        f"{problem or 'The cloud accepted the terminate, but still lists it.'} "
+        f"Run this again, or `fab reap`, or end it in the cloud's console. Its guard, if it has one, keeps trying."
+    )
+
+
+def doomed(lease: Lease) -> list[Attempt]:
+    return [attempt for attempt in lease.billing if attempt.doomed]
+
+
+class Sweeper:
+    """Rounds of terminating and listing. It remembers between rounds what it has asked for."""
+
+    def __init__(self, lease: Lease) -> None:
+        self.lease = lease
+        self._clouds: dict[str, Cloud] = {}
+        self._accepted: dict[str, float] = {}
+
+    def cloud(self, name: str) -> Cloud:
+        if name not in self._clouds:
+            self._clouds[name] = clouds.open_for(self.lease, name)
+        return self._clouds[name]
+
+    def sweep(self) -> CloudError | None:
+        """One round over the doomed pods. Returns what stood in the way, if anything did."""
+        self.lease.reload()
+        problems: list[CloudError] = []
+        for name in dict.fromkeys(attempt.cloud for attempt in doomed(self.lease)):
+            try:
+                cloud = self.cloud(name)
+            except CloudError as error:
+                problems.append(error)
+                continue
+            # A pod that was never listed is first looked for: then its absence needs no settling time.
+            first = [each for each in doomed(self.lease) if each.seen]
+            problems += self._terminate(cloud, first)
+            try:
+                listings.observe(self.lease, cloud)
+            except CloudError as error:
+                problems.insert(0, error)
+            problems += self._terminate(cloud, [each for each in doomed(self.lease) if each not in first])
+        return problems[0] if problems else None
+
+    def _terminate(self, cloud: Cloud, attempts: list[Attempt]) -> list[CloudError]:
+        problems = []
+        for attempt in attempts:
+            if attempt.cloud != cloud.name or not attempt.pod_id:
+                continue
+            if clock.monotonic() - self._accepted.get(attempt.pod_id, -math.inf) < ASK_AGAIN_S:
+                continue
+            try:
+                cloud.terminate(attempt.pod_id)
+                self._accepted[attempt.pod_id] = clock.monotonic()
+            except CloudError as error:
+                problems.append(error)
+        return problems
+
+
+def unfinished(lease: Lease) -> list[str]:
+    return [
+        f"Warning: the run {stamp} is partial: its pod ended first. What came home is in {lease.results / stamp}."
+        for stamp, home in lease.runs.items()
+        if not home
+    ]
+
+
+def last_look(lease: Lease, say: Say) -> set[str]:
+    """End anything else that carries the tag. Returns the other stacks that have pods in the same accounts."""
+    others: set[str] = set()
+    for name in dict.fromkeys(attempt.cloud for attempt in lease.attempts if not attempt.free):
+        # Every pod that we know of is already shown to be gone, so a failure here takes nothing away.
+        with contextlib.suppress(CloudError):
+            cloud = clouds.open_for(lease, name)
+            pods = clock.patiently(partial(listings.observe, lease, cloud, claim_strays=True), 3)
+            others |= {ours.stack for pod in pods if (ours := names.parse(pod.name)) and ours.tag != lease.tag}
+    finish(lease, say)
+    return others

@@ -1,0 +1,257 @@
+"""Copying runs home: only what changed, checksummed, and bounded in size and time. The pod is not trusted."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import io
+import os
+import re
+import shlex
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import msgspec
+
+from gpubench.errors import GpubenchError
+from gpubench.infra import clock, leases, ssh
+from gpubench.infra.leases import Attempt, Lease, Say
+
+if TYPE_CHECKING:
+    from fabric import Connection
+
+MAX_BYTES = 1 << 30
+MAX_FILES = 10_000
+MAX_RUNS = 1000
+COPY_S = 120.0
+
+_STAMP = re.compile(r"[A-Za-z0-9][\w.:+-]{0,99}", re.ASCII)
+_PATH_PART = re.compile(r"(?!\.\.?$)[^\x00-\x1f\x7f/]+")
+_PARTIAL = ".gpubench-part"
+
+
+class BadCopy(GpubenchError):
+    """The pod sent something that is not a copy of its runs."""
+
+
+class Copied(msgspec.Struct):
+    """One run that was on the pod and not yet home."""
+
+    stamp: str
+    folder: Path
+    finished: bool  # it had ended before the copy, and all of it that may come home is here, verified
+    left: list[str] = []  # files that stayed on the pod, each with the reason
+
+
+class _Run(msgspec.Struct, tag="run"):
+    stamp: str
+    finished: bool
+
+
+class _File(msgspec.Struct, tag="file"):
+    path: str
+    size: Annotated[int, msgspec.Meta(ge=0)] | None  # None: our copy looks current, and only its checksum follows
+    mtime_ns: Annotated[int, msgspec.Meta(ge=-(1 << 62), le=1 << 62)]
+
+
+class _Sum(msgspec.Struct, tag="sum"):
+    sha256: str
+
+
+class _Left(msgspec.Struct, tag="left"):
+    path: str
+    why: str
+
+
+class _End(msgspec.Struct, tag="end"):
+    pass
+
+
+_EVENTS = msgspec.json.Decoder(_Run | _File | _Left | _End)
+_SUMS = msgspec.json.Decoder(_Sum)
+T = TypeVar("T")
+
+
+def copy_home(
+    lease: Lease, attempt: Attempt, connection: Connection, seconds: float = COPY_S, results: Path | None = None
+) -> list[Copied]:
+    """Bring every run that is not yet home into results/<stack>/<stamp>/, and mark the finished ones on the pod."""
+    import filelock
+
+    until = clock.monotonic() + seconds
+    lock = filelock.FileLock(lease.folder / "copy.lock", timeout=seconds)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise GpubenchError(f"Another process has been copying from {lease.stack} for {seconds:.0f} s.") from None
+    try:
+        # A second pass fetches again what failed its checksum.
+        for _ in range(2):
+            receiver = Receiver(lease, results or lease.results)
+            with ssh.started(connection, _script(attempt), receiver.request(), until - clock.monotonic()) as (data, _):
+                receiver.receive(data)
+            if not receiver.mismatched:
+                break
+        else:
+            raise BadCopy(f"{receiver.mismatched[0]} failed its checksum twice.")
+        if done := [run.stamp for run in receiver.runs if run.finished]:
+            with lease.editing():
+                lease.runs |= dict.fromkeys(done, True)
+            # A pod whose disk is full cannot take the mark. It then only stays until its deadline.
+            marks = shlex.join(f"jobs/{stamp}/home" for stamp in done)
+            ssh.run(connection, f"cd {shlex.quote(attempt.root)} && touch {marks}", seconds=ssh.CONNECT_S)
+        return receiver.runs
+    finally:
+        lock.release()
+
+
+def rescue(lease: Lease, attempt: Attempt, say: Say, seconds: float = COPY_S) -> list[Copied]:
+    """`copy_home` for those who must go on to end the pod: it returns or raises within `seconds`, whatever hangs."""
+    outcome: list[list[Copied] | Exception] = []
+
+    def copy() -> None:
+        try:
+            with ssh.connect(lease, attempt) as connection:
+                try:
+                    outcome.append(copy_home(lease, attempt, connection, seconds))
+                except OSError as error:
+                    spare = leases.home() / "rescued" / lease.stack
+                    say(f"Warning: cannot write to {lease.results} ({error.strerror}). Trying {spare}.")
+                    outcome.append(copy_home(lease, attempt, connection, seconds, spare))
+        except Exception as error:
+            outcome.append(error)
+
+    thread = threading.Thread(target=copy, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not outcome:
+        raise ssh.Unreachable(f"The copy took more than {seconds:.0f} s.")
+    if isinstance(outcome[0], Exception):
+        raise GpubenchError(str(outcome[0]) or repr(outcome[0])) from outcome[0]
+    return outcome[0]
+
+
+def _script(attempt: Attempt) -> str:
+    python = (
+        shlex.quote(sys.executable) if attempt.cloud == "local" else "$(command -v venv/bin/python || echo python3)"
+    )
+    source = shlex.quote(Path(__file__).with_name("sender.py").read_text(encoding="utf-8"))
+    # A pod that has run nothing may have no Python.
+    return (
+        f"cd {shlex.quote(attempt.root)} 2>/dev/null && [ -d runs ] || "
+        f"""{{ cat >/dev/null; echo '{{"type": "end"}}'; exit; }}\n"""
+        f"exec {python} -I -S -c {source}"
+    )
+
+
+class Receiver:
+    """Reads one stream from `sender`. It writes only inside the folders of this lease's own runs."""
+
+    def __init__(self, lease: Lease, results: Path) -> None:
+        self.lease, self.results = lease, results
+        self.runs: list[Copied] = []
+        self.mismatched: list[str] = []
+        self.room = MAX_BYTES
+
+    def request(self) -> bytes:
+        self.lease.reload()
+        have = {}
+        for stamp in (stamp for stamp, home in self.lease.runs.items() if not home):
+            for path in (self.results / stamp).rglob("*"):
+                if path.is_file():
+                    status = path.stat()
+                    have[path.relative_to(self.results).as_posix()] = [status.st_size, status.st_mtime_ns]
+        return msgspec.json.encode({"have": have, "max_bytes": MAX_BYTES, "max_files": MAX_FILES})
+
+    def receive(self, data: io.BufferedIOBase) -> None:
+        for _ in range(4 * MAX_FILES):
+            event = _read(data, _EVENTS)
+            if isinstance(event, _End):
+                return
+            if isinstance(event, _Run):
+                self._begin(event)
+            elif not self.runs:
+                raise BadCopy("The pod sent a file that belongs to no run.")
+            elif isinstance(event, _Left):
+                self.runs[-1].left.append(f"{event.path!r:.200} stayed on the pod: {event.why!r:.100}")
+            else:
+                self._take(event, data)
+        raise BadCopy(f"The pod sent more than the limit of {MAX_FILES} files a run.")
+
+    def _begin(self, run: _Run) -> None:
+        if not _STAMP.fullmatch(run.stamp):
+            raise BadCopy(f"The pod named a run {run.stamp!r:.100}.")
+        folder = self.results / run.stamp
+        with self.lease.editing():
+            if run.stamp not in self.lease.runs:
+                if folder.is_symlink() or (folder.exists() and not (folder.is_dir() and not any(folder.iterdir()))):
+                    raise BadCopy(f"The pod's run would overwrite {folder}, which did not come from it.")
+                if len(self.lease.runs) >= MAX_RUNS:
+                    raise BadCopy(f"The pod has more than the limit of {MAX_RUNS} runs.")
+                self.lease.runs[run.stamp] = False
+        self.runs.append(Copied(run.stamp, folder, run.finished))
+
+    def _take(self, file: _File, data: io.BufferedIOBase) -> None:
+        run, parts = self.runs[-1], file.path.split("/")
+        if len(parts) > 32 or not all(_PATH_PART.fullmatch(part) and len(part.encode()) < 256 for part in parts):
+            raise BadCopy(f"The pod named a file {file.path!r:.200}, which is not a plain path inside its run.")
+        self.room -= file.size or 0
+        if self.room < 0:
+            raise BadCopy(f"The pod sent more than the limit of {MAX_BYTES >> 20} MiB.")
+        target = run.folder.joinpath(*parts)
+        # A run that is home stays as it is, whatever the pod says later.
+        if self.lease.runs[run.stamp] and target.exists():
+            _checksum(data, file.size or 0)
+            _read(data, _SUMS)
+            return
+        intact = self._verify(target, data) if file.size is None else self._store(file, target, data)
+        if run.finished and not intact:  # a file of a live run may change as it is read
+            self.mismatched.append(f"{run.stamp}/{file.path}")
+
+    def _verify(self, target: Path, data: io.BufferedIOBase) -> bool:
+        if not target.is_file():
+            raise BadCopy(f"The pod held back {target.name!r}, which is not here.")
+        with target.open("rb") as ours:
+            same = _checksum(ours, target.stat().st_size) == _read(data, _SUMS).sha256
+        if not same:
+            os.utime(target, ns=(0, 0))  # so that it no longer looks current
+        return same
+
+    def _store(self, file: _File, target: Path, data: io.BufferedIOBase) -> bool:
+        draft = self.runs[-1].folder / _PARTIAL
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as out:
+                checksum = _checksum(data, file.size or 0, out)
+            if checksum != _read(data, _SUMS).sha256:
+                return False
+            os.utime(draft, ns=(file.mtime_ns, file.mtime_ns))
+            draft.replace(target)
+            return True
+        finally:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def _read(data: io.BufferedIOBase, decoder: msgspec.json.Decoder[T]) -> T:
+    line = data.readline(32 << 10)
+    if len(line) < 32 << 10 and not line.endswith(b"\n"):
+        raise EOFError
+    try:
+        return decoder.decode(line)
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        raise BadCopy(f"The pod sent {line.decode(errors='replace').strip()!r:.200} instead of its results.") from None
+
+
+def _checksum(source: io.BufferedIOBase, size: int, copy: io.BufferedIOBase | None = None) -> str:
+    digest = hashlib.sha256()
+    while size:
+        if not (block := source.read(min(size, 1 << 20))):
+            raise EOFError
+        digest.update(block)
+        size -= len(block)
+        if copy:
+            copy.write(block)
+    return digest.hexdigest()

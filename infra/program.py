@@ -1,0 +1,103 @@
+"""The Pulumi program: check the settings, show the cost, then declare a Lease and a Pod."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import pulumi
+
+from gpubench.errors import GpubenchError
+from gpubench.infra import clock, leases, market, quotes, settings, tools
+from gpubench.infra.clouds.base import NoKey, NoStock
+from gpubench.infra.settings import Settings
+
+
+def main() -> None:
+    try:
+        project, stack = settings.project_root(), pulumi.get_stack()
+        selecting = _select(project, stack)
+        try:
+            _declare(project, stack, _settings(project, stack))
+        finally:
+            if selecting and selecting.wait():
+                pulumi.log.warn(f"Could not select this stack. Name it when you end it: pulumi destroy -s {stack}")
+    except GpubenchError as error:
+        raise pulumi.RunError(str(error)) from None
+
+
+def _select(project: Path, stack: str) -> subprocess.Popen[bytes] | None:
+    """`up -s X` does not select X, and a bare `destroy` would then report success on some other stack."""
+    if pulumi.runtime.is_dry_run() or os.environ.get(tools.HAND_OVER_ENV):
+        return None
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen([tools.find("pulumi"), "stack", "select", stack], cwd=project, stdout=quiet, stderr=quiet)
+
+
+def _settings(project: Path, stack: str) -> Settings:
+    try:
+        overrides = msgspec.json.decode(os.environ.get(settings.OVERRIDES_ENV) or "{}", type=dict[str, object])
+    except msgspec.MsgspecError as error:
+        raise GpubenchError(f"{settings.OVERRIDES_ENV} must be a JSON object of settings: {error}") from None
+    # Pulumi passes over a misplaced line and picks between two spellings of one name, in silence.
+    if settings.stack_file(project, stack).exists():
+        settings.check_file(project, stack)
+    config = json.loads(os.environ.get("PULUMI_CONFIG") or "{}")
+    return settings.parse(config.items(), overrides)
+
+
+def _declare(project: Path, stack: str, chosen: Settings) -> None:
+    live = next((lease for lease in leases.of_stack(stack) if lease.current), None)
+    if live and live.current and live.settings == chosen:
+        rate, until = quotes.usd(live.current.usd_per_hour), clock.moment(live.current.deadline)
+        pulumi.log.info(f"Rented at {rate}/h until {until}; {quotes.usd(live.spent_usd())} so far.")
+    elif pulumi.runtime.is_dry_run() or chosen.free:
+        _show_cost(project, chosen, refuse=not live)
+    lease_inputs = {"stack": stack, "clouds": list(chosen.cloud), "settleSeconds": chosen.settle_seconds}
+    lease = pulumi.CustomResource("gpubench:index:Lease", "lease", lease_inputs)
+    outputs = ("cloud", "podId", "host", "port", "usdPerHour", "deadline")
+    pod_inputs = {"tag": lease.id, "stack": stack, "settings": json.loads(msgspec.json.encode(chosen))}
+    pod = pulumi.CustomResource("gpubench:index:Pod", "pod", pod_inputs | dict.fromkeys(outputs))
+    for name in outputs:
+        value = getattr(pod, name)
+        pulumi.export(name, value.apply(clock.moment) if name == "deadline" else value)
+    if chosen.on_ready:
+        _declare_on_ready(stack, chosen.on_ready, pod)
+
+
+def _show_cost(project: Path, chosen: Settings, refuse: bool) -> None:
+    options = list(market.options(project, chosen))
+    if chosen.free:
+        pulumi.log.info(f"Free. It ends after {clock.duration(chosen.max_minutes * 60)} (maxMinutes).")
+        return
+    lines = [
+        quotes.describe(each.quote) if each.quote else f"{each.cloud} {each.tier}: {each.problem}" for each in options
+    ]
+    pulumi.log.info("\n".join([f"{chosen.card}, with a budget of {quotes.usd(chosen.budget_usd)}:", *lines]))
+    try:
+        quoted = market.choose(options, chosen)
+    except (NoKey, NoStock) as error:
+        # A preview is how people without an account see prices, and stock comes and goes by the minute.
+        pulumi.log.warn(f"`up` would rent nothing now. {error}")
+    except quotes.OverBudget:
+        if refuse:
+            raise
+    else:
+        pulumi.log.info(f"`up` will take {quotes.describe(quoted)}")
+
+
+def _declare_on_ready(stack: str, command: str, pod: pulumi.CustomResource) -> None:
+    try:
+        from pulumi_command import local
+    except ImportError:
+        raise GpubenchError("onReady needs an extra: pip install 'gpubench[command]'") from None
+    # Run from here, since a remote.Command would put the lease's private key in the state.
+    local.Command(
+        "on-ready",
+        create=shlex.join([sys.executable, "-m", "gpubench.infra.on_ready", stack, command]),
+        triggers=[getattr(pod, "podId")],  # noqa: B009
+        opts=pulumi.ResourceOptions(retain_on_delete=True),
+    )

@@ -1,0 +1,173 @@
+"""Driving the Pulumi CLI for a stack. Safe to call from one thread per stack."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import psutil
+
+from gpubench.errors import GpubenchError
+from gpubench.infra import homecoming, leases, names, rentals, renting, settings, tools
+from gpubench.infra.booting import Interrupted
+from gpubench.infra.clouds.base import NoStock
+from gpubench.infra.leases import Say
+from gpubench.infra.quotes import OverBudget
+
+QUICK_COPY_S = 2.0
+# A CLI with its program and plugin takes about 250 MiB, so none of them is kept waiting for a boot.
+_SLOTS = threading.BoundedSemaphore(4)
+_FAILURES: dict[str, type[GpubenchError]] = {"NoStock": NoStock, "OverBudget": OverBudget}
+_LOCK_OWNER = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
+
+
+class PulumiFailed(GpubenchError):
+    """The CLI exited with an error."""
+
+
+def up(
+    project: Path,
+    stack: str,
+    say: Say,
+    overrides: Mapping[str, object] | None = None,
+    stop: threading.Event | None = None,
+) -> rentals.Rental:
+    """Create the stack if need be, rent its pod and wait until it is usable. No tracked file changes.
+
+    Raises `NoStock`, `OverBudget`, `Interrupted` once `stop` is set, or another `GpubenchError`. Call `destroy`
+    afterwards in every case.
+    """
+    cancelled = stop.is_set if stop else lambda: False
+    settings.load(project, stack, overrides)
+    env = {settings.OVERRIDES_ENV: json.dumps(dict(overrides or {})), tools.HAND_OVER_ENV: "1"}
+    for lease in leases.of_stack(stack):
+        with lease.editing():
+            lease.failure = None
+    try:
+        _update(project, stack, "up", env, cancelled)
+    except PulumiFailed:
+        if cancelled():
+            raise Interrupted("Interrupted.") from None
+        for kind, text in (lease.failure for lease in leases.of_stack(stack) if lease.failure):
+            raise _FAILURES.get(kind, GpubenchError)(text) from None
+        raise
+    for lease in leases.of_stack(stack):
+        if lease.current and not lease.current.foreign:
+            with lease.editing():
+                lease.attendant = os.getpid()
+            return rentals.Rental(lease, renting.rent(lease, say, cancelled))
+    raise Interrupted("Interrupted.") if cancelled() else rentals.NotUp(f"{stack} has no pod that this machine rented.")
+
+
+def destroy(project: Path, stack: str, say: Say, copy_s: float = homecoming.COPY_S) -> float:
+    """End the stack's pod, then clear Pulumi's state. Returns what the rental cost in USD.
+
+    `ending.StillBilling` means that the pod may be billing; after `PulumiFailed` only the state is left.
+    """
+    # First, so that no pod bills while Pulumi starts or waits for a lock.
+    cost_usd = rentals.end_now(stack, say, copy_s)
+    for lease in leases.of_stack(stack):
+        rentals.report(lease, say)
+    clear(project, stack)
+    return cost_usd
+
+
+def clear(project: Path, stack: str) -> None:
+    """`pulumi destroy`, and whatever a killed CLI left behind."""
+    if "pending operation" in _update(project, stack, "destroy"):
+        _update(project, stack, "refresh", flags=["--clear-pending-creates"])
+    if stack != names.original(stack):
+        run(project, "stack", "rm", "--yes", "--stack", stack)
+
+
+def stacks_with_resources(project: Path) -> list[str]:
+    return [each["name"] for each in json.loads(run(project, "stack", "ls", "--json")) if each.get("resourceCount")]
+
+
+def run(
+    project: Path, *arguments: str, env: Mapping[str, str] | None = None, cancelled: Callable[[], bool] = lambda: False
+) -> str:
+    """The CLI's standard output. It has a session of its own, so that only we decide when it is interrupted."""
+    defaults = {"PULUMI_SKIP_UPDATE_CHECK": "true"}
+    if "PULUMI_CONFIG_PASSPHRASE_FILE" not in os.environ:
+        defaults["PULUMI_CONFIG_PASSPHRASE"] = ""
+    program = tools.find("pulumi")
+    while not _SLOTS.acquire(timeout=0.1):
+        if cancelled():
+            raise Interrupted("Interrupted.")
+    try:
+        process = subprocess.Popen(
+            [program, "--non-interactive", "--color=never", *arguments],
+            cwd=project,
+            env={**defaults, **os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        )
+        output, errors = _wait(process, cancelled)
+    finally:
+        _SLOTS.release()
+    if process.returncode:
+        text = output + errors
+        raise PulumiFailed(f"`pulumi {arguments[0]}` failed: {text[max(text.find('error:'), 0) :].strip()[:2000]}")
+    return output
+
+
+def _wait(process: subprocess.Popen[str], cancelled: Callable[[], bool]) -> tuple[str, str]:
+    while not cancelled():
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=0.1)
+    process.send_signal(signal.SIGINT)
+    return process.communicate()
+
+
+def _update(
+    project: Path,
+    stack: str,
+    verb: str,
+    env: Mapping[str, str] | None = None,
+    cancelled: Callable[[], bool] = lambda: False,
+    flags: list[str] | None = None,
+) -> str:
+    arguments = [verb, "--yes", "--skip-preview", "--stack", stack, *(flags or [])]
+    if (file := settings.stack_file(project, stack)).exists():
+        arguments += ["--config-file", str(file)]
+    try:
+        return run(project, *arguments, env=env, cancelled=cancelled)
+    except PulumiFailed as error:
+        if "no stack named" in str(error):
+            if verb != "up":
+                return ""
+            _create(project, stack)
+        elif (owners := _LOCK_OWNER.findall(str(error))) and all(_is_dead(*owner) for owner in owners):
+            # `cancel` removes any lock, a live update's too.
+            run(project, "cancel", "--yes", "--stack", stack)
+        else:
+            raise
+    return run(project, *arguments, env=env, cancelled=cancelled)
+
+
+def _create(project: Path, stack: str) -> None:
+    run(project, "stack", "init", "--no-select", stack)
+    if stack != names.original(stack):
+        (project / "stacks" / f"Pulumi.{stack}.yaml").unlink(missing_ok=True)
+
+
+def _is_dead(host: str, pid: str) -> bool:
+    try:
+        return host == socket.gethostname() and (
+            (process := psutil.Process(int(pid))).status() == psutil.STATUS_ZOMBIE or "pulumi" not in process.name()
+        )
+    except psutil.NoSuchProcess:
+        return True
+    except psutil.Error:
+        return False

@@ -1,0 +1,177 @@
+"""A stack's live pod, as the desk uses it. Nothing here needs Pulumi, or depends on the cloud."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpubench.errors import GpubenchError
+from gpubench.infra import clock, clouds, ending, guard, homecoming, leases, listings, ssh
+from gpubench.infra.clouds.base import CloudError
+from gpubench.infra.leases import Attempt, Lease, Say
+
+if TYPE_CHECKING:
+    from fabric import Connection
+
+
+class NotUp(GpubenchError):
+    """The stack has no usable pod."""
+
+
+class Rental:
+    def __init__(self, lease: Lease, attempt: Attempt) -> None:
+        self.lease, self.attempt = lease, attempt
+        self.stack = lease.stack
+        self.cloud = attempt.cloud
+        self.root = attempt.root  # the pod's folder there, as an absolute path
+        self.results = lease.results  # results/<stack>; `copy_home` makes each run's folder in it
+
+    @property
+    def idle_s(self) -> float | None:
+        """How long the pod outlives its last use once every result is home. None if it waits for its deadline."""
+        return None if self.attempt.free else self.lease.settings.idle_minutes * 60 or None
+
+    def seconds_left(self) -> float:
+        self.lease.reload()
+        return self.attempt.deadline - self.lease.now()
+
+    def cost_usd(self) -> float:
+        """So far, with any hosts that failed to boot."""
+        self.lease.reload()
+        return self.lease.spent_usd()
+
+    def record(self) -> dict[str, Any]:
+        """The `rental` of a run's record."""
+        attempt = self.attempt
+        return {
+            "stack": self.stack,
+            "cloud": attempt.cloud,
+            "tier": None if attempt.free else attempt.tier,
+            "tag": self.lease.tag,
+            "pod_id": attempt.pod_id,
+            "machine": {} if attempt.free else attempt.machine,
+            "usd_per_hour": attempt.usd_per_hour,
+            "created": attempt.created,
+            "deadline": attempt.deadline,
+            "card": self.lease.card,
+        }
+
+    def connect(self) -> Connection:
+        """A new, open connection with the host key pinned. While this process lives, the guard leaves copying to it.
+
+        Raises `ssh.Unreachable`, which is worth a retry, or `ssh.WrongHostKey` or `NotUp`, which are not.
+        """
+        with self.lease.editing():
+            self.lease.attendant = os.getpid()
+        self._check_up()
+        try:
+            return ssh.connect(self.lease, self.attempt)
+        except (ssh.Unreachable, ssh.WrongHostKey):
+            if self._moved():
+                return ssh.connect(self.lease, self.attempt)
+            self._check_up()
+            raise
+
+    def copy_home(self, connection: Connection, seconds: float = homecoming.COPY_S) -> list[homecoming.Copied]:
+        return homecoming.copy_home(self.lease, self.attempt, connection, seconds)
+
+    def is_home(self, stamp: str) -> bool:
+        """Whether the run has ended and is verified here, whoever copied it."""
+        self.lease.reload()
+        return self.lease.runs.get(stamp, False)
+
+    def ssh_command(self, command: str | None = None) -> list[str]:
+        """OpenSSH's command line for a login, or for one command, in the pod's folder with the image's PATH."""
+        setup = (
+            f"cd {shlex.quote(self.root)} && touch active; for f in environment env.sh; do [ -f $f ] && . ./$f; done"
+        )
+        line = ssh.command_line(self.lease, self.attempt)
+        script = f"{setup}\n{command}" if command else f'{setup}\nexec "${{SHELL:-sh}}" -i'
+        return [line[0], *([] if command else ["-t"]), *line[1:], shlex.join(["sh", "-c", script])]
+
+    def _moved(self) -> bool:
+        """Ask the cloud what became of the pod. A restart can give it another port."""
+        lease, attempt = self.lease, self.attempt
+        with contextlib.suppress(CloudError):
+            cloud = clouds.open_for(lease, attempt.cloud)
+            listings.observe(lease, cloud)
+            pod = cloud.get(attempt.pod_id) if attempt.pod_id and attempt.ended is None else None
+            if pod and pod.addresses and attempt.address not in pod.addresses:
+                with lease.editing():
+                    attempt.address = pod.addresses[0]
+                return True
+        return False
+
+    def _check_up(self) -> None:
+        if self.attempt is not self.lease.current or self.lease.closed:
+            raise _not_up(self.stack, self.lease)
+
+
+def find(stack: str, project: Path | None = None) -> Rental:
+    """The stack's pod, or `NotUp`. With `project`, results go to that checkout from now on."""
+    found = leases.of_stack(stack)
+    for lease in found:
+        if (attempt := lease.current) and attempt.ready:
+            if project and str(project) != lease.project:
+                with lease.editing():
+                    lease.project = str(project)
+            revive_guard(lease)
+            return Rental(lease, attempt)
+    raise _not_up(stack, next((lease for lease in found if lease.attempts), None))
+
+
+def live() -> list[str]:
+    """The stacks that may have a pod, by this machine's leases."""
+    return sorted({lease.stack for lease in leases.everything() if lease.billing and lease.backend == leases.backend()})
+
+
+def revive_guard(lease: Lease) -> bool:
+    """A restart of this machine kills the guard. One without the right key would only be in a better one's way."""
+    if all(each.foreign and not each.doomed for each in lease.billing) or guard.pid(lease):
+        return False
+    with contextlib.suppress(GpubenchError):
+        if all(listings.same_account(each, clouds.open_for(lease, each.cloud)) for each in lease.billing):
+            return guard.ensure(lease)
+    return False
+
+
+def end_now(stack: str, say: Say, copy_s: float = homecoming.COPY_S) -> float:
+    """Copy home, terminate and prove it, without Pulumi, and stop an `up` in progress. Returns the cost in USD.
+
+    Raises `ending.StillBilling`. Pulumi's state is left for `destroy` to clear.
+    """
+    return sum(close(lease, say, copy_s) for lease in leases.of_stack(stack))
+
+
+def close(lease: Lease, say: Say, copy_s: float = homecoming.COPY_S) -> float:
+    with lease.editing():
+        lease.closed = True
+    try:
+        ending.end(lease, "it was destroyed", say, copy_s)
+    finally:
+        revive_guard(lease)
+    return lease.spent_usd()
+
+
+def report(lease: Lease, say: Say) -> None:
+    """Say once what happened while nobody was looking, and what went down with the pod."""
+    with lease.editing():
+        lines = [*lease.notes, *ending.unfinished(lease)]
+        lease.notes, lease.runs = [], {}
+    for line in lines:
+        say(line)
+
+
+def _not_up(stack: str, lease: Lease | None) -> NotUp:
+    if not lease or not lease.attempts:
+        return NotUp(f"The stack {stack} is not up. Start it with: pulumi up -s {stack}")
+    if lease.current and not lease.closed:
+        return NotUp(f"The pod of {stack} is not ready. Wait for `pulumi up -s {stack}`, or run it again.")
+    last = lease.attempts[-1]
+    when = f"ended by {clock.moment(last.ended)}" if last.ended else "is being ended"
+    why = last.doomed or "its watchdog, the cloud or another user ended it"
+    lines = [f"The pod of {stack} {when}: {why}. `pulumi up -s {stack}` rents another.", *ending.unfinished(lease)]
+    return NotUp("\n".join(lines))

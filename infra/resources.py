@@ -1,0 +1,186 @@
+"""What Pulumi's two resources do. Both keep only plain values in its state, and nothing secret."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any, Literal
+
+import msgspec
+
+from gpubench.errors import GpubenchError
+from gpubench.infra import clock, clouds, ending, guard, leases, names, quotes, rentals, renting, tools
+from gpubench.infra.clouds.base import CloudError
+from gpubench.infra.leases import Attempt, Lease, Say
+from gpubench.infra.settings import PAID_CLOUDS, Settings, project_root
+
+FORMAT = 1
+
+Properties = dict[str, Any]
+Change = Literal["none", "update", "replace"]
+
+# A live pod can take these on. Any other setting is built into it.
+_ADJUSTABLE = ("budgetUsd", "maxMinutes", "bootMinutes", "runMinutes", "settleSeconds", "onReady")
+
+
+class Resource:
+    def __init__(self, say: Say, cancelled: Callable[[], bool]) -> None:
+        self.say, self.cancelled = say, cancelled
+
+    def lease(self, state: Properties) -> tuple[Lease, bool]:
+        """The lease, and whether this machine knew it: a colleague may have made it, or its folder be lost."""
+        if state.get("format", FORMAT) != FORMAT:
+            raise GpubenchError(f"This stack's state has format {state['format']:g}; this gpubench reads {FORMAT}.")
+        with contextlib.suppress(leases.Damaged):
+            if lease := leases.load(state["tag"]):
+                return lease, True
+        return leases.create(state["tag"], state["stack"], project_root()), False
+
+
+class LeaseResource(Resource):
+    """Free. It is in the state before anything is rented, so deleting it ends a pod that the state never saw."""
+
+    def create(self, inputs: Properties) -> Properties:
+        lease = leases.create(names.new_tag(inputs["stack"]), inputs["stack"], project_root())
+        return self.update({"tag": lease.tag, "keys": {}}, inputs)
+
+    def diff(self, state: Properties, inputs: Properties) -> Change:
+        return "none" if inputs.items() <= state.items() else "update"
+
+    def update(self, state: Properties, inputs: Properties) -> Properties:
+        keys = dict(state["keys"])
+        for name in set(inputs["clouds"]) & set(PAID_CLOUDS):
+            with contextlib.suppress(CloudError):
+                keys[name] = clouds.open_paid(name).key_id
+        return {**inputs, "format": FORMAT, "tag": state["tag"], "keys": keys}
+
+    def read(self, state: Properties) -> Properties | None:
+        return state
+
+    def delete(self, state: Properties) -> None:
+        lease, known = self.lease(state)
+        if not known:
+            self._assume_unanswered(lease, state)
+        rentals.close(lease, self.say)
+        others = ending.last_look(lease, self.say)
+        rentals.report(lease, self.say)
+        guard.stop(lease)
+        leases.remove(lease)
+        others |= {each.stack for each in leases.everything() if any(not pod.free for pod in each.billing)}
+        if others:
+            self.say(f"Warning: still billing: {', '.join(sorted(others))}. See `fab status`; `fab down` ends yours.")
+
+    def _assume_unanswered(self, lease: Lease, state: Properties) -> None:
+        """Nothing says what was asked for under this tag, so every cloud that had a key must be watched."""
+        now = lease.now()
+        with lease.editing():
+            lease.settings = Settings(settle_seconds=state["settleSeconds"])
+            for name, key_id in state["keys"].items():
+                settled = now + lease.settings.settle_seconds
+                unknown = Attempt(name=lease.tag, cloud=name, key_id=key_id, created=now, deadline=now, settled=settled)
+                lease.attempts.append(unknown)
+        ending.last_look(lease, self.say)
+
+
+class PodResource(Resource):
+    def create(self, inputs: Properties) -> Properties:
+        return self._rent(self.lease(inputs)[0], inputs)
+
+    def diff(self, state: Properties, inputs: Properties) -> Change:
+        changed = {name for name, value in inputs["settings"].items() if state["settings"].get(name) != value}
+        if state["tag"] != inputs["tag"] or changed - set(_ADJUSTABLE):
+            return "replace"
+        lease = self._known(state)
+        if not renting.is_alive(lease):
+            return "replace"
+        rentals.revive_guard(lease)
+        return "update" if changed or self._unfinished(lease) else "none"
+
+    def update(self, state: Properties, inputs: Properties) -> Properties:
+        lease = self._known(state)
+        if lease.current and lease.current.foreign:
+            raise GpubenchError(f"The pod of {lease.stack} was rented from another machine: change it from there.")
+        limits = ("budgetUsd", "maxMinutes")
+        return self._rent(lease, inputs, any(state["settings"][name] != inputs["settings"][name] for name in limits))
+
+    def read(self, state: Properties) -> Properties | None:
+        lease = self._known(state)
+        renting.is_alive(lease)
+        return state if lease.billing else None
+
+    def delete(self, state: Properties) -> None:
+        lease = self._known(state)
+        pods = [attempt for attempt in lease.attempts[lease.budget_from :] if attempt.pod_id and not attempt.free]
+        if any(attempt.foreign for attempt in lease.billing):
+            self.say("Warning: this machine has no SSH key for the pod, so results that are still on it are lost.")
+        try:
+            ending.end(lease, "it was destroyed", self.say)
+        finally:
+            rentals.revive_guard(lease)
+        rentals.report(lease, self.say)
+        if pods:
+            gone = f"a complete listing of the {pods[-1].cloud} account no longer shows {pods[-1].name}"
+            self.say(f"Billing has stopped: {gone}. It cost at most {quotes.usd(lease.spent_usd())}.")
+
+    def _rent(self, lease: Lease, inputs: Properties, new_limits: bool = False) -> Properties:
+        settings = msgspec.convert(inputs["settings"], Settings, strict=False)
+        wait = not os.environ.get(tools.HAND_OVER_ENV) or bool(settings.on_ready)
+        try:
+            if lease.current and _built_in(lease.settings) != _built_in(settings):
+                ending.end(lease, "the stack's settings changed", self.say)
+            new_limits |= bool(lease.current) and lease.settings.budget_usd > settings.budget_usd
+            renting.configure(lease, project_root(), settings)
+            attempt = renting.rent(lease, self.say, self.cancelled, wait=wait)
+            if new_limits and attempt.ready:
+                renting.apply_limits(lease, attempt)
+        except GpubenchError as error:
+            with lease.editing():
+                lease.failure = type(error).__name__, str(error)
+            raise
+        if attempt.ready:
+            left = clock.duration(attempt.deadline - lease.now())
+            self.say(f"Ready until {clock.moment(attempt.deadline)} ({left}). Next: fab collect --stack {lease.stack}")
+        return {
+            **inputs,
+            "format": FORMAT,
+            "cloud": attempt.cloud,
+            "podId": attempt.pod_id,
+            "podName": attempt.name,
+            "keyId": attempt.key_id,
+            "account": attempt.account,
+            "host": attempt.address and attempt.address.host,
+            "port": attempt.address and attempt.address.port,
+            "usdPerHour": attempt.usd_per_hour,
+            "created": attempt.created,
+            "deadline": attempt.deadline,
+            "limit": attempt.limit,
+        }
+
+    def _unfinished(self, lease: Lease) -> bool:
+        return bool(lease.current and not lease.current.ready and not lease.current.foreign)
+
+    def _known(self, state: Properties) -> Lease:
+        """The lease, told of the pod in Pulumi's state if that was rented from another machine."""
+        lease, known = self.lease(state)
+        with lease.editing():
+            if not known:
+                lease.settings = msgspec.convert(state["settings"], Settings, strict=False)
+            if state["cloud"] in PAID_CLOUDS and all(each.created != state["created"] for each in lease.attempts):
+                attempt = Attempt(
+                    name=state["podName"],
+                    cloud=state["cloud"],
+                    key_id=state["keyId"],
+                    account=state.get("account"),
+                    usd_per_hour=state["usdPerHour"],
+                    budget_usd=lease.settings.budget_usd,
+                    created=state["created"],
+                    deadline=state["limit"],  # its owner may have extended it
+                    settled=state["created"] + lease.settings.settle_seconds,
+                    pod_id=state.get("podId"),
+                    foreign=True,
+                )
+                lease.attempts.append(attempt)
+        return lease
+
+
+def _built_in(settings: Settings) -> Properties:
+    return {name: value for name, value in msgspec.to_builtins(settings).items() if name not in _ADJUSTABLE}

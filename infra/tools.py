@@ -1,0 +1,19 @@
+"""The programs that we run, wherever set-up put them."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from gpubench.errors import GpubenchError
+
+# Set by a caller of the CLI that waits for the boot itself, and that leaves the user's selected stack alone.
+HAND_OVER_ENV = "GPUBENCH_HAND_OVER"
+
+
+def find(program: str) -> str:
+    """Our own environment's comes first: it need not be activated."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", ""), "/usr/sbin"])
+    if not (found := shutil.which(program, path=path)):
+        raise GpubenchError(f"Cannot find the program `{program}`. `make setup` installs it without root.")
+    return found
