@@ -122,7 +122,7 @@ def _match(key: Benchmark, a: list[Rows], b: list[Rows]) -> list[tuple[str, Rows
         if (left and right and (len(left), len(right)) == (len(a), len(b)))
         or any(row.status == "failed" for row in left + right)
     ]
-    best_a, best_b = ([row for rows in runs if (row := headline(rows))] for runs in (a, b))
+    best_a, best_b = ([best for rows in runs if (best := headline(rows))] for runs in (a, b))
     if (best_a or best_b) and not any((best_a, best_b) == (left, right) for _, left, right in matched):
         matched.insert(0, (f"{key} (best)" if matched else str(key), best_a, best_b))
     return matched

@@ -102,7 +102,7 @@ def to_html(found: Survey, known_cards: list[Card]) -> str:
         uncharted=max(0, len(chosen) - MAX_CHARTED_RUNS),
         names=names,
         panels=panels,
-        packs=charts.bars(plain),
+        bars=charts.bars(plain),
         economy=charts.economy(plain),
         sweeps=charts.sweeps(filter(charts.is_sweep, measured)),
         rooflines=charts.rooflines(filter(charts.is_roofline, measured)),

@@ -1,7 +1,7 @@
 """What the report's charts show, as plain data. templates/report.js draws it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,6 +15,8 @@ from gpubench.harness.row import figure as digits
 MAX_POINTS = 1200  # of one line
 MAX_BARS = 40  # of one card in one chart; the rest are listed
 SUSTAINED_S = 5.0
+
+_LEVELS = ("failed", "finding", "skipped", "plain")
 
 Points = list[tuple[float, float]]
 
@@ -30,7 +32,7 @@ class Measured(NamedTuple):
 
 class Note(NamedTuple):
     card: int
-    level: str  # finding, skipped, failed or plain
+    level: str  # one of _LEVELS
     subject: str
     text: str
     lead: bool = True  # shown when all cards are, and not only beside its own
@@ -41,6 +43,7 @@ class Chart:
     kind: str  # bars, lines or timeline
     title: str
     subtitle: str = ""
+    origin: str = ""  # its pack and stage
     marks: list[dict[str, Any]] = field(default_factory=list)  # each with its `card`
     notes: list[Note] = field(default_factory=list)
     axes: dict[str, Any] = field(default_factory=dict)
@@ -60,12 +63,17 @@ class Chart:
                 Note(each.card, "finding", "", f"from a run that is {status.lower()}: {each.result.name}")
             )
 
-    def merged_notes(self) -> list[Note]:
-        """What several rows have in common is said once."""
+    def merged_notes(self) -> list[tuple[Note, list[int]]]:
+        """Gravest first, each with its cards. What several rows or cards have in common is said once."""
         subjects: dict[Note, list[str]] = defaultdict(list)
         for note in self.notes:
             subjects[note._replace(subject="")].append(note.subject)
-        return [note._replace(subject=one_line(joined(names, ", "), 160)) for note, names in subjects.items()]
+        drawn = Counter(mark["card"] for mark in self.marks)
+        cards: dict[Note, list[int]] = defaultdict(list)
+        for note, names in subjects.items():
+            of_all = note.level == "plain" and len(names) == drawn[note.card]
+            cards[note._replace(card=0, subject="" if of_all else one_line(joined(names, ", "), 160))].append(note.card)
+        return sorted(cards.items(), key=lambda pair: _LEVELS.index(pair[0].level))
 
 
 def is_sweep(each: Measured) -> bool:
@@ -76,8 +84,8 @@ def is_roofline(each: Measured) -> bool:
     return any(number(row.detail.get("intensity")) is not None for row in each.rows)
 
 
-def bars(measured: Iterable[Measured]) -> dict[str, list[Chart]]:
-    """One chart for each benchmark and unit, by pack."""
+def bars(measured: Iterable[Measured]) -> list[Chart]:
+    """One chart for each benchmark and unit."""
     groups: dict[tuple[Benchmark, str], list[tuple[Measured, Measurement]]] = defaultdict(list)
     units: dict[Benchmark, str] = {}
     pairs = [(each, row) for each in measured for row in each.rows]
@@ -86,33 +94,33 @@ def bars(measured: Iterable[Measured]) -> dict[str, list[Chart]]:
             units.setdefault(each.benchmark, row.unit)
     for each, row in pairs:
         groups[each.benchmark, row.unit or units.get(each.benchmark, "")].append((each, row))
-    packs = defaultdict(list)
+    charts = []
     for (benchmark, unit), members in groups.items():
         lower = any(row.better == "lower" for _, row in members)
         direction = "" if members[0][1].role == "derived" else f"{'lower' if lower else 'higher'} is better"
-        title = str(benchmark._replace(pack="", stage="" if benchmark.stage == benchmark.pack else benchmark.stage))
-        chart = Chart("bars", one_line(title), one_line(joined([unit, direction], ", ")))
+        origin = one_line(joined([benchmark.pack, benchmark.stage]))
+        chart = Chart("bars", one_line(benchmark.case), one_line(joined([unit, direction], ", ")), origin)
         leads = {each.card: headline(each.rows) for each in {each.card: each for each, _ in members}.values()}
         drawn: dict[int, int] = defaultdict(int)
         for each, row in sorted(members, key=lambda member: (member[1].value or 0) * (1 if lower else -1)):
             name, lead = one_line(variant_name(row, each.result.run), 80), row is leads[each.card]
-            chart.remark(each, row, name, lead or row.status == "failed")
+            chart.remark(each, row, name, lead or row.value is None)
             chart.disclose(each)
             if row.value is not None and drawn[each.card] >= MAX_BARS and not lead:
                 chart.notes.append(Note(each.card, "plain", name, figure(row), False))
             elif row.value is not None:
                 drawn[each.card] += 1
                 chart.marks.append(_bar(each, row, row.value, name, lead))
-                chart.notes += [Note(each.card, "plain", name, text, lead) for text in _context(row)]
-        packs[one_line(benchmark.pack)].append(chart)
-    return packs
+                chart.notes += [Note(each.card, "plain", name, text, False) for text in _context(row)]
+        charts.append(chart)
+    return charts
 
 
 def _bar(each: Measured, row: Measurement, value: float, name: str, lead: bool) -> dict[str, Any]:
     share = number(row.detail.get("ceiling_share")) if value == row.value else None
     text = joined(
         [
-            digits(value) if abs(value) < 1e6 else f"{value:,.0f}".replace(",", "\u202f"),
+            digits(value) if abs(value) < 1e5 else f"{value:,.0f}".replace(",", "\u202f"),
             (share and f"{share:.0%}") or None,
         ]
     )
@@ -151,7 +159,7 @@ def economy(measured: Iterable[Measured]) -> list[Chart]:
             ("per_dollar", "per dollar", f"{work} for one US dollar", "this machine has no price"),
             ("per_joule", "per watt", f"{row.unit} per watt", "its power was not measured"),
         ):
-            chart = Chart("bars", one_line(f"{each.benchmark}, {title}"), one_line(unit))
+            chart = Chart("bars", one_line(f"{row.case}, {title}"), one_line(unit), one_line(row.pack))
             chart = charts.setdefault((row.pack, key), chart)
             chart.remark(each, row, "")
             chart.disclose(each)

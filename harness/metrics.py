@@ -104,9 +104,9 @@ def find(metric: Metric, text: str, time: float) -> list[Match]:
         taken = [index for index in groups if match[index] is not None]
         if not taken:
             raise Failure(f"its pattern matched {match[0][:80]!r}, but no group holds the number")
+        numeric = [index for index in taken if readings(_trimmed(match[index]))] or taken[:1]
         # An inner group, such as the fraction in `(\d+(\.\d+)?)`, is part of the outer one.
-        taken = [index for index in taken if index == taken[0] or match.start(index) >= match.end(taken[0])]
-        numeric = [index for index in taken if readings(_trimmed(match[index]))] or taken
+        numeric[1:] = [index for index in numeric[1:] if match.start(index) >= match.end(numeric[0])]
         if len(numeric) > 1:
             raise Failure(f"its pattern takes several numbers from {match[0][:80]!r}; name one (?P<value>...)")
         number = _whole_number(match, numeric[0])

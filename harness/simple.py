@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from gpubench.harness.pack import Case, Context, Unit, Variant, expect
 from gpubench.harness.source import Defines
 
-__all__ = ["Context", "Unit", "kernel_case"]
-
 
 def kernel_case(
     context: Context,

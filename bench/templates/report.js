@@ -20,6 +20,11 @@ const axis = (more) => ({
 });
 const caption = (more) => ({ showarrow: false, xref: "paper", x: 0, xanchor: "left", yanchor: "bottom", borderpad: 0, ...more });
 
+function logScale(base, steps) {
+  const tickvals = Array.from({ length: 30 }, (_, power) => steps.map((step) => step * base ** (power - 6))).flat();
+  return { type: "log", tickvals, ticktext: tickvals.map((tick) => `${+tick.toPrecision(7)}`) };
+}
+
 function bars(marks, axes, width) {
   const fill = (mark) => ({ competitor: tone("rival"), ceiling: "rgba(0,0,0,0)" })[mark.role] ?? colour(mark.card);
   const trace = {
@@ -79,15 +84,14 @@ function lines(marks, axes) {
       traces.push({ x, y, mode: "lines", line, hoverinfo: "skip", showlegend: false });
     }
   }
-  const ticks = Array.from({ length: 30 }, (_, power) => axes.base ** (power - 4));
   const layout = {
     shapes, annotations, showlegend: marks.length > 1, margin: { l: 8, r: 8, t: 12, b: 8 },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", maxheight: 0.25 },
     xaxis: axis({
-      type: "log", title: { text: text(axes.x) }, tickvals: ticks, ticktext: ticks.map((tick) => `${+tick.toPrecision(6)}`),
+      ...logScale(axes.base, [1]), title: { text: text(axes.x) },
       range: [Math.log10(Math.min(...xs)) - 0.06, Math.log10(Math.max(...xs)) + 0.06],
     }),
-    yaxis: axis({ type: axes.log ? "log" : "linear", rangemode: "tozero", title: { text: text(axes.y) } }),
+    yaxis: axis({ ...(axes.log ? logScale(10, [1, 3]) : { rangemode: "tozero" }), title: { text: text(axes.y) } }),
   };
   return { traces, layout };
 }

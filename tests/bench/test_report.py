@@ -99,23 +99,25 @@ def look(browser, width, card=""):
 
 
 def texts(browser, selector):
-    script = "return [...document.querySelectorAll(arguments[0])].filter(e => e.getClientRects().length).map(e => e.textContent)"
+    script = """return [...document.querySelectorAll(arguments[0])]
+        .filter(each => each.getClientRects().length).map(each => each.innerText ?? each.textContent)"""
     return [" ".join(text.split()) for text in browser.execute_script(script, selector)]
 
 
 def test_all_cards_on_a_desk(browser):
     look(browser, 1400)
-    assert texts(browser, ".pack:first-of-type .annotation-text") == [
+    assert texts(browser, "#benchmarks figure:first-child .annotation-text") == [
         "Card One · plain",
         "300.0",
         f"{ODD} · plain",
         "⚠ 150.0",
     ]
-    assert texts(browser, ".pack:first-of-type .finding") == [f"{ODD} plain throttled: 500 MHz {ODD}"]
+    assert texts(browser, "#benchmarks figure:first-child .finding") == [f"{ODD}: plain throttled: 500 MHz {ODD}"]
+    assert texts(browser, "#benchmarks .skipped") == ["Every card: absent skipped no library"]
     assert texts(browser, "#sweep .annotation-text") == ["L2 50 MiB"]
     assert len(texts(browser, "#roofline .trace")) == 4
     assert {"clock, MHz", "temperature, °C", "hash 1024 MiB, Mhash/s"} < set(texts(browser, "#time .annotation-text"))
-    assert texts(browser, "#value h4") == ["hash 1024 MiB, per dollar", "hash 1024 MiB, per watt"]
+    assert texts(browser, "#value h4") == ["1024 MiB, per dollar", "1024 MiB, per watt"]
     assert texts(browser, ".panel h3") == ["Card One", f"{ODD} slow host"]
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
     assert browser.get_log("browser") == []
@@ -123,7 +125,7 @@ def test_all_cards_on_a_desk(browser):
 
 def test_one_card_on_a_phone(browser):
     look(browser, 360, card="0")
-    assert texts(browser, ".pack:first-of-type .annotation-text") == [
+    assert texts(browser, "#benchmarks figure:first-child .annotation-text") == [
         "rival",
         "400.0",
         "reads · ceiling",
@@ -131,6 +133,6 @@ def test_one_card_on_a_phone(browser):
         "plain",
         "300.0",
     ]
-    assert texts(browser, ".pack:first-of-type .notes li") == ["absent skipped no library"]
+    assert texts(browser, "#benchmarks figure:first-child .notes li") == ["absent skipped no library"]
     assert browser.execute_script("return document.documentElement.scrollWidth") == 360
     assert browser.get_log("browser") == []
