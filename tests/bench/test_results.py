@@ -58,7 +58,7 @@ def test_a_run_that_did_not_end_well_never_looks_complete(tmp_path, record, stat
     for text in (table.to_markdown(found.lines, []), table.to_csv(found.lines), shown(record)):
         assert status in text
         assert "complete" not in text
-    assert f"<td>{status} <mark" in to_html(found, [])
+    assert f">{status} <mark" in to_html(found, [])
 
 
 def test_a_competitors_failure_is_not_the_runs():
