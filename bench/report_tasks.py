@@ -68,7 +68,7 @@ def report(c: Context, format: str = "", out: str = "", runs: str = "") -> None:
         "json": lambda: table.to_json(found.lines, found.damaged),
     }[format]()
     if out == "-" or (not out and format != "html"):
-        sys.stdout.write(text)
+        sys.stdout.buffer.write(text.encode(errors="replace"))  # UTF-8 like the files, whatever the locale
         return
     target = Path(out).expanduser() if out else results / "report.html"
     if target.name == "run.json" or target.is_dir():

@@ -46,8 +46,10 @@ class Match(NamedTuple):
 
 def visible(output: bytes | bytearray) -> str:
     """The text that a terminal would be left showing: no colours, and only the last state of a progress bar."""
-    lines = _CONTROLS.sub("", _ESCAPES.sub("", output.decode("utf-8-sig", errors="replace"))).split("\n")
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+    text = _CONTROLS.sub("", _ESCAPES.sub("", output.decode("utf-8-sig", errors="replace")))
+    if text.endswith("\r") and "\n" not in text:  # CR is its only line end
+        return text.replace("\r", "\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
 
 
 def require_pass(line: str, text: str) -> None:

@@ -189,7 +189,8 @@ def test_real_programs_logs(checkout, shared_data, tmp_path, example, log, count
     (row,) = (row for row in found if row.case == case)
     assert (row.value, row.answer) == (pytest.approx(value), answer)
 
-    (tmp_path / "windows.txt").write_bytes(b"\xef\xbb\xbf" + source.read_bytes().replace(b"\n", b"\r\n"))
-    assert read_log(manifest, tmp_path / "windows.txt") == found
+    for ending in (b"\r\n", b"\r"):
+        (tmp_path / "saved.txt").write_bytes(b"\xef\xbb\xbf" + source.read_bytes().replace(b"\n", ending))
+        assert read_log(manifest, tmp_path / "saved.txt") == found
     strict = structs.replace(manifest, command=Command(run="true", passes="never printed"))
     assert {row.status for row in read_log(strict, source)} == {"failed"}
