@@ -67,7 +67,8 @@ ask() { say "$1 $2: $(call "$@" | head -1)"; }
 end_pod() {
   ask DELETE "$path" {}
   if [ "$GPUBENCH_CLOUD" = vast ]; then
-    ((++asked > 4)) && ask PUT "$path" '{"state":"stopped"}'
+    # A stopped instance still pays for its disk, so deleting gets a whole minute.
+    ((++asked > 14)) && ask PUT "$path" '{"state":"stopped"}'
   else
     ((++asked > 1)) && ask POST /graphql '{"query":"mutation{podTerminate(input:{podId:\"'"$RUNPOD_POD_ID"'\"})}"}'
     ((asked > 4)) && ask POST "$path/action" '{"action":"stop"}'

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.standins.fixtures import intake, runpod, standin, vast  # noqa: F401
+
 CHECKOUT = Path(__file__).resolve().parent.parent
 OUTSIDE_ENV = dict(os.environ)
 USERS_OWN = ("RUNPOD_", "VAST_", "GPUBENCH_", "PULUMI_", "XDG_", "CUDA_ARCH", "SSH_AUTH_SOCK", "GIT_", "FORCE_COLOR")

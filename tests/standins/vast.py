@@ -1,0 +1,205 @@
+"""Vast.ai's REST API, as its SDK speaks it."""
+
+import getpass
+import itertools
+import operator
+
+from tests.standins.cloud import StandIn
+from tests.standins.server import Reply
+
+# name: (memory in MB, default watts, the cheapest host's USD an hour)
+GPUS = {
+    "RTX 3060": (12288, 170, 0.06),
+    "RTX 3090": (24576, 350, 0.17),
+    "RTX 4090": (24564, 450, 0.32),
+    "RTX 5090": (32607, 575, 0.48),
+    "A100 SXM4": (81920, 400, 1.05),
+    "H100 SXM": (81559, 700, 2.20),
+}
+HOSTS = 5  # of each card; the dearest two are data centres, and the last is a whole machine
+TESTS = {"eq": operator.eq, "gte": operator.ge, "lte": operator.le}
+NOT_FILTERS = ("type", "order", "limit", "allocated_storage")
+LIMITS = {"onstart": 4048, "label": 256}
+
+
+def failure(status, msg, error="server_error"):
+    return Reply(status, {"success": False, "error": error, "msg": msg})
+
+
+class VastStandIn(StandIn):
+    name = "vast"
+    ROUTES = {
+        "offers": "POST /api/v0/bundles/",
+        "create": r"PUT /api/v0/asks/(\d+)/",
+        "list": "GET /api/v1/instances/",
+        "get": r"GET /api/v0/instances/(\d+)/",
+        "delete": r"DELETE /api/v0/instances/(\d+)/",
+        "rename": r"PUT /api/v0/instances/(\d+)/",  # the same route stops an instance
+        "authorize": r"POST /api/v0/instances/(\d+)/ssh/",
+        "logs": r"PUT /api/v0/instances/request_logs/(\d+)/",
+        "download": r"GET /logs/(\d+)\.log",
+        "account": "GET /api/v0/users/current/",
+    }
+    POD_MAY = ("get", "delete", "rename")
+    RESTART_WIPES = False
+    SPOILT = {
+        "429": Reply(429, b"API requests too frequent endpoint threshold=1.0", {"Content-Type": "text/plain"}),
+        "lie": Reply(200, {"success": True}),
+        "false": Reply(200, {"success": False, "msg": "try again later"}),
+    }
+    error = staticmethod(failure)
+
+    def __init__(self, **options):
+        ids = itertools.count(31200001)
+        self.hosts = [_host(next(ids), name, rank) for name in GPUS for rank in range(HOSTS)]
+        self.filters_work = True  # False: a search returns every host
+        super().__init__(**options)
+
+    def env(self):
+        return {"VAST_URL": self.url, "VAST_API_KEY": self.key, "GPUBENCH_VAST_USER": getpass.getuser()}
+
+    def bad_key(self, operation):
+        return failure(404 if operation != "list" else 401, "Invalid user key", "auth_error")
+
+    def on_offers(self, request):
+        query = request.json
+        filters = {name: tests for name, tests in query.items() if name not in NOT_FILTERS and self.filters_work}
+        rows = []
+        for host in filter(self._free, self.hosts):
+            facts = host | {"verified": host["verification"] == "verified", "datacenter": host["hosting_type"] > 0}
+            if all(TESTS[test](facts[name], to) for name, tests in filters.items() for test, to in tests.items()):
+                rows.append(host | {"dph_total": _rate(host, query["allocated_storage"])})
+        [(column, direction)] = query["order"]
+        rows.sort(key=operator.itemgetter(column), reverse=direction == "desc")
+        return Reply(200, {"offers": rows[: min(query["limit"], 64)]})
+
+    def on_create(self, request, offer_id):
+        body = request.json
+        too_long = [name for name, limit in LIMITS.items() if len(body[name]) > limit]
+        too_long += [name for name, value in body["env"].items() if len(name) + len(value) > 256]
+        if too_long or body["disk"] < 8:
+            return failure(400, f"error 400/3467: Invalid args: {too_long or 'disk'}", "invalid_args")
+        if not self.credit:
+            return failure(400, "Your account lacks credit; see the billing page.", "insufficient_credit")
+        host = next((host for host in self.hosts if host["id"] == int(offer_id) and self._free(host)), None)
+        if not host:
+            return failure(404, f"error 404/3603: no_such_ask Instance type by id {offer_id} is gone.", "invalid_args")
+        rental = self._rent(request, body["label"], _rate(host, body["disk"]))
+        rental.request["host"] = host
+        return Reply(200, {"success": True, "new_contract": int(rental.id), "instance_api_key": rental.key})
+
+    def on_get(self, request, pod_id):
+        rental = self._visible(request, pod_id)
+        return Reply(200, {"instances": rental and self._row(rental)})
+
+    def on_list(self, request):
+        listed = self._listed(request)
+        rest = [rental for rental in listed if rental.id > request.query.get("after_token", "")]
+        page = rest[: min(int(request.query.get("limit", 25)), self.page_size or 25)]
+        token = page[-1].id if len(page) < len(rest) else None
+        rows = [self._row(rental) for rental in page]
+        return Reply(200, {"success": True, "instances": rows, "next_token": token, "total_instances": len(listed)})
+
+    def on_delete(self, request, pod_id):
+        return self._change(request, pod_id, "delete", lambda rental: self.end(rental, request.by))
+
+    def on_rename(self, request, pod_id):
+        if request.json.get("state") == "stopped":
+            return self._change(request, pod_id, "stop", self.stop)
+        return self._change(request, pod_id, "rename", lambda rental: setattr(rental, "name", request.json["label"]))
+
+    def on_authorize(self, request, pod_id):
+        key, rental = request.json["ssh_key"], self._visible(request, pod_id)
+        if rental and rental.request.get("attached") == key:
+            return Reply(200, {"success": False, "msg": "SSH key already associated with instance."})
+
+        def attach(rental):
+            rental.request["attached"] = key
+            if rental.container:
+                rental.container.authorize(key)
+
+        return self._change(request, pod_id, "authorize", attach)
+
+    def on_logs(self, request, pod_id):
+        if not self._visible(request, pod_id):
+            return failure(404, "Invalid instance id.", "invalid_id")
+        return Reply(200, {"success": True, "result_url": f"{self.url}/logs/{pod_id}.log"})
+
+    def on_download(self, request, pod_id):
+        if request.key:
+            self.violations.append("a key was sent to the log's storage address")
+        return Reply(200, "\n".join(self._host_log(self.find(pod_id))).encode(), {"Content-Type": "text/plain"})
+
+    def on_account(self, request):
+        return Reply(200, {"id": int(request.account), "api_key": request.key})
+
+    def _change(self, request, pod_id, change, apply):
+        if not (rental := self._visible(request, pod_id, change)):
+            return failure(404, f"Instance {pod_id} not found.", "no_such_instance")
+        apply(rental)
+        return Reply(200, {"success": True})
+
+    def _free(self, host):
+        rented = any(rental.request.get("host") is host for rental in self.billing())
+        return not rented and self.stock["secure" if host["hosting_type"] else "community"]
+
+    def _start(self, rental):
+        env = {**rental.request["env"], "CONTAINER_ID": rental.id, "CONTAINER_API_KEY": rental.key, **self.pod_env}
+        rental.container.start(["bash", "-c", rental.request["onstart"]], env, own_sshd=True)
+
+    def _row(self, rental):
+        intent = "stopped" if rental.stopped else "running"
+        host = rental.request.get("host", {})
+        row = {
+            **{name: host.get(name) for name in ("machine_id", "host_id", "gpu_frac", "geolocation", "gpu_name")},
+            "id": int(rental.id),
+            "label": rental.name,
+            "actual_status": intent if rental.boots or rental.stopped else "loading",
+            **dict.fromkeys(("cur_state", "intended_status", "next_state"), intent),
+            "status_msg": None if rental.boots else "Pulling from nvidia/cuda\n",
+            "start_date": rental.created if rental.boots else None,
+            "extra_env": list(map(list, rental.request.get("env", {}).items())),
+            "dph_total": rental.usd_per_hour,
+            "public_ipaddr": "127.0.0.1\n",
+            "ssh_host": "localhost",
+            "ssh_port": self._port(rental),
+        }
+        if row["actual_status"] == "running" and self.direct_ports:
+            row["ports"] = {"22/tcp": [{"HostIp": "0.0.0.0", "HostPort": str(self._port(rental))}]}
+        return row
+
+
+def _rate(host, disk_gb):
+    return host["dph_base"] + disk_gb * host["storage_cost"] / 720
+
+
+def _host(offer_id, name, rank):
+    memory, watts, price = GPUS[name]
+    return {
+        "id": offer_id,
+        "machine_id": offer_id - 31160000,
+        "host_id": 9120 + rank,
+        "gpu_name": name,
+        "num_gpus": 1,
+        "gpu_ram": memory,
+        "gpu_frac": 1.0 if rank == HOSTS - 1 else 0.25,
+        "gpu_max_power": watts,
+        "compute_cap": 860,
+        "cuda_max_good": 12.8,
+        "driver_version": "570.133.07",
+        "verification": "verified",
+        "hosting_type": int(rank >= HOSTS - 2),
+        "reliability": 0.994,
+        "direct_port_count": 48,
+        "disk_space": 310.5,
+        "dph_base": round(price * (1 + rank / 20), 4),
+        "storage_cost": 0.18,
+        "inet_down": 850.0,
+        "inet_up_cost": 0.002,
+        "inet_down_cost": 0.002,
+        "duration": 2100000.0,
+        "geolocation": "Norway, NO",
+        "rentable": True,
+        "rented": False,
+        "external": False,
+    }
