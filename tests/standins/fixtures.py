@@ -17,7 +17,7 @@ def _serving(server, monkeypatch):
         for name, value in server.env().items():
             monkeypatch.setenv(name, value)
         yield server
-    assert not server.violations
+    assert not server.violations, server.violations
 
 
 def _need_real_pods():
