@@ -5,10 +5,10 @@ BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 
-.PHONY: help setup demo test test-slow test-bare lint timings constraints
+.PHONY: help setup demo test test-slow test-bare soak lint timings bench-renting constraints
 
 help: ## List the targets
-	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s%s\n", $$1, $$2}' Makefile
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s%s\n", $$1, $$2}' Makefile
 
 setup: .venv/has-product ## Make .venv, install Pulumi, sshd and OpenCL where missing, create the stacks
 	@$(BIN)/gpubench setup
@@ -26,6 +26,9 @@ test-slow: setup .venv/has-dev ## Run the long tests
 test-bare: setup .venv/has-dev ## Boot a pod in a bare Debian root file system (needs root and debootstrap)
 	$(ACTIVATE) pytest -m slow --timeout 3600 tests/docker/test_bare_root.py
 
+soak: setup .venv/has-dev ## Run 1,000 seeded schedules of cloud faults and kills
+	$(ACTIVATE) python -m tests.infra.soak 1000
+
 lint: .venv/has-dev ## Check style, types and who imports whom
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,6 +37,9 @@ lint: .venv/has-dev ## Check style, types and who imports whom
 
 timings: setup .venv/has-dev ## Time every command through each interface, and over a link with 150 ms of delay
 	$(ACTIVATE) python -m tests.bench.timings
+
+bench-renting: setup .venv/has-dev ## Time preview, up and destroy against an instant stand-in
+	$(ACTIVATE) python -m tests.infra.benchmark
 
 constraints: $(BIN)/uv ## Pin the libraries again, for Python 3.10 and later
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.10 \

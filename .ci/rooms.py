@@ -5,9 +5,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+# The harness's types, and the pure functions that both ends must agree on. None of them touches a device.
+READING_RESULTS = ["record", "manifest", "request", "settings", "faults", "markdown", "row", "command.read_log"]
 MAY_IMPORT = {  # the first prefix that matches a file decides
     "bench/pod": ["bench.pod"],
-    "bench": ["bench", "infra", "harness.record", "harness.manifest", "harness.request", "harness.markdown"],
+    "bench": ["bench", "infra", *(f"harness.{each}" for each in READING_RESULTS)],
     "harness": ["harness"],
     "infra": ["infra"],
     "packs": ["packs", "harness"],
@@ -35,7 +37,7 @@ def objection(path: Path, name: str) -> str | None:
         return f"import it as gpubench.{name}"
     if room == "bench" and name.startswith(CLOUD_SPECIFIC):
         return "bench knows no cloud by name"
-    if top == "gpubench":
+    if top == "gpubench" and rest:
         allowed = [*MAY_IMPORT[room], "errors", "__version__"]
         return None if f"{rest}.".startswith(tuple(f"{each}." for each in allowed)) else f"{room} may not import it"
     if room == "bench/pod" and top not in sys.stdlib_module_names:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import io
 import re
 import sys
 from collections.abc import Callable
@@ -69,6 +70,8 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
     def guarded(*args: Any, **flags: Any) -> None:
         # Invoke turns this off, which would have every lazily imported library compiled again on every command.
         sys.dont_write_bytecode = False
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # cron's locale has no accents
         try:
             if takes_request:
                 flags["request"] = _request({flag: flags.pop(flag, None) for flag in WORKLOAD_FLAGS})

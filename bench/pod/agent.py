@@ -47,12 +47,13 @@ def _claim(root: Path, order: Order) -> Job | None:
     running = [job for job in jobs if job.status() is None]
     for job in reversed(jobs):
         abandoned = job.status() == LOST or job.read("replaced") is not None
-        if job.read("key") == order.key and job.read("home") is None and not abandoned:
+        home = job.read("home") is not None or job.stamp in order.home
+        if job.read("key") == order.key and not home and not abandoned:
             tell("attached", stamp=job.stamp)
             return job
 
     needed = order.seconds + (0 if order.replace else sum(job.seconds_to_go() for job in running))
-    if order.seconds_left is not None and needed > order.seconds_left:
+    if needed > order.seconds_left:
         tell("late", seconds=needed)
         return None
     for job in running if order.replace else []:

@@ -27,8 +27,9 @@ class Order:
     packages: dict[str, list[str]]
     context: dict[str, Any]
     seconds: float  # that the run is expected to take
-    seconds_left: float | None  # until the pod's deadline
+    seconds_left: float  # until the pod's deadline
     replace: bool
+    home: list[str]  # runs that the desk has, even if a full disk here could not note it
     resume: str | None  # the job that the desk was following when its connection broke
     offsets: dict[str, int]  # how much of each log it has seen
 

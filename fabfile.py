@@ -1,0 +1,5 @@
+"""`fab --list` shows the tasks."""
+
+from gpubench.bench.tasks import namespace
+
+__all__ = ["namespace"]
