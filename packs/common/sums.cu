@@ -2,27 +2,33 @@
 // There are no atomics, so the order of the additions, and the result, never change.
 
 #define TERM(x, y) (DOT ? (x) * (y) : (x))
+#define TILE (THREADS * VECTORS * ROUNDS)  // in vectors
+
+// A thread's share of its block's tile, without the vectors from `end` on.
+DEVICE T sum_share(const GLOBAL T *x, const GLOBAL T *y, u32 end) {
+    T sum = 0;
+    for (u32 round = 0; round < ROUNDS; round++) {
+        Vector xs[VECTORS], ys[VECTORS];
+#pragma unroll
+        for (u32 v = 0; v < VECTORS; v++) {
+            // The remainder only tells the compiler the range.
+            const u32 vector = (round * VECTORS + v) * THREADS + thread_id() % THREADS;
+            xs[v].bits = ys[v].bits = make_u32x4(0, 0, 0, 0);
+            if (vector < end) xs[v] = load_once(x, (u64)block_id() * TILE + vector);
+            if (vector < end && DOT) ys[v] = load_once(y, (u64)block_id() * TILE + vector);
+        }
+#pragma unroll
+        for (u32 i = 0; i < VECTORS * LANES; i++) sum += TERM(xs[i / LANES].at[i % LANES], ys[i / LANES].at[i % LANES]);
+    }
+    return sum;
+}
 
 KERNEL_OF(THREADS, 1) sum_tiles(GLOBAL T *parts, const GLOBAL T *RESTRICT x, const GLOBAL T *RESTRICT y, u64 count) {
     SHARED T scratch[THREADS];
-    const u64 tile = THREADS * VECTORS * ROUNDS, first = block_id() * tile + thread_id();
-    T sum = 0;
-    if ((block_id() + 1) * tile * LANES <= count) {
-        for (u32 round = 0; round < ROUNDS; round++) {
-            Vector xs[VECTORS], ys[VECTORS];
-#pragma unroll
-            for (u32 v = 0; v < VECTORS; v++) {
-                xs[v] = load_once(x, first + (round * VECTORS + v) * THREADS);
-                ys[v] = DOT ? load_once(y, first + (round * VECTORS + v) * THREADS) : xs[v];
-            }
-#pragma unroll
-            for (u32 i = 0; i < VECTORS * LANES; i++)
-                sum += TERM(xs[i / LANES].at[i % LANES], ys[i / LANES].at[i % LANES]);
-        }
-    } else {
-#pragma unroll 8
-        for (u64 i = block_id() * tile * LANES + thread_id(); i < count; i += THREADS) sum += TERM(x[i], y[i]);
-    }
+    // Whole tiles get a copy without the tests. The last keeps its wide loads: the launch waits for that block.
+    const u64 left = count / LANES - (u64)block_id() * TILE, odd = count / LANES * LANES + thread_id();
+    T sum = left >= TILE ? sum_share(x, y, TILE) : sum_share(x, y, left);
+    if (block_id() == 0 && odd < count) sum += TERM(x[odd], y[odd]);
     sum = block_sum(sum, scratch);
     if (thread_id() == 0) parts[block_id()] = sum;
 }

@@ -18,7 +18,7 @@ def cases(context: Context) -> Iterator[Case]:
     def only(make: Callable[[str], Variant]) -> list[Variant]:
         return [make(f"{device.info.backend} {device.info.kind}")]
 
-    length, rows = (1 << 22, 256) if context.quick else (1 << 26, 1024)
+    length, rows = (1 << 22, 256) if context.quick else (1 << 25, 1024)
     size = Knob("length", length).fit(context, length, length, 2, lambda count: 4 * count)
     order = Knob("rows", rows).fit(context, rows, rows, 3, lambda order: 4 * order**2)
     saxpy = partial(only, lambda name: stream.Saxpy(device, size.count).variant(name))

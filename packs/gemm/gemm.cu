@@ -65,9 +65,13 @@ gemm(GLOBAL Stored *RESTRICT c, const GLOBAL Stored *RESTRICT a, const GLOBAL St
      u32 pitch) {
     // Two stages: one is multiplied while the other is filled. A is transposed, and padded against bank conflicts.
     SHARED Group as[2][DEPTH][TILE / WIDE + 1], bs[2][DEPTH][TILE / WIDE];
-    const u32 me = thread_id(), top = block_id() / (pitch / TILE) * TILE, left = block_id() % (pitch / TILE) * TILE;
+    // The last column and row of tiles come last: where they are mostly padding, they fill the final wave's gaps.
+    const u32 me = thread_id(), inner = pitch / TILE - 1, edge = block_id() - inner * inner;
+    const u32 top = TILE * (block_id() < inner * inner ? block_id() / inner : min(edge, inner));
+    const u32 left = TILE * (block_id() < inner * inner ? block_id() % inner : edge < inner ? inner : edge - inner);
     // The threads form a 16 x 16 grid, of which a warp covers 4 x 8. A thread's groups lie 16 groups apart.
     const u32 down = me / 64 * 4 + me % 32 / 8, across = me / 32 % 2 * 8 + me % 8;
+    const bool padding = top + down * WIDE >= order || left + across * WIDE >= order;
     const GLOBAL Loaded *a_next = (const GLOBAL Loaded *)(a + (top + me / 2) * pitch) + me % 2;
     const GLOBAL Loaded *b_next = (const GLOBAL Loaded *)(b + me / 32 * pitch + left) + me % 32;
 
@@ -89,7 +93,7 @@ gemm(GLOBAL Stored *RESTRICT c, const GLOBAL Stored *RESTRICT a, const GLOBAL St
             b_part = *(b_next += DEPTH / 4 * pitch);
         }
 #pragma unroll
-        for (u32 k = 0; k < DEPTH; k++) {
+        for (u32 k = 0; k < DEPTH && !padding; k++) {
             Group x[GROUPS], y[GROUPS];
 #pragma unroll
             for (u32 group = 0; group < GROUPS; group++) {

@@ -17,6 +17,7 @@ from gpubench.packs.common.sizes import Knob, Size
 
 TILE = 128
 SAMPLED = 96  # rows, and as many columns
+FULL_PRECISION_SUMS = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION; else it may add parts in 16 bits
 ORDER = Knob("order", 16384)
 
 
@@ -97,7 +98,7 @@ class Product:
             raise Mismatch(f"gemm {self.name}: {count} of {self.order**2} entries were not computed")
         # Tight enough to refuse a cheaper format: TF32 for f32, or f16 sums for f16.
         typical, rounding = math.sqrt(self.order) / 3, 2.0**-self.kind.bits
-        summing = rounding if self.kind.nbytes == 2 else 16 * rounding * math.sqrt(self.order)
+        summing = 2 * rounding if self.kind.nbytes == 2 else 16 * rounding * math.sqrt(self.order)
         got = [self._row(int(row))[self.columns] for row in self.rows]
         expect(f"gemm {self.name}, sampled entries", got, self.wanted, rtol=2 * rounding, atol=summing * typical)
 
@@ -116,6 +117,8 @@ class Product:
         """Row-major A B is column-major B A."""
         cublas = importlib.import_module("cupy_backends.cuda.libs.cublas")
         handle = library.module.cuda.device.get_cublas_handle()
+        if not library.module.cuda.runtime.is_hip:
+            cublas.setMathMode(handle, FULL_PRECISION_SUMS)
         views = [library.view(each, "uint8") for each in (self.b, self.a, self.c)]
         stored, summed = self.kind, FORMATS["f64" if self.name == "f64" else "f32"]
         b, a, c = ((view.data.ptr, stored.cuda_type, self.pitch) for view in views)

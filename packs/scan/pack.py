@@ -27,8 +27,8 @@ class Shape(NamedTuple):
     resident: int  # blocks on one multiprocessor
 
 
-SHAPES = (Shape(256, 8, 5), Shape(128, 24, 4))
-PREFETCH_BYTES = 6 * MIB  # further ahead, lines leave the L2 before they are used
+SHAPES = (Shape(256, 8, 5), Shape(128, 16, 6))
+PREFETCH_BYTES = 5 * MIB  # further ahead, lines leave the L2 before they are used
 
 validate = ELEMENTS.validate
 

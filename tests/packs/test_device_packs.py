@@ -58,7 +58,7 @@ LENGTHS = [1, 3, 8191, 8192, 65537, *random.Random(6).sample(range(2, 300_000), 
     [
         *((name, "elements", LENGTHS) for name in ("stream", "reduce", "scan", "roofline")),
         ("scan", "elements", [300 * 8192 + 5]),  # more tiles than the middle pass has threads
-        ("gemm", "order", [1, 128, 131]),
+        ("gemm", "order", [1, 128, 131, 390]),
         ("mandelbrot", "pixels", [1, 2, 203, 256]),
     ],
 )
@@ -85,11 +85,11 @@ DAMAGE = {
     "a lost element": (
         "reduce",
         "sum f32",
-        "i < count; i += THREADS) sum += TERM",
-        "i < count - 1; i += THREADS) sum += TERM",
+        "odd < count)",
+        "odd < count - 1)",
         "sum of",
     ),
-    "the wrong array": ("stream", "dot", "DOT ? load_once(y,", "DOT ? load_once(x,", "dot product"),
+    "the wrong array": ("stream", "dot", "load_once(y,", "load_once(x,", "dot product"),
     "a short inner sum": ("gemm", "bf16", "done < order;", "done < order - DEPTH;", "sampled"),
     "TF32 for f32": ("gemm", "f32", "widen(a_part.at[i])", "bits_f32(f32_bits(a_part.at[i]) & ~0x1FFFu)", "sampled"),
     "a missing square": ("gemm", "f64", "((GLOBAL Result *)(c +", "if (row != 70) ((GLOBAL Result *)(c +", "131 of"),
