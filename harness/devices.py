@@ -1,6 +1,7 @@
 """Finding devices and choosing one: a GPU before a CPU, CUDA before OpenCL."""
 
 import importlib
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,8 +41,8 @@ def choose(backend: str | None = None, index: int | None = None) -> Choice:
     found, absent = _discover()
     allowed = [lane for lane in found if backend in (None, lane.info.backend)]
     if not allowed:
-        reasons = " ".join(f"{why}." for name, why in absent.items() if backend in (None, name))
-        raise GpubenchError(f"No device to measure. {reasons}")
+        reasons = " There is ".join(f"{why}: {_REMEDY[name]}." for name, why in absent.items() if backend in (None, name))
+        raise GpubenchError(f"No device to measure. There is {reasons}")
     numbered = [lane for lane in allowed if lane.info.backend == allowed[0].info.backend]
     if not 0 <= (index or 0) < len(numbered):
         names = ", ".join(f"{number}: {lane.info.name}" for number, lane in enumerate(numbered))
@@ -63,12 +64,11 @@ def _discover() -> tuple[list[Lane], dict[str, str]]:
         try:
             devices = importlib.import_module(f"gpubench.harness.{name}").find()
         except Exception as error:  # a missing package, library or driver each raises its own kind
-            cause = str(error).partition("\n")[0]
-            absent[name] = f"no {name} device ({cause}): {_REMEDY[name]}"
+            absent[name] = f"no {name} device ({textwrap.shorten(str(error), 70, placeholder='...')})"
             continue
         found += [Lane(*device) for device in devices]
         if not devices:
-            absent[name] = f"no {name} device: {_REMEDY[name]}"
+            absent[name] = f"no {name} device"
     for cuda in (lane.info for lane in found if lane.info.backend == "cuda"):
         for twin in (lane.info for lane in found if _same_card(cuda, lane.info)):
             # NVIDIA's OpenCL gives the sum of the L1 caches for the cache's size.

@@ -23,7 +23,9 @@ _VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
 
 
 def find() -> list[tuple[Info, Callable[[Info], Device]]]:
-    handles = [handle for platform in cl.get_platforms() for handle in platform.get_devices()]
+    # Two ICD files for one driver list its platform twice.
+    platforms = {(platform.name, platform.version): platform for platform in reversed(cl.get_platforms())}
+    handles = [handle for platform in reversed(platforms.values()) for handle in platform.get_devices()]
     return [(_describe(handle), partial(OpenclDevice, handle)) for handle in handles]
 
 

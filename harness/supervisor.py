@@ -116,7 +116,8 @@ class Supervisor:
         run = self.run
         run.device = device = dict(self._executor().device)
         run.profile = self.request.profile_for(device["kind"])
-        if device["kind"] == "cpu" and (card := run.rental.get("card")):
+        # A pod on loopback is this very machine, so it only gets the wrong-card finding.
+        if device["kind"] == "cpu" and (card := run.rental.get("card")) and not run.rental.get("loopback"):
             raise GpubenchError(f"The pod shows no GPU, though a {card['name']} was asked for. Try another host.")
         if device["kind"] == "gpu":
             sensor = telemetry.sensor(device["vendor"], device["uuid"], device["pci_bus"])
