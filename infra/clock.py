@@ -22,7 +22,7 @@ def patiently(request: Callable[[], T], attempts: int = 6) -> T:
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(TRANSIENT),
         stop=tenacity.stop_after_attempt(attempts),
-        wait=lambda state: pause_after(state.outcome and state.outcome.exception(), state.attempt_number),
+        wait=lambda state: pause_after(state.outcome.exception() if state.outcome else None, state.attempt_number),
         sleep=sleep,
         reraise=True,
     )(request)

@@ -24,6 +24,7 @@ TICK_S = 1.0
 ROUND_S = 30.0
 RETRY_S = 5.0
 LAST_COPIES_S = (90.0, 12.0)  # before the deadline: one for the bulk, and one for the last rows
+CLOCK_CHECK_S = 25.0  # a laptop that has just woken has no network yet
 BOOT_GRACE_S = 30.0  # `up` gives up on a host first, so that it can show the host's log
 KEY_VARIABLES = ("RUNPOD_API_KEY", "VAST_API_KEY", "GPUBENCH_UPLOAD_KEY")
 
@@ -116,7 +117,11 @@ class Guard:
         if abs(offset - self.clock_offset) > 5:
             # The laptop slept, or someone set its clock. Only the cloud can say which.
             self.clock_offset, self.clock_jumped = offset, True
+            give_up = clock.monotonic() + CLOCK_CHECK_S
             self._observe()
+            while self.clock_jumped and clock.monotonic() < give_up:
+                clock.sleep(TICK_S)
+                self._observe()
         for attempt in lease.billing:
             self._enforce(attempt)
         if any(attempt.deadline <= lease.now() for attempt in ending.doomed(lease)):

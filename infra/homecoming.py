@@ -27,7 +27,7 @@ MAX_FILES = 10_000
 MAX_RUNS = 1000
 COPY_S = 120.0
 
-_STAMP = re.compile(r"[A-Za-z0-9][\w.:+-]{0,99}", re.ASCII)
+STAMP = re.compile(r"[A-Za-z0-9][\w.:+-]{0,99}", re.ASCII)
 _PATH_PART = re.compile(r"(?!\.\.?$)[^\x00-\x1f\x7f/]+")
 _PARTIAL = ".gpubench-part"
 
@@ -181,7 +181,7 @@ class Receiver:
         raise BadCopy(f"The pod sent more than the limit of {MAX_FILES} files a run.")
 
     def _begin(self, run: _Run) -> None:
-        if not _STAMP.fullmatch(run.stamp):
+        if not STAMP.fullmatch(run.stamp):
             raise BadCopy(f"The pod named a run {run.stamp!r:.100}.")
         folder = self.results / run.stamp
         with self.lease.editing():

@@ -32,6 +32,7 @@ class Attempt(msgspec.Struct, kw_only=True, eq=False):
     key_id: str
     account: str | None = None
     usd_per_hour: float = 0.0
+    quoted_usd_per_hour: float = 0.0
     usd_once: float = 0.0
     budget_usd: float = 0.0
     machine: Machine = {}

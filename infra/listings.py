@@ -10,17 +10,29 @@ class OtherAccount(CloudError):
 
 
 def observe(lease: Lease, cloud: Cloud, *, claim_strays: bool = False) -> list[Pod]:
-    """List the account, and bring the lease's attempts on that cloud up to date.
+    """List the account, and bring the lease's attempts on that cloud up to date."""
+    overdue = expected(lease, cloud)
+    pods = cloud.pods()
+    conclude(lease, cloud, overdue, pods, claim_strays=claim_strays)
+    return pods
 
-    `claim_strays` dooms pods that carry the tag but that this machine never asked for.
+
+def expected(lease: Lease, cloud: Cloud) -> dict[Attempt, float]:
+    """The attempts that a listing asked for now must show, with their settling times.
+
+    Decided before asking: a pod that another process first sees meanwhile may be missing from our reply.
     """
     lease.reload()
-    # Decided before asking: a pod that another process first sees meanwhile may be missing from our reply.
-    overdue = [
-        each for each in lease.billing if each.cloud == cloud.name and (each.seen or lease.now() >= each.settled)
-    ]
-    settled = [each.settled for each in overdue]
-    pods = cloud.pods()
+    now = lease.now()
+    return {
+        each: each.settled for each in lease.billing if each.cloud == cloud.name and (each.seen or now >= each.settled)
+    }
+
+
+def conclude(
+    lease: Lease, cloud: Cloud, overdue: dict[Attempt, float], pods: list[Pod], *, claim_strays: bool = False
+) -> None:
+    """`claim_strays` dooms pods that carry the tag but that this machine never asked for."""
     absent = [each for each in overdue if not _match(each, pods)]
     unproved = [each for each in absent if not same_account(each, cloud)]
     with lease.editing():
@@ -29,8 +41,8 @@ def observe(lease: Lease, cloud: Cloud, *, claim_strays: bool = False) -> list[P
         for attempt in mine:
             if pod := _match(attempt, pods):
                 _present(lease, attempt, pod, cloud)
-        for attempt, was in zip(overdue, settled, strict=True):
-            if attempt in absent and attempt not in unproved and attempt.settled == was and attempt.ended is None:
+        for attempt in absent:
+            if attempt not in unproved and attempt.settled == overdue[attempt] and attempt.ended is None:
                 attempt.ended = lease.now()
         for pod in pods if claim_strays else []:
             if (name := names.parse(pod.name)) and name.tag == lease.tag and not any(_match(a, [pod]) for a in mine):
@@ -41,7 +53,6 @@ def observe(lease: Lease, cloud: Cloud, *, claim_strays: bool = False) -> list[P
             f"be of the same account. Set that key. If it is lost, end the pod in the cloud's console, then: "
             f"fab down --stack {lease.stack} --forget"
         )
-    return pods
 
 
 def same_account(attempt: Attempt, cloud: Cloud) -> bool:

@@ -69,7 +69,7 @@ def options(project: Path, settings: Settings) -> Iterator[Option]:
                 yield Option(name, tier, next((each for each in found if usable(each)), found[0]))
             except NoKey as error:
                 listed = list_offer(name, wanted)
-                yield Option(name, tier, listed and quotes.quote(listed, settings), error)
+                yield Option(name, tier, quotes.quote(listed, settings) if listed else None, error)
             except CloudError as error:
                 yield Option(name, tier, None, error)
 

@@ -92,7 +92,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
 
 def _plain(properties: struct_pb2.Struct) -> Properties:
-    return json_format.MessageToDict(properties)
+    return dict(json_format.MessageToDict(properties))
 
 
 def _struct(properties: Properties) -> struct_pb2.Struct:

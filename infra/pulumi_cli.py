@@ -86,8 +86,11 @@ def clear(project: Path, stack: str) -> None:
         run(project, "stack", "rm", "--yes", "--stack", stack)
 
 
-def stacks_with_resources(project: Path) -> list[str]:
-    return [each["name"] for each in json.loads(run(project, "stack", "ls", "--json")) if each.get("resourceCount")]
+def unclean_stacks(project: Path) -> set[str]:
+    """Those with resources in Pulumi's state, or with a lock in our own back end."""
+    listed = json.loads(run(project, "stack", "ls", "--json") or "[]")
+    locks = [] if leases.backend() else leases.home().glob("state/.pulumi/locks/*/gpubench/*/*.json")
+    return {each["name"] for each in listed if each.get("resourceCount")} | {lock.parent.name for lock in locks}
 
 
 def run(

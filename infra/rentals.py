@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import clock, clouds, ending, guard, homecoming, leases, listings, ssh
+from gpubench.infra import clock, clouds, ending, guard, homecoming, leases, listings, ssh, uploads
 from gpubench.infra.clouds.base import CloudError
 from gpubench.infra.leases import Attempt, Lease, Say
 
@@ -59,13 +59,13 @@ class Rental:
             "card": self.lease.card,
         }
 
-    def connect(self) -> Connection:
-        """A new, open connection with the host key pinned. While this process lives, the guard leaves copying to it.
+    def connect(self, attending: bool = True) -> Connection:
+        """A new, open connection with the host key pinned. The guard leaves copying to an `attending` process.
 
         Raises `ssh.Unreachable`, which is worth a retry, or `ssh.WrongHostKey` or `NotUp`, which are not.
         """
         with self.lease.editing():
-            self.lease.attendant = os.getpid()
+            self.lease.attendant = os.getpid() if attending else self.lease.attendant
         self._check_up()
         try:
             return ssh.connect(self.lease, self.attempt)
@@ -85,9 +85,7 @@ class Rental:
 
     def ssh_command(self, command: str | None = None) -> list[str]:
         """OpenSSH's command line for a login, or for one command, in the pod's folder with the image's PATH."""
-        setup = (
-            f"cd {shlex.quote(self.root)} && touch active; for f in environment env.sh; do [ -f $f ] && . ./$f; done"
-        )
+        setup = f"cd {shlex.quote(self.root)} && touch active; [ ! -f env.sh ] || . ./env.sh"
         line = ssh.command_line(self.lease, self.attempt)
         script = f"{setup}\n{command}" if command else f'{setup}\nexec "${{SHELL:-sh}}" -i'
         return [line[0], *([] if command else ["-t"]), *line[1:], shlex.join(["sh", "-c", script])]
@@ -149,11 +147,46 @@ def end_now(stack: str, say: Say, copy_s: float = homecoming.COPY_S) -> float:
 def close(lease: Lease, say: Say, copy_s: float = homecoming.COPY_S) -> float:
     with lease.editing():
         lease.closed = True
+    end(lease, say, copy_s)
+    return lease.spent_usd()
+
+
+def end(lease: Lease, say: Say, copy_s: float = homecoming.COPY_S) -> None:
+    """End the lease's pods. What could not be copied from one is fetched from its uploads."""
     try:
         ending.end(lease, "it was destroyed", say, copy_s)
     finally:
         revive_guard(lease)
-    return lease.spent_usd()
+    uncopied = [each for each in lease.attempts if each.ready and not each.emptied and not each.free]
+    if uncopied and lease.settings.upload_url:
+        try:
+            fetched = uploads.read_back(lease.settings.upload_url, lease.stack, lease.results)
+        except (GpubenchError, OSError) as error:
+            say(f"Warning: could not read the pod's uploads. {error} Try: fab logs --stack {lease.stack}")
+            return
+        with lease.editing():
+            for attempt in uncopied:
+                attempt.emptied = True
+            lease.runs |= {run.stamp: True for run in fetched if run.finished}
+        for run in (run for run in fetched if run.stored):
+            say(f"Read back the uploaded log and record: {lease.results / run.stamp}")
+
+
+def release(lease: Lease, say: Say) -> set[str]:
+    """End all that carries the lease's tag and delete the lease. Returns the other stacks that are still billing."""
+    close(lease, say)
+    others = ending.last_look(lease, say)
+    report(lease, say)
+    guard.stop(lease)
+    leases.remove(lease)
+    return others | {each.stack for each in leases.everything() if any(not pod.free for pod in each.billing)}
+
+
+def forget(lease: Lease) -> None:
+    """Take the user's word that the lease's pods are gone."""
+    with lease.editing(must_save=True):
+        for attempt in lease.billing:
+            attempt.ended = lease.now()
 
 
 def report(lease: Lease, say: Say) -> None:

@@ -1,7 +1,6 @@
 """`up`: adopt the lease's pod or rent one, and try other hosts within the same budget until one is usable."""
 
 import contextlib
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,6 +20,7 @@ from gpubench.infra import (
     names,
     quotes,
     ssh,
+    uploads,
 )
 from gpubench.infra.booting import BadHost, Interrupted
 from gpubench.infra.clouds.base import Cloud, CloudError, Need, NoStock, PodSpec, RateLimited, Unanswered
@@ -31,6 +31,10 @@ from gpubench.infra.settings import Settings
 MAX_HOSTS = 3
 OFFERS_A_SEARCH = 5
 QUEUE_S = 300.0  # for a cloud's rate limit, and for an earlier `up` to give way
+
+
+class NoUsableHost(GpubenchError):
+    """Every host that was tried has failed, and has been ended."""
 
 
 def configure(lease: Lease, project: Path, settings: Settings) -> None:
@@ -134,7 +138,7 @@ class _Renter:
         ending.abandon(self.lease, attempt, str(why), self.say)
         self.failed.append(attempt)
         if len(self.failed) >= MAX_HOSTS:
-            raise GpubenchError(
+            raise NoUsableHost(
                 f"None of {MAX_HOSTS} hosts became usable; the last because {why}. All are ended, having cost "
                 f"{quotes.usd(self.lease.spent_usd())}. Try again, or change `cloud`, `tier`, `image` or bootMinutes."
             )
@@ -201,7 +205,7 @@ class _Renter:
             hard_limit=attempt.limit,
             idle_s=settings.idle_minutes * 60,
             upload_url=settings.upload_url,
-            upload_key=upload_key() if settings.upload_url else None,
+            upload_key=uploads.key() if settings.upload_url else None,
         )
         pod, pod_id, broken = None, None, False
         try:
@@ -248,6 +252,7 @@ class _Renter:
                 key_id=cloud.key_id,
                 account=self.accounts[cloud.name],
                 usd_per_hour=offer.usd_per_hour,
+                quoted_usd_per_hour=offer.usd_per_hour,
                 usd_once=offer.usd_once,
                 budget_usd=budget_usd,
                 machine=offer.machine,
@@ -271,10 +276,3 @@ class _Renter:
 
 class _HostTaken(NoStock):
     """Passed over without asking the cloud."""
-
-
-def upload_key() -> str | None:
-    key = os.environ.get("GPUBENCH_UPLOAD_KEY", "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise GpubenchError("GPUBENCH_UPLOAD_KEY does not hold just a key: it has several lines or other stray text.")
-    return key or None

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import clock, clouds, ending, guard, leases, names, quotes, rentals, renting, tools
+from gpubench.infra import clock, clouds, ending, leases, names, quotes, rentals, renting, tools
 from gpubench.infra.clouds.base import CloudError
 from gpubench.infra.leases import Attempt, Lease, Say
 from gpubench.infra.settings import PAID_CLOUDS, Settings, project_root
@@ -60,13 +60,7 @@ class LeaseResource(Resource):
         lease, known = self.lease(state)
         if not known:
             self._assume_unanswered(lease, state)
-        rentals.close(lease, self.say)
-        others = ending.last_look(lease, self.say)
-        rentals.report(lease, self.say)
-        guard.stop(lease)
-        leases.remove(lease)
-        others |= {each.stack for each in leases.everything() if any(not pod.free for pod in each.billing)}
-        if others:
+        if others := rentals.release(lease, self.say):
             self.say(f"Warning: still billing: {', '.join(sorted(others))}. See `fab status`; `fab down` ends yours.")
 
     def _assume_unanswered(self, lease: Lease, state: Properties) -> None:
@@ -112,10 +106,7 @@ class PodResource(Resource):
         pods = [attempt for attempt in lease.attempts[lease.budget_from :] if attempt.pod_id and not attempt.free]
         if any(attempt.foreign for attempt in lease.billing):
             self.say("Warning: this machine has no SSH key for the pod, so results that are still on it are lost.")
-        try:
-            ending.end(lease, "it was destroyed", self.say)
-        finally:
-            rentals.revive_guard(lease)
+        rentals.end(lease, self.say)
         rentals.report(lease, self.say)
         if pods:
             gone = f"a complete listing of the {pods[-1].cloud} account no longer shows {pods[-1].name}"

@@ -32,7 +32,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     max_minutes: float = 60.0
     boot_minutes: float = 10.0
     idle_minutes: float = 15.0
-    run_minutes: float = 5.0
+    run_minutes: float = 3.0
     settle_seconds: float = 60.0
     image: str | None = None
     disk_gb: int = 20
@@ -115,9 +115,12 @@ def parse_host(text: str) -> Host:
     return Host(found["user"], found["v6"] or found["name"], int(found["port"]) if found["port"] else None)
 
 
-def number(name: str, value: object) -> float:
+def number(name: str, value: object, flag: str | None = None) -> float:
     """A flag's value, by the rules of the setting `name`."""
-    return float(_read([(name, value)])[name])
+    try:
+        return float(_read([(name, value)])[name])
+    except GpubenchError as error:
+        raise GpubenchError(str(error).replace(name, flag or name, 1)) from None
 
 
 def _file_entries(path: Path) -> list[tuple[str, object]]:

@@ -112,7 +112,7 @@ def run(connection: Connection, script: str, stdin: bytes = b"", seconds: float 
 @contextlib.contextmanager
 def started(
     connection: Connection, script: str, stdin: bytes, seconds: float
-) -> Iterator[tuple[io.BufferedReader, Channel]]:
+) -> Iterator[tuple[io.BufferedIOBase, Channel]]:
     """A script's output as a stream. After `seconds` the connection is cut, however busy the pod keeps it."""
     import paramiko
 

@@ -14,9 +14,11 @@ for job in jobs/*/; do
   [ -e "$job/rc" ] && continue
   pid=$(cat "$job/pid" 2>/dev/null) || continue
   case "$(ps -ww -o args= -p "$pid" 2>/dev/null) $(readlink "/proc/$pid/cwd")" in
-    *"$tag"*) kill -s KILL -- "-$pid" 2>/dev/null || kill -s KILL "$pid" ;;
+    *"$tag"*) kill -s TERM -- "-$pid" || continue
+      for _ in 1 2 3 4 5; do [ -e "$job/rc" ] || ! kill -0 "$pid" || sleep 1; done
+      kill -s KILL -- "-$pid" ;;
   esac
-done
+done 2>/dev/null
 """
 
 

@@ -1,0 +1,188 @@
+"""The tasks about what is rented: cost, status, logs, ssh, extend, down, reap and selfcheck."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, TextIO
+
+from invoke.context import Context
+
+from gpubench.bench.task import ExitCode, printable, task
+from gpubench.errors import GpubenchError
+
+if TYPE_CHECKING:
+    from gpubench.harness.request import Request
+
+STACK_HELP = "The stack (default: the only one that is up)."
+YES_HELP = "Do not ask."
+
+
+@task(help={"stacks": "Stacks or cards, separated by commas (default: every card)."})
+def cost(c: Context, request: Request, stacks: str = "") -> int:
+    """Show the price, the stock, and the expected and worst cost of a run, on every cloud and tier. Rents nothing."""
+    from gpubench.bench import money_tables
+    from gpubench.infra import settings
+
+    minutes = request.plan().minutes(request.profile_for("gpu"))
+    names = [name.strip() for name in stacks.split(",") if name.strip()]
+    return ExitCode.OK if money_tables.show_costs(settings.project_root(), names, minutes) else ExitCode.ERROR
+
+
+@task
+def status(c: Context) -> int:
+    """Show what is billing, at what rate, and until when."""
+    from gpubench.bench import money_tables
+
+    return ExitCode.OK if money_tables.show_status(_warn) else ExitCode.ERROR
+
+
+@task(help={"stack": STACK_HELP, "follow": "Go on printing until the run ends."})
+def logs(c: Context, stack: str = "", follow: bool = False) -> None:
+    """Print a stack's latest log: from its pod, or else from its uploads or from home."""
+    from gpubench.infra import logs, settings
+
+    for line in logs.lines(settings.project_root(), _stack(stack), _warn, follow):
+        print(printable(line), flush=follow)
+
+
+@task(help={"stack": STACK_HELP, "command": "Run this instead of a shell."})
+def ssh(c: Context, stack: str = "", command: str = "") -> int:
+    """Log in to a stack's pod."""
+    import subprocess
+
+    from gpubench.infra import rentals
+
+    rental = rentals.find(_stack(stack))
+    rental.connect(attending=False).close()  # for our own explanation of a pod that has gone or moved
+    return subprocess.call(rental.ssh_command(command or None))
+
+
+@task(
+    help={
+        "stack": STACK_HELP,
+        "minutes": "How much later the pod ends (default: 15).",
+        "budget": "A new budget in USD for this rental, if the present one cannot pay for that.",
+    }
+)
+def extend(c: Context, stack: str = "", minutes: str = "15", budget: str = "") -> None:
+    """Move a pod's deadline, for the watchdog, the guard and reap alike."""
+    from gpubench.infra import clock, deadlines, quotes, rentals, settings
+
+    seconds = 60 * settings.number("maxMinutes", minutes, flag="--minutes")
+    budget_usd = settings.number("budgetUsd", budget, flag="--budget") if budget else None
+    rental = rentals.find(_stack(stack))
+    rental.connect(attending=False).close()
+    deadlines.extend(rental.lease, rental.attempt, seconds, budget_usd)
+    left_s = rental.seconds_left()
+    worst = rental.cost_usd() + quotes.cost(rental.attempt.usd_per_hour, 0, left_s + quotes.RESERVE_S)
+    _say(
+        f"{rental.stack} now ends at {clock.moment(rental.attempt.deadline)}, in {clock.duration(left_s)}, "
+        f"having cost at most {quotes.usd(worst)}."
+    )
+    if rental.idle_s:
+        _say(f"It still ends sooner if it is idle for {clock.duration(rental.idle_s)} with every result safe.")
+
+
+@task(
+    help={
+        "stack": "Only this stack (default: every stack that this machine brought up).",
+        "forget": "With --stack: take your word that its pod is gone, when the key that rented it is lost.",
+        "yes": "Do not ask before --forget.",
+    }
+)
+def down(c: Context, stack: str = "", forget: bool = False, yes: bool = False) -> int:
+    """Bring results home, end every pod, prove it, and clear Pulumi's state and any dead process's lock."""
+    from gpubench.bench.results import write_results_md
+    from gpubench.infra import leases, rentals, teardown
+
+    name = _stack(stack) if stack else None
+    if forget:
+        if not name:
+            raise GpubenchError("--forget needs --stack.")
+        _confirm(f"Nothing will check that the pod of {name} has stopped billing. Is it gone from the console?", yes)
+        for lease in leases.of_stack(name):
+            rentals.forget(lease)
+    folders = {lease.results.parent for lease in leases.everything() if lease.billing}
+    clean = teardown.everything_down(name, _say)
+    for folder in (folder for folder in folders if folder.is_dir()):
+        write_results_md(folder)
+    return ExitCode.OK if clean else ExitCode.ERROR
+
+
+@task(help={"expired": "Only pods that are past their deadline. Spares a colleague's live run.", "yes": YES_HELP})
+def reap(c: Context, expired: bool = False, yes: bool = False) -> int:
+    """List our pods in every account that there is a key for, and end them. Needs no state."""
+    from gpubench.bench import money_tables
+    from gpubench.infra import leases, reaping
+
+    survey = reaping.survey(leases.everything(_warn))
+    if not survey.checked:
+        raise GpubenchError(" ".join(["Could not check any account.", *map(str, survey.problems)]))
+    money_tables.show_pods(survey.found)
+    for problem in survey.problems:
+        _warn(f"Not checked: {problem}")
+    accounts = " or ".join(survey.checked)
+    if targets := [found for found in survey.found if found.expired or not expired]:
+        live = sum(not found.expired for found in targets)
+        _confirm(f"End {len(targets)} of these{f', {live} before the deadline' if live else ''}?", yes)
+        reaping.reap(targets, _say)
+        _say(f"Ended, and no longer listed: {', '.join(found.pod.name for found in targets)}.")
+    else:
+        _say(f"No pod of ours on {accounts}{' is past its deadline' if survey.found else ''}.")
+    return ExitCode.ERROR if reaping.failures(survey) else ExitCode.OK
+
+
+@task(
+    help={
+        "cloud": "runpod or vast.",
+        "stack": "The stack whose card and settings to use (default: rtx3090).",
+        "yes": YES_HELP,
+    }
+)
+def selfcheck(c: Context, cloud: str = "", stack: str = "rtx3090", yes: bool = False) -> int:
+    """Try what gpubench assumes about a cloud on your own account, for a few cents."""
+    from gpubench.infra import market, quotes, selfcheck, settings
+
+    project = settings.project_root()
+    chosen = settings.load(project, stack, {"cloud": cloud or settings.PAID_CLOUDS, "maxMinutes": 15, "runMinutes": 2})
+    if len(chosen.cloud) != 1 or chosen.free:
+        raise GpubenchError("Name one cloud: --cloud runpod or --cloud vast.")
+    quoted = market.quote(project, chosen)
+    _confirm(f"Rent two pods, the first for a few seconds? {quotes.describe(quoted)}.", yes)
+    held = True
+    for verdict in selfcheck.check(project, chosen, _warn):
+        _say(f"{'ok    ' if verdict.held else 'FAILED'} {verdict.assumption}: {verdict.evidence}")
+        held &= verdict.held
+    _say("Both pods are shown to be gone.")
+    return ExitCode.OK if held else ExitCode.FAILED
+
+
+def _stack(spelling: str) -> str:
+    from gpubench.infra import leases, rentals, settings
+
+    if spelling:
+        return spelling if leases.of_stack(spelling) else settings.find_stack(settings.project_root(), spelling)
+    if len(live := rentals.live()) != 1:
+        raise GpubenchError(f"Name a stack with --stack. Up now: {', '.join(live) or 'none'}.")
+    return live[0]
+
+
+def _confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    try:
+        answer = input(f"{question} [y/N] ")
+    except EOFError:
+        answer = ""
+    if answer.strip().casefold() not in ("y", "yes"):
+        raise GpubenchError("Nothing was done. To go ahead without being asked, add --yes.")
+
+
+def _say(text: str, file: TextIO | None = None) -> None:
+    with suppress(OSError, UnicodeError):  # a closed terminal must not keep a pod from being ended
+        print(printable(text), file=file, flush=True)
+
+
+def _warn(text: str) -> None:
+    _say(text, sys.stderr)

@@ -1,0 +1,74 @@
+"""`fab down`: every pod ends first, all at once, and Pulumi's state is cleared afterwards."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from gpubench.errors import GpubenchError
+from gpubench.infra import leases, pulumi_cli, quotes, rentals, settings
+from gpubench.infra.leases import Lease, Say
+
+MAX_AT_ONCE = 64
+
+
+def everything_down(only: str | None, say: Say) -> bool:
+    """Returns whether nothing is left: no pod, no state and no lock."""
+    mine = [lease for lease in leases.everything(say) if only in (None, lease.stack)]
+    ended = _each(say, [(lease.stack, partial(_end, lease)) for lease in mine])
+    billing = {lease.stack for lease, done in zip(mine, ended, strict=True) if not done}
+    here = [lease for lease in mine if lease.backend == leases.backend()]
+    project = _project(here)
+    stacks = {only} if only else {lease.stack for lease in here}
+    if not only:
+        others = pulumi_cli.unclean_stacks(project) - stacks
+        if others and leases.backend():
+            say(f"Left alone, since they may be a colleague's: {', '.join(sorted(others))}. Name one with --stack.")
+        else:
+            stacks |= others
+    cleared = _each(say, [(stack, partial(_clear, project, stack)) for stack in sorted(stacks - billing)])
+    damaged: list[str] = []
+    left = sorted({lease.stack for lease in leases.everything(damaged.append) if lease.billing})
+    if billing or damaged or not all(cleared):
+        return False
+    if left:
+        say(f"{only} is down. Still up: {', '.join(left)}.")
+    else:
+        say("Nothing that this machine rented is billing.")
+    return True
+
+
+def _end(lease: Lease, say: Say) -> None:
+    had_pod = bool(lease.billing)
+    cost_usd = rentals.close(lease, say)
+    rentals.report(lease, say)
+    if had_pod:
+        say(f"Its pod is shown to be gone. It cost at most {quotes.usd(cost_usd)}.")
+
+
+def _clear(project: Path, stack: str, say: Say) -> None:
+    pulumi_cli.clear(project, stack)
+    for lease in leases.of_stack(stack):  # one that Pulumi's state had lost
+        rentals.release(lease, say)
+
+
+def _project(known: list[Lease]) -> Path:
+    try:
+        return settings.project_root()
+    except GpubenchError:
+        return settings.project_root(Path(known[0].project) if known else None)
+
+
+def _each(say: Say, jobs: list[tuple[str, Callable[[Say], None]]]) -> list[bool]:
+    """One stack's failure is said, and stops no other."""
+
+    def attempt(stack: str, job: Callable[[Say], None]) -> bool:
+        try:
+            job(lambda text: say(f"{stack}: {text}"))
+        except (GpubenchError, OSError) as error:
+            say(f"{stack}: Error: {error}")
+            return False
+        return True
+
+    with ThreadPoolExecutor(MAX_AT_ONCE) as pool:
+        return list(pool.map(lambda job: attempt(*job), jobs))
