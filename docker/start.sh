@@ -77,7 +77,8 @@ end_pod() {
   sleep "$tick"
 }
 
-running() { [ ! -e "jobs/$1/rc" ] && kill -0 "$(cat "jobs/$1/pid")"; } 2>/dev/null
+# After a restart the pid may be another process's, but only the job has its stamp among its arguments.
+running() { [ ! -e "jobs/$1/rc" ] && grep -qF "$1" "/proc/$(cat "jobs/$1/pid")/cmdline"; } 2>/dev/null
 
 # Succeeds if ending the pod now would interrupt nobody and lose nothing.
 idle() {
@@ -116,7 +117,13 @@ watchdog() {
   done
 }
 
-put() { http "$upload_key" PUT -fgm 120 -o /dev/null -H Content-Type:text/plain --data-binary @- "$upload_url/$1"; }
+# Only a 2xx has stored it: curl counts a redirect as success.
+put() {
+  local status
+  status=$(http "$upload_key" PUT -gm 120 -o /dev/null -w '%{http_code}' -H Content-Type:text/plain \
+    --data-binary @- "$upload_url/$1")
+  [[ $status == 2* ]] || ! say "uploading $1 gave HTTP $status"
+}
 
 # Apart from the watchdog, so that a slow upload cannot delay the deadline.
 uploader() {
@@ -143,6 +150,14 @@ uploader() {
       fi
     done
   done
+}
+
+# Again and again, because Vast.ai rewrites the file, and some of its hosts never deliver an attached key.
+let_in() {
+  grep -qsxF "$public_key" "$keys" || printf '\n%s\n' "$public_key" >>"$keys"
+  chown "$UID" ~/.ssh "$keys"
+  chmod go-w ~ ~/.ssh "$keys"
+  sleep 20
 }
 
 # Our own settings and host key: an image's may forbid root, or be shared by everyone who pulls it.
@@ -186,11 +201,15 @@ exec > >(tee -a start.log) 2>&1 </dev/null
 [ "$GPUBENCH_DEADLINE" ] && forever watchdog &
 
 public_key=${public_key:-$PUBLIC_KEY}
-grep -qsxF "$public_key" "$keys" || printf '\n%s\n' "$public_key" >>"$keys"
+forever let_in &
 touch ~/.no_auto_tmux
 stage get_ssh "installing SSH"
-# Vast.ai starts an SSH server of its own.
-[ "$GPUBENCH_CLOUD" = vast ] || forever serve_ssh &
+if [ "$GPUBENCH_CLOUD" = vast ]; then
+  # Vast.ai starts a server of its own. Ours gets the port only if that failed, as it may without host keys.
+  { sleep 20; serve_ssh; } 2>/dev/null &
+else
+  forever serve_ssh &
+fi
 [ "$upload_url" ] && forever uploader &
 
 add_icd

@@ -14,7 +14,7 @@ BUILT_IN = Path(__file__).with_name("cards.toml")
 MAX_CARDS = 200
 MAX_FILE_BYTES = 1 << 20
 CUDA_IMAGE = "nvidia/cuda:12.8.1-devel-ubuntu22.04"
-ROCM_IMAGE = "rocm/dev-ubuntu-22.04:6.4-complete"
+ROCM_IMAGE = "rocm/dev-ubuntu-22.04:7.0-complete"
 
 Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e6)]
 Text = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]

@@ -32,6 +32,7 @@ from gpubench.infra.clouds.wire import amount, dig
 
 STATES: dict[str, State] = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "dead"}
 LOG_WAIT_S = 2.0  # the log is a stream that never ends
+PORT_WAIT_S = 120  # a container that is older and has no public port is on a host without a public address
 LOG_BYTES = 1 << 18
 # In a process of its own, because importing the SDK takes seconds and takes over the root logger.
 SDK_TERMINATE = "import runpod, sys; runpod.api_key = input(); runpod.terminate_pod(sys.argv[1])"
@@ -52,6 +53,7 @@ class _Row(msgspec.Struct, rename="camel"):
     cost: Any = None
     disk: Any = None
     ssh: Any = None
+    runtime: Any = None
     created_at: Any = None
     data_center_id: Any = None
     cuda_version: Any = None
@@ -156,7 +158,15 @@ class RunPod:
         if reply.status_code == 404:
             return None
         row = self._wire.decode(doing, reply, _Row)
-        return None if row.status == "TERMINATED" else self._pod(row)
+        if row.status == "TERMINATED":
+            return None
+        pod = self._pod(row)
+        # Not for listed rows, which can lack an address that the pod has.
+        if pod.state == "running" and not pod.addresses:
+            hopeless = (amount(dig(row.runtime, "uptime")) or 0) > PORT_WAIT_S
+            status = "RUNNING, with no public SSH port, which some Community hosts never give"
+            return msgspec.structs.replace(pod, state="dead" if hopeless else "running", status=status)
+        return pod
 
     def pods(self) -> list[Pod]:
         doing = "list the pods"
@@ -256,17 +266,16 @@ class RunPod:
 
     def _pod(self, row: _Row) -> Pod:
         cost, status = amount(row.cost), self._wire.text(row.status, 40)
-        direct = [dig(row.ssh, "direct", field) for field in ("host", "port", "username")]
         # The proxy address is of no use: it carries neither commands nor SFTP.
-        addresses = wire.address(*direct)
+        direct = [dig(row.ssh, "direct", field) for field in ("host", "port", "username")]
         return Pod(
             id=row.id,
             name=self._wire.text(row.name),
             state=STATES.get(status, "starting"),
-            status=f"{status}, with no public SSH port" if status == "RUNNING" and not addresses else status,
+            status=status,
             usd_per_hour=cost and cost + (amount(row.disk) or 0) * DISK_USD_PER_GB_HOUR,
             created=_epoch(row.created_at),
-            addresses=addresses,
+            addresses=wire.address(*direct),
             machine=self._wire.machine(location=row.data_center_id, cuda=row.cuda_version),
         )
 

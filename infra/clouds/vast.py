@@ -138,7 +138,7 @@ class Vast:
         """Through the API, because Vast.ai rewrites authorized_keys and drops what a start script added."""
         doing = f"add our SSH key to instance {pod_id}"
         reply = self._send(doing, "post", f"{_path(pod_id)}ssh/", json_data={"ssh_key": public_key.strip()})
-        if "already" not in (self._reason(reply) or "").lower():
+        if "already associated" not in (self._reason(reply) or "").lower():
             self._confirm(doing, reply)
 
     def get(self, pod_id: str) -> Pod | None:

@@ -43,10 +43,14 @@ def test_the_driver_must_be_new_enough_for_the_image(cloud, runpod, wanted, floo
     assert "mounts" not in body
 
 
-def test_a_pod_without_a_public_port_says_so(cloud, runpod):
+def test_a_pod_without_a_public_port_says_so_and_is_given_up(cloud, runpod):
     runpod.direct_ports = False
-    pod = cloud.get(rent(runpod).id)
-    assert (pod.addresses, pod.status) == ((), "RUNNING, with no public SSH port")
+    rental = rent(runpod)
+    pod = cloud.get(rental.id)
+    assert (pod.addresses, pod.state) == ((), "running")
+    assert "no public SSH port" in pod.status
+    rental.created -= 121
+    assert (cloud.get(rental.id).state, cloud.pods()[0].state) == ("dead", "running")
 
 
 def test_a_terminated_row_is_gone(cloud, runpod):

@@ -1,6 +1,6 @@
 import pytest
 
-from gpubench.infra.clouds.base import BadKey, CloudError, Unanswered
+from gpubench.infra.clouds.base import BadKey, CloudError, RateLimited, Unanswered
 from gpubench.infra.clouds.vast import Vast
 from tests.standins.renting import need, rent, spec
 from tests.standins.server import Reply
@@ -138,3 +138,11 @@ def test_the_daily_search_quota_is_not_worth_retrying(cloud, vast):
     with pytest.raises(CloudError, match="midnight") as caught:
         cloud.offers(need())
     assert type(caught.value) is CloudError
+
+
+def test_the_wait_after_a_429_is_the_endpoints_interval(cloud, vast):
+    vast.paced, vast.clock = True, lambda: 1_800_000_000
+    rent(vast)
+    with pytest.raises(RateLimited) as caught:
+        rent(vast)
+    assert (caught.value.retry_after_s, len(vast.ledger)) == (4.5, 1)

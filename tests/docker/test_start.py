@@ -62,6 +62,13 @@ def watched(runpod):
     return runpod
 
 
+@pytest.fixture
+def job():
+    """The pid of a process like a running job."""
+    with subprocess.Popen(["sh", "-c", "read -r _", STAMP], stdin=subprocess.PIPE) as process:
+        yield str(process.pid)
+
+
 def test_the_command_fits_vasts_onstart():
     assert len(boot.command()) <= boot.MAX_COMMAND_CHARS
 
@@ -149,6 +156,7 @@ def test_a_rerun_keeps_the_host_key_and_adds_the_login_once(runpod):
     rental = booted(runpod)
     host_key = wait_for(lambda: list(rental.folder.glob("host_key.pub")))[0]
     first = wait_for(host_key.read_text)
+    wait_for((rental.container.home / ".ssh" / "authorized_keys").exists)
     (rental.folder / "ready").unlink()
     runpod.restart(rental, wipe=False)
     wait_for((rental.folder / "ready").exists)
@@ -224,9 +232,9 @@ def test_an_idle_time_of_zero_turns_the_rule_off(watched):
     assert survives(rental)
 
 
-def test_a_running_job_is_use(watched):
+def test_a_running_job_is_use(watched, job):
     rental = booted(watched, idle_s=600)
-    add_run(rental, pid=str(os.getpid()))
+    add_run(rental, pid=job)
     go_idle(rental)
     wait_for(lambda: (rental.folder / "active").stat().st_mtime > 1)
     assert survives(rental, ticks=1)
@@ -246,14 +254,14 @@ def test_an_open_login_is_use(watched, tmp_path):
     wait_for(lambda: go_idle(rental) or rental.ended)
 
 
-def test_uploads_follow_a_run_and_then_free_the_pod(watched, intake):
+def test_uploads_follow_a_run_and_then_free_the_pod(watched, intake, job):
     intake.key = "k" * 300 + " '$(x)"  # longer than one variable may be
     rental = booted(watched, idle_s=600, upload_url=f"{intake.url}/in/", upload_key=intake.key)
-    run, label = add_run(rental, pid=str(os.getpid())), "/in/gpubench-test"
+    run, label = add_run(rental, pid=job), "/in/gpubench-test"
     wait_for(lambda: f"{label}/index.txt" in intake.files)
     assert intake.files[f"{label}/{STAMP}/log.txt"] == b"gate\n"
 
-    intake.down = True
+    intake.refusal = 301
     (run / "log.txt").write_text("gate\nRESULT\n")
     (rental.folder / "jobs" / STAMP / "rc").write_text("0")
     wait_for(lambda: intake.refused)
@@ -261,13 +269,20 @@ def test_uploads_follow_a_run_and_then_free_the_pod(watched, intake):
     assert survives(rental)
     assert not (rental.folder / "jobs" / STAMP / "uploaded").exists()
 
-    intake.down = False
+    intake.refusal = None
     wait_for(lambda: go_idle(rental) or rental.ended)
     assert intake.files == {
         f"{label}/{STAMP}/log.txt": b"gate\nRESULT\n",
         f"{label}/{STAMP}/run.json": b'{"format": 1}',
         f"{label}/index.txt": f"{STAMP}\n".encode(),
     }
+
+
+def test_a_run_that_a_restart_cut_short_is_uploaded(runpod, intake):
+    rental = booted(runpod, upload_url=intake.url, upload_key=intake.key)
+    add_run(rental, pid=str(os.getpid()))  # alive, but no longer the job's
+    wait_for((rental.folder / "jobs" / STAMP / "uploaded").exists)
+    assert intake.files[f"/gpubench-test/{STAMP}/log.txt"] == b"gate\n"
 
 
 def test_no_key_is_on_a_command_line(runpod, intake):

@@ -79,6 +79,7 @@ class StandIn(Server):
         self.page_size = None
         self.watchdog = True  # False: pods' own keys are refused, which turns that layer off
         self.pod_env = {"GPUBENCH_TICK_S": "0.5"}
+        self.new_container = Container
         self.prepare = lambda container: None  # called before a container first starts
 
         self._faults = defaultdict(list)
@@ -207,7 +208,7 @@ class StandIn(Server):
         self.never_boot = max(0, self.never_boot - 1)
         self.ledger.append(rental)
         if self.real_pods and rental.boots:
-            rental.container = Container(self._folder / rental.id)
+            rental.container = self.new_container(self._folder / rental.id)
             self.prepare(rental.container)
             self._start(rental)
         return rental

@@ -7,7 +7,7 @@ class Intake(Server):
     def __init__(self, key="upload-key-5d1c07e2"):
         self.key = key
         self.files = {}  # by path
-        self.down = False
+        self.refusal = None  # a status to answer everything with
         self.refused = 0
         super().__init__()
 
@@ -15,9 +15,9 @@ class Intake(Server):
         return {"GPUBENCH_UPLOAD_KEY": self.key}
 
     def handle(self, request):
-        if self.down or request.key != self.key:
+        if self.refusal or request.key != self.key:
             self.refused += 1
-            return Reply(503 if self.down else 401)
+            return Reply(self.refusal or 401)
         if request.method == "PUT":
             self.files[request.path] = request.data
             return Reply(201)

@@ -122,6 +122,8 @@ class RunPodStandIn(StandIn):
         if not (rental := self._visible(request, pod_id)):
             return problem(404, "pod not found")
         row = self._row(rental)
+        if rental.boots and not rental.stopped:
+            row["runtime"] = {"uptime": int(self.clock() - rental.created)}
         if rental.boots and not rental.stopped and (self.direct_ports or row["cloud"] == "SECURE"):
             direct = {"host": "127.0.0.1", "port": self._port(rental), "username": getpass.getuser(), "command": "ssh"}
             row["ssh"]["direct"] = direct

@@ -19,11 +19,18 @@ GPUS = {
 HOSTS = 5  # of each card; the dearest two are data centres, and the last is a whole machine
 TESTS = {"eq": operator.eq, "gte": operator.ge, "lte": operator.le}
 NOT_FILTERS = ("type", "order", "limit", "allocated_storage")
+INTERVALS_S = {"create": 4.5, "delete": 3.0, "get": 2.0, "list": 1.0}  # as documented, per caller
 LIMITS = {"onstart": 4048, "label": 256}
 
 
 def failure(status, msg, error="server_error"):
     return Reply(status, {"success": False, "error": error, "msg": msg})
+
+
+def too_frequent(interval_s):
+    return Reply(
+        429, f"API requests too frequent endpoint threshold={interval_s}".encode(), {"Content-Type": "text/plain"}
+    )
 
 
 class VastStandIn(StandIn):
@@ -43,7 +50,7 @@ class VastStandIn(StandIn):
     POD_MAY = ("get", "delete", "rename")
     RESTART_WIPES = False
     SPOILT = {
-        "429": Reply(429, b"API requests too frequent endpoint threshold=1.0", {"Content-Type": "text/plain"}),
+        "429": too_frequent(1.0),
         "lie": Reply(200, {"success": True}),
         "false": Reply(200, {"success": False, "msg": "try again later"}),
     }
@@ -53,6 +60,8 @@ class VastStandIn(StandIn):
         ids = itertools.count(31200001)
         self.hosts = [_host(next(ids), name, rank) for name in GPUS for rank in range(HOSTS)]
         self.filters_work = True  # False: a search returns every host
+        self.paced = False  # True: requests that come closer together than INTERVALS_S get a 429
+        self._last = {}
         super().__init__(**options)
 
     def env(self):
@@ -132,6 +141,13 @@ class VastStandIn(StandIn):
 
     def on_account(self, request):
         return Reply(200, {"id": int(request.account), "api_key": request.key})
+
+    def _answer(self, operation, request, own, arguments):
+        interval_s, caller = INTERVALS_S.get(operation, 0), (operation, request.key)
+        if self.paced and self.clock() < self._last.get(caller, -interval_s) + interval_s:
+            return too_frequent(interval_s)
+        self._last[caller] = self.clock()
+        return super()._answer(operation, request, own, arguments)
 
     def _change(self, request, pod_id, change, apply):
         if not (rental := self._visible(request, pod_id, change)):
