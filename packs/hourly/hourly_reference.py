@@ -26,7 +26,7 @@ class Operation(NamedTuple):
 
 
 def keys(hour: int) -> Words:
-    return words([digest(b"gpubench/hourly/keys" + hour.to_bytes(8, "little"), 8)])[0]
+    return np.frombuffer(digest(b"gpubench/hourly/keys" + hour.to_bytes(8, "little"), 8), "<u4")
 
 
 def program(hour: int) -> list[list[Operation]]:

@@ -23,12 +23,12 @@ class V1(Igneum):
 
     def shapes(self, info: Info) -> list[Shape]:
         if info.vendor == "nvidia":
-            fast = {"INLINE": 0, "BLAKE3_UNROLL": 7, "WALK_UNROLL": 2}
+            fast = {"INLINE": 0, "COMPACT": 0, "WALK_UNROLL": 3}
             return [self.shape(128, 2, 8, **fast), self.shape(256, 1, 5, **fast)]
         if info.kind == "gpu":
             # One wavefront to a block makes the walk's barriers free.
-            return [self.shape(64, nonces, 1, INLINE=0, BLAKE3_UNROLL=7, WALK_UNROLL=2) for nonces in (2, 4)]
-        return [self.shape(64, 1, 1, INLINE=0, BLAKE3_UNROLL=1, WALK_UNROLL=1)]
+            return [self.shape(64, nonces, 1, INLINE=0, COMPACT=0, WALK_UNROLL=3) for nonces in (2, 4)]
+        return [self.shape(64, 1, 1, INLINE=0, COMPACT=1, WALK_UNROLL=1)]
 
     def search_source(self) -> Source:
         return [*HEADERS, FOLDER / "search.cl", FOLDER.with_name("igneum-v1") / "walk-v1.cl"]
@@ -48,7 +48,7 @@ class Inline(V1):
 
     def shapes(self, info: Info) -> list[Shape]:
         threads = 128 if info.vendor == "nvidia" else 64
-        return [self.shape(threads, 1, 8, INLINE=1, BLAKE3_UNROLL=1, WALK_UNROLL=1)]
+        return [self.shape(threads, 1, 8, INLINE=1, COMPACT=1, WALK_UNROLL=1)]
 
     def build_table(self, device: Device) -> Buffer:
         return self.upload_cache(device)

@@ -1,6 +1,8 @@
 // Version 1's walk: 64 dependent reads of 128 bytes. With INLINE the table is the cache, and each item is computed.
 
 #define READS 64
+#define NEAR(turn) (my_lane() ^ 1 << (turn) % 3)
+#define BOARD(n) (ROW_OF(rows, n) + STATE_AT)
 
 DEVICE void fetch(u32 *slice, GLOBAL const u32x4 *RESTRICT table, const Job *job, u32 address, LOCAL u32 *board) {
 #if INLINE
@@ -10,62 +12,74 @@ DEVICE void fetch(u32 *slice, GLOBAL const u32x4 *RESTRICT table, const Job *job
 #endif
 }
 
-DEVICE void expand_seed(u32 *state, const Job *job, LOCAL const u32 *seed) {
-    const u32 iv[8] = BLAKE3_IV;
-    u32 text[15] = {0}, m[16] = {0};
-    UNROLL for (int k = 0; k < 6; k++) text[k] = job->lanes_tag[k];
-    UNROLL for (int k = 0; k < 8; k++) text[6 + k] = seed[k];
-    UNROLL for (int k = 0; k < 14; k++) m[k] = straddle(text[k], text[k + 1], 3);
-    compress(state, iv, m, my_lane(), 53, CHUNK_START | CHUNK_END | ROOT);
+DEVICE Block expand_seed(const Job *job, Digest seed) {
+    const Digest iv = BLAKE3_IV;
+    u32 text[15] = {0};
+    Block m = {{0}};
+    UNROLL for (int k = 0; k < 14; k++) text[k] = k < 6 ? job->lanes_tag[k] : seed.w[k - 6];
+    UNROLL for (int k = 0; k < 14; k++) m.w[k] = straddle(text[k], text[k + 1], 3);
+    return compress(iv, m, my_lane(), 53, CHUNK_START | CHUNK_END | ROOT);
 }
 
 // (base + x % 7) % 8, on the idle multiplier: the first octal digit of the fraction of x / 7 is the remainder.
 DEVICE u32 add_remainder(u32 base, u32 x) { return (mulhi32(x, 0x92492493u) + x * 0x24924924u + (base << 29)) >> 29; }
 
-DEVICE void stir(u32 *state, const u32 *slice) {
-    u32 stirred[16];
-    UNROLL for (int t = 0; t < 4; t++) {
-        u32 a = state[4 * t] + slice[t];
-        u32 b = state[4 * t + 1] ^ a;
-        u32 c = state[4 * t + 2] + b * 0x9E3779B1u;
-        u32 d = ror32(state[4 * t + 3] ^ c, a);
-        a ^= d >> (slice[t] & 31);
-        b = rol32(b + d, 7);
-        c ^= rol32(a, 17);
-        stirred[4 * t] = a, stirred[4 * t + 1] = b, stirred[4 * t + 2] = c, stirred[4 * t + 3] = d + b * c;
-    }
-    UNROLL for (int k = 0; k < 16; k++) state[k] = stirred[(5 * k + 1) % 16];
+DEVICE void stir(u32 *four, u32 word) {
+    u32 a = four[0] + word;
+    u32 b = four[1] ^ a;
+    u32 c = four[2] + b * 0x9E3779B1u;
+    u32 d = ror32(four[3] ^ c, a);
+    a ^= d >> (word & 31);
+    b = rol32(b + d, 7);
+    c ^= rol32(a, 17);
+    four[0] = a, four[1] = b, four[2] = c, four[3] = d + b * c;
 }
 
-DEVICE void walk(u32 state[NONCES][STATE_WORDS], GLOBAL const u32x4 *RESTRICT table, const Job *job, LOCAL u32 *rows) {
-    u32 slices[NONCES][SLICE];
+// A round is cut in two. This part is all that the next address needs: word 1, which the permutation will make word 0.
+DEVICE u32 begin_round(u32 *x, const u32 *slice, u32 turn, LOCAL u32 *board) {
+    stir(x, slice[0]);
+    POST(board, 0, x[1]);
+    POSTED();
+    x[1] += PEER(board, 0, x[1], NEAR(turn));
+    POST(board, 1, x[1]);
+    POSTED();
+    return PEER(board, 1, x[1], turn + 1);
+}
+
+// The rest is done while the next read is under way.
+DEVICE void end_round(u32 *x, const u32 *slice, u32 turn, LOCAL u32 *board) {
+    u32 old[16];
+    UNROLL for (int t = 1; t < 4; t++) stir(x + 4 * t, slice[t]);
+    UNROLL for (int k = 0; k < 16; k++) old[k] = x[k];
+    UNROLL for (int k = 0; k < 16; k++) x[k] = old[(5 * k + 1) % 16];
+    UNROLL for (int k = 1; k < 4; k++) POST(board, 1 + k, x[k]);
+    POSTED();
+    const u32 far = add_remainder(my_lane() + 1, x[1]);
+    x[1] ^= PEER(board, 2, x[1], far);
+    x[2] += rol32(PEER(board, 3, x[2], NEAR(turn)), 11);
+    x[3] ^= rol32(PEER(board, 4, x[3], far), 23);
+}
+
+DEVICE void walk(State *states, GLOBAL const u32x4 *RESTRICT table, const Job *job, LOCAL u32 *rows) {
+    u32 slices[NONCES][SLICE], next[NONCES][SLICE], addresses[NONCES];
     UNROLL for (int n = 0; n < NONCES; n++) {
-        LOCAL u32 *board = ROW_OF(rows, n) + STATE_AT;
-        u32 *x = state[n];
-        expand_seed(x, job, ROW_OF(rows, n) + SEED_AT);
-        POST(board, 4, x[0]);
-        POST(board, 5, x[8]);
+        const u32 *x = states[n].w;
+        states[n].block[0] = expand_seed(job, SEED_IN(ROW_OF(rows, n)));
+        POST(BOARD(n), 2, x[0]);
+        POST(BOARD(n), 3, x[8]);
         POSTED();
-        fetch(slices[n], table, job, PEER(board, 4, x[0], 0) ^ PEER(board, 5, x[8], 4), board);
+        fetch(slices[n], table, job, PEER(BOARD(n), 2, x[0], 0) ^ PEER(BOARD(n), 3, x[8], 4), BOARD(n));
     }
-    u32 distance = 1;
-    UNROLL_BY(WALK_UNROLL) for (u32 turn = 1; turn <= READS; turn++) {
-        const u32 near = my_lane() ^ distance, slot = turn % 2 ? 0 : 4;
+    UNROLL for (int n = 0; n < NONCES; n++) addresses[n] = begin_round(states[n].w, slices[n], 0, BOARD(n));
+    // Three rounds to a turn of the loop make each one's neighbour a constant.
+    UNROLL_BY((COMPACT ? 1 : WALK_UNROLL)) for (u32 step = 0; step < READS - 1; step++) {
+        const u32 turn = step + 1;
+        UNROLL for (int n = 0; n < NONCES; n++) fetch(next[n], table, job, addresses[n], BOARD(n));
+        UNROLL for (int n = 0; n < NONCES; n++) end_round(states[n].w, slices[n], turn - 1, BOARD(n));
         UNROLL for (int n = 0; n < NONCES; n++) {
-            LOCAL u32 *board = ROW_OF(rows, n) + STATE_AT;
-            u32 *x = state[n];
-            stir(x, slices[n]);
-            UNROLL for (int k = 0; k < 4; k++) POST(board, slot + k, x[k]);
-            POSTED();
-            // The next address is one lane's word 0 after the exchange. It goes first, so that the read starts early.
-            u32 address = PEER(board, slot, x[0], turn) + PEER(board, slot, x[0], turn ^ distance);
-            if (turn < READS) fetch(slices[n], table, job, address, board);
-            u32 far = add_remainder(my_lane() + 1, x[1]);
-            x[0] += PEER(board, slot, x[0], near);
-            x[1] ^= PEER(board, slot + 1, x[1], far);
-            x[2] += rol32(PEER(board, slot + 2, x[2], near), 11);
-            x[3] ^= rol32(PEER(board, slot + 3, x[3], far), 23);
+            UNROLL for (int k = 0; k < SLICE; k++) slices[n][k] = next[n][k];
+            addresses[n] = begin_round(states[n].w, slices[n], turn, BOARD(n));
         }
-        distance = distance == 4 ? 1 : 2 * distance;
     }
+    UNROLL for (int n = 0; n < NONCES; n++) end_round(states[n].w, slices[n], READS - 1, BOARD(n));
 }

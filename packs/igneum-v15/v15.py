@@ -40,7 +40,7 @@ class V15(Igneum):
 
     def shapes(self, info: Info) -> list[Shape]:
         threads, resident = (128, 4) if info.vendor == "nvidia" else (64, 1)
-        return [self.shape(threads, 1, resident, BLAKE3_UNROLL=1)]
+        return [self.shape(threads, 1, resident, COMPACT=1)]
 
     def search_source(self) -> Source:
         lines = [

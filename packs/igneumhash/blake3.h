@@ -1,4 +1,4 @@
-// BLAKE3's compression function. BLAKE3_UNROLL is 7 for speed, or 1 for a quick compile.
+// BLAKE3's compression function. COMPACT keeps one rolled copy of it, which is slower and far quicker to compile.
 
 #define CHUNK_START 1u
 #define CHUNK_END 2u
@@ -6,7 +6,17 @@
 #define ROOT 8u
 #define KEYED 16u
 
-#define BLAKE3_IV {0x6A09E667, 0xBB67AE85, 0x3C6EF372, 0xA54FF53A, 0x510E527F, 0x9B05688C, 0x1F83D9AB, 0x5BE0CD19}
+// Passed by value, so that they stay in registers even across a real call.
+typedef struct {
+    u32 w[8];
+} Digest;
+
+typedef union {
+    u32 w[16];
+    Digest part[2];
+} Block;
+
+#define BLAKE3_IV {{0x6A09E667, 0xBB67AE85, 0x3C6EF372, 0xA54FF53A, 0x510E527F, 0x9B05688C, 0x1F83D9AB, 0x5BE0CD19}}
 
 #define QUARTER(a, b, c, d, x, y)                          \
     v[a] += v[b] + (x), v[d] = ror32(v[d] ^ v[a], 16);     \
@@ -14,13 +24,21 @@
     v[a] += v[b] + (y), v[d] = ror32(v[d] ^ v[a], 8);      \
     v[c] += v[d], v[b] = ror32(v[b] ^ v[c], 7)
 
-// All 16 output words. The first 8 are the next chaining value. It scrambles `m`.
-DEVICE void compress(u32 *v, const u32 *chain, u32 *m, u32 counter, u32 length, u32 flags) {
-    const u32 iv[8] = BLAKE3_IV;
-    UNROLL for (int k = 0; k < 8; k++) v[k] = chain[k];
-    v[8] = iv[0], v[9] = iv[1], v[10] = iv[2], v[11] = iv[3];
+// The first part of the output is the next chaining value.
+#if !COMPACT
+DEVICE
+#elif IS_CUDA
+static __device__ __noinline__
+#else
+static __attribute__((noinline))
+#endif
+Block compress(Digest chain, Block message, u32 counter, u32 length, u32 flags) {
+    const Digest iv = BLAKE3_IV;
+    Block out;
+    u32 *v = out.w, *m = message.w;
+    out.part[0] = chain, out.part[1] = iv;
     v[12] = counter, v[13] = 0, v[14] = length, v[15] = flags;
-    UNROLL_BY(BLAKE3_UNROLL) for (int turn = 0; turn < 7; turn++) {
+    UNROLL_BY((COMPACT ? 1 : 7)) for (int turn = 0; turn < 7; turn++) {
         QUARTER(0, 4, 8, 12, m[0], m[1]);
         QUARTER(1, 5, 9, 13, m[2], m[3]);
         QUARTER(2, 6, 10, 14, m[4], m[5]);
@@ -34,13 +52,8 @@ DEVICE void compress(u32 *v, const u32 *chain, u32 *m, u32 counter, u32 length, 
         m[0] = m[2], m[2] = m[3], m[3] = m[10], m[10] = m[12], m[12] = m[9], m[9] = m[11], m[11] = m[5], m[5] = m0;
         m[1] = m[6], m[6] = m[4], m[4] = m[7], m[7] = m[13], m[13] = m[14], m[14] = m[15], m[15] = m[8], m[8] = m1;
     }
-    UNROLL for (int k = 0; k < 8; k++) v[k] ^= v[k + 8], v[k + 8] ^= chain[k];
-}
-
-DEVICE void absorb(u32 *chain, u32 *m, u32 counter, u32 length, u32 flags) {
-    u32 v[16];
-    compress(v, chain, m, counter, length, flags);
-    UNROLL for (int k = 0; k < 8; k++) chain[k] = v[k];
+    UNROLL for (int k = 0; k < 8; k++) v[k] ^= v[k + 8], v[k + 8] ^= chain.w[k];
+    return out;
 }
 
 // The word that begins `bytes` (1 to 3) into `low`: the tags leave most messages unaligned.

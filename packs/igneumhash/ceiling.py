@@ -13,13 +13,13 @@ from gpubench.packs.igneumhash.reference import GOLDEN, LANES, Words
 
 SOURCE = [FOLDER / "lanes.h", FOLDER / "chase.cl"]
 THREADS = 128
-CHAIN_READS = 256  # so long that writing the sums costs a thousandth of the traffic
+THREAD_READS = 256  # so many that writing the sums costs a thousandth of the traffic
 _WORD = 0xFFFFFFFF
 
 
 def shapes(item_bytes: int, info: Info) -> dict[int, Defines]:
     """By the number of chains that a thread follows at once."""
-    common = {"ITEM_BYTES": item_bytes, "THREADS": THREADS, "CHAIN_READS": CHAIN_READS}
+    common = {"ITEM_BYTES": item_bytes, "THREADS": THREADS, "THREAD_READS": THREAD_READS}
     return {chains: common | {"CHAINS": chains} for chains in ((1, 2, 4) if info.kind == "gpu" else (4,))}
 
 
@@ -29,53 +29,44 @@ def compile_chases(device: Device, puzzle: Puzzle) -> dict[int, Program]:
 
 class Chase:
     def __init__(self, device: Device, puzzle: Puzzle, table: Buffer, batch: int) -> None:
-        self._device, self._puzzle, self._table, self._batch = device, puzzle, table, batch
+        self._device, self._puzzle, self._table = device, puzzle, table
         self._programs = compile_chases(device, puzzle)
         self._width = 1 if puzzle.item_bytes == 4 else LANES
         self._mask = table.nbytes // puzzle.item_bytes - 1
-        self._sums = device.alloc(4 * THREADS * self._blocks(min(self._programs)))
+        self._groups = -(-batch * puzzle.reads // (THREAD_READS * THREADS)) * THREADS
+        self._sums = device.alloc(4 * self._groups * self._width)
         self._salt = 0
 
     def fastest(self) -> Variant:
-        chains = min(self._programs, key=self._seconds_per_hash)
+        chains = min(self._programs, key=self._seconds)
         return Variant(
             name=f"random reads x{chains}",
             launch=partial(self._launch, chains),
             check=partial(self._check, chains),
             reset=partial(self._sums.fill, 0),
             role="ceiling",
-            work=self._hashes(chains),
+            work=self._groups * THREAD_READS / self._puzzle.reads,
         )
 
-    def _blocks(self, chains: int) -> int:
-        return -(-self._batch * self._puzzle.reads * self._width // (CHAIN_READS * chains * THREADS))
-
-    def _groups(self, chains: int) -> int:
-        return self._blocks(chains) * THREADS // self._width
-
-    def _hashes(self, chains: int) -> float:
-        return self._groups(chains) * chains * CHAIN_READS / self._puzzle.reads
-
-    def _seconds_per_hash(self, chains: int) -> float:
-        launch = partial(self._launch, chains)
-        return min(self._device.time(launch).device_s for _ in range(3)) / self._hashes(chains)
+    def _seconds(self, chains: int) -> float:
+        return min(self._device.time(partial(self._launch, chains)).device_s for _ in range(3))
 
     def _launch(self, chains: int) -> None:
         self._salt = random.getrandbits(32)
         arguments = (self._table, self._sums, np.uint32(self._mask), np.uint32(self._salt))
-        self._programs[chains].kernel("chase")(self._blocks(chains), THREADS, *arguments)
+        self._programs[chains].kernel("chase")(self._groups * self._width // THREADS, THREADS, *arguments)
 
     def _check(self, chains: int) -> None:
-        groups = self._groups(chains)
-        for group in (0, random.randrange(groups), groups - 1):
-            wanted = np.sum([self._follow(group * chains + n) for n in range(chains)], axis=(0, 1, 3), dtype=np.uint32)
+        for group in (0, random.randrange(self._groups), self._groups - 1):
+            items = [self._follow(group * chains + n, THREAD_READS // chains) for n in range(chains)]
+            wanted = np.sum(items, axis=(0, 1, 3), dtype=np.uint32)
             got = self._sums.read(np.uint32, self._width, group * self._width)
             expect(f"the sums of random-read group {group}", got, wanted)
 
-    def _follow(self, chain: int) -> list[Words]:
+    def _follow(self, chain: int, reads: int) -> list[Words]:
         """The items that a chain reads, each cut into its threads' parts."""
         x, words, items = self._salt, self._puzzle.item_bytes // 4, []
-        for _ in range(CHAIN_READS):
+        for _ in range(reads):
             x = (x + chain) * int(GOLDEN) & _WORD
             x ^= x >> 15
             item = self._table.read(np.uint32, words, (x & self._mask) * words)

@@ -25,7 +25,7 @@ KERNEL_OF(THREADS, 1) chase(GLOBAL const u32 *RESTRICT table, GLOBAL u32 *RESTRI
     const u32 group = (u32)(global_id() / WIDTH);
     u32 x[CHAINS], sum = 0;
     UNROLL for (int n = 0; n < CHAINS; n++) x[n] = salt;
-    UNROLL_BY(1) for (u32 read = 0; read < CHAIN_READS; read++) {
+    UNROLL_BY(1) for (u32 read = 0; read < THREAD_READS / CHAINS; read++) {
         UNROLL for (int n = 0; n < CHAINS; n++) {
             // Each chain adds its own number, so two that meet part again and neither finds the other's reads cached.
             x[n] = (x[n] + group * CHAINS + n) * 0x9E3779B1u;

@@ -83,7 +83,7 @@ class Igneum(Puzzle):
         return Shape(f"{threads}x{nonces}", threads, threads // LANES * nonces, common | defines)
 
     def build_source(self) -> tuple[Source, Defines]:
-        defines = {"ITEM_BYTES": self.item_bytes, "THREADS": BUILD_THREADS, "BLAKE3_UNROLL": 1}
+        defines = {"ITEM_BYTES": self.item_bytes, "THREADS": BUILD_THREADS, "COMPACT": 1}
         return [*HEADERS, FOLDER / "build.cl"], defines
 
     def upload_cache(self, device: Device) -> Buffer:

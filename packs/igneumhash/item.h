@@ -2,10 +2,9 @@
 
 // Laid out by `Igneum.job`. A tag that is no whole number of words is padded in front.
 typedef struct {
-    u32 seed_chain[8], final_chain[8];  // after the first block of each message, which no nonce changes
-    u32 final_carry;                    // ends in the one byte of the prefix that is left over
-    u32 header[8];
-    u32 epoch_key[8], period_key[8];
+    Digest seed_chain, final_chain;  // after the first block of each message, which no nonce changes
+    u32 final_carry;                 // ends in the one byte of the prefix that is left over
+    Digest header, epoch_key, period_key;
     u32 lanes_tag[6], init_tag[5], mix_tag[5], item_tag[5];
     u32 item_mask, row_mask, item_bytes;
 } Job;
@@ -49,16 +48,15 @@ DEVICE void compute_item(u32 *slice, GLOBAL const u32x4 *RESTRICT cache, const J
     sync_lanes();
 
     // Each lane hashes the whole message, and asks for the output block that holds its own slice.
-    u32 chain[8], v[16], m[16];
-    UNROLL for (int k = 0; k < 8; k++) v[k] = job->epoch_key[k];
+    Block out, m;
+    out.part[0] = job->epoch_key;
     UNROLL_BY(1) for (u32 block = 0; block <= ITEM_WORDS / 16; block++) {
         bool last = block == ITEM_WORDS / 16;
-        UNROLL for (int k = 0; k < 8; k++) chain[k] = v[k];
-        UNROLL for (int k = 0; k < 16; k++) m[k] = message[16 * block + k];
+        UNROLL for (int k = 0; k < 16; k++) m.w[k] = message[16 * block + k];
         u32 flags = KEYED | (block ? 0 : CHUNK_START) | (last ? CHUNK_END | ROOT : 0);
-        compress(v, chain, m, last ? lane * SLICE / 16 : 0, last ? 28 : 64, flags);
+        out = compress(out.part[0], m, last ? lane * SLICE / 16 : 0, last ? 28 : 64, flags);
     }
     UNROLL for (int k = 0; k < 16; k++) {
-        slice[k % SLICE] = k < SLICE || k / SLICE == lane % (16 / SLICE) ? v[k] : slice[k % SLICE];
+        slice[k % SLICE] = k < SLICE || k / SLICE == lane % (16 / SLICE) ? out.w[k] : slice[k % SLICE];
     }
 }

@@ -44,8 +44,7 @@ def words(rows: Sequence[bytes]) -> Words:
 
 def rol(value: Words, count: Words | int) -> Words:
     left = np.asarray(count, np.uint32) & np.uint32(31)
-    rotated: Words = value << left | value >> ((np.uint32(32) - left) & np.uint32(31))
-    return rotated
+    return np.asarray(value << left | value >> ((np.uint32(32) - left) & np.uint32(31)), np.uint32)
 
 
 def ror(value: Words, count: Words | int) -> Words:
