@@ -41,6 +41,12 @@ def test_a_new_pack_works(fab, tmp_path, kind, unit):
     assert "already has" in fab("new", 'mon "noyau" é', "--kind", kind)[2]
 
 
+def test_a_flag_is_no_name(fab, tmp_path):
+    assert fab("new", "--help")[0] == 2
+    assert "Did you mean 'cuda'" in fab("new", "mine", "--kind", "cudaa")[2]
+    assert not os.listdir(tmp_path)
+
+
 @pytest.mark.parametrize(("old", "new"), [("+ y[i]", "- y[i]"), ("i < n", "i < n - 1")])
 def test_a_damaged_kernel_gets_no_figure(fab, tmp_path, old, new):
     fab("new", "mine")
