@@ -90,7 +90,6 @@ def competitor(
         library = _torch(device) if product == "PyTorch" else _cupy(device)
         launch = build(library)
         reset()
-        library.copy_in()
         launch()
         library.wait()
         version = library.version

@@ -69,8 +69,8 @@ gemm(GLOBAL Stored *RESTRICT c, const GLOBAL Stored *RESTRICT a, const GLOBAL St
     const u32 me = thread_id(), inner = pitch / TILE - 1, edge = block_id() - inner * inner;
     const u32 top = TILE * (block_id() < inner * inner ? block_id() / inner : min(edge, inner));
     const u32 left = TILE * (block_id() < inner * inner ? block_id() % inner : edge < inner ? inner : edge - inner);
-    // The threads form a 16 x 16 grid, of which a warp covers 4 x 8. A thread's groups lie 16 groups apart.
-    const u32 down = me / 64 * 4 + me % 32 / 8, across = me / 32 % 2 * 8 + me % 8;
+    // A warp of 4 x 8 threads covers 32 x 64 entries, with its threads' groups interleaved.
+    const u32 down = me / 32 % 4 * 4 * GROUPS + me % 32 / 8, across = me / 128 * 8 * GROUPS + me % 8;
     const bool padding = top + down * WIDE >= order || left + across * WIDE >= order;
     const GLOBAL Loaded *a_next = (const GLOBAL Loaded *)(a + (top + me / 2) * pitch) + me % 2;
     const GLOBAL Loaded *b_next = (const GLOBAL Loaded *)(b + me / 32 * pitch + left) + me % 32;
@@ -97,8 +97,8 @@ gemm(GLOBAL Stored *RESTRICT c, const GLOBAL Stored *RESTRICT a, const GLOBAL St
             Group x[GROUPS], y[GROUPS];
 #pragma unroll
             for (u32 group = 0; group < GROUPS; group++) {
-                x[group] = as[stage][k][down + 16 * group];
-                y[group] = bs[stage][k][across + 16 * group];
+                x[group] = as[stage][k][down + 4 * group];
+                y[group] = bs[stage][k][across + 8 * group];
             }
 #pragma unroll
             for (u32 i = 0; i < 64; i++) sums[i / 8][i % 8] += ENTRY(x, i / 8) * ENTRY(y, i % 8);
@@ -107,11 +107,11 @@ gemm(GLOBAL Stored *RESTRICT c, const GLOBAL Stored *RESTRICT a, const GLOBAL St
 
 #pragma unroll
     for (u32 part = 0; part < 8 * GROUPS; part++) {
-        const u32 i = part / GROUPS, group = part % GROUPS, row = top + (down + i / WIDE * 16) * WIDE + i % WIDE;
+        const u32 i = part / GROUPS, group = part % GROUPS, row = top + (down + i / WIDE * 4) * WIDE + i % WIDE;
         Result entries;
 #pragma unroll
         for (u32 j = 0; j < WIDE; j++) entries.at[j] = narrow(sums[i][group * WIDE + j]);
-        ((GLOBAL Result *)(c + row * pitch + left))[across + 16 * group] = entries;
+        ((GLOBAL Result *)(c + row * pitch + left))[across + 8 * group] = entries;
     }
 }
 

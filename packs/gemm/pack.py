@@ -72,6 +72,8 @@ class Product:
         self.device, self.name, self.kind, self.order, self.pitch = device, name, FORMATS[name], order, _pitch(order)
         self.kernel = program(device, name).kernel
         self.a, self.b, self.c = (device.alloc(_matrix_bytes(self.kind, order)) for _ in range(3))
+        # The libraries' fast kernels need whole 16-byte vectors, so they also multiply a little of the padding.
+        self.aligned = blocks_for(order, 16) * 16
         self._sizes = (np.uint32(order), np.uint32(self.pitch))
 
         # Both edges, and enough between them to reach every tile of the usual size.
@@ -123,7 +125,7 @@ class Product:
         stored, summed = self.kind, FORMATS["f64" if self.name == "f64" else "f32"]
         b, a, c = ((view.data.ptr, stored.cuda_type, self.pitch) for view in views)
         one, zero = np.ones(1, summed.dtype), np.zeros(1, summed.dtype)
-        shape = (cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_N, self.order, self.order, self.order)
+        shape = (cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_N, self.aligned, self.aligned, self.aligned)
         how = (summed.cuda_type, cublas.CUBLAS_GEMM_DEFAULT)
 
         def launch(_alive: object = views) -> None:
@@ -136,7 +138,7 @@ class Product:
         options.allow_tf32 = False
         options.allow_fp16_reduced_precision_reduction = options.allow_bf16_reduced_precision_reduction = False
         a, b, c = (
-            library.view(each, self.kind.dtype).reshape(self.pitch, self.pitch)[: self.order, : self.order]
+            library.view(each, self.kind.dtype).reshape(self.pitch, self.pitch)[: self.aligned, : self.aligned]
             for each in (self.a, self.b, self.c)
         )
         return partial(library.module.mm, a, b, out=c)
