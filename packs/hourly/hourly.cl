@@ -14,7 +14,7 @@ DEVICE void diffuse(u32 *r) {
 }
 
 KERNEL_OF(THREADS, 1)
-search(GLOBAL const u32 *RESTRICT dataset, GLOBAL u32x4 *RESTRICT hashes, Job job, u64 first, u32 count) {
+search(GLOBAL const u32 *RESTRICT dataset, Job job, u64 first, u32 count, OUTPUT_PARAMETERS) {
     const u64 index = global_id(), nonce = first + index;
     if (index >= count) return;
     u32 r[8];
@@ -23,5 +23,5 @@ search(GLOBAL const u32 *RESTRICT dataset, GLOBAL u32x4 *RESTRICT hashes, Job jo
     diffuse(r);
     UNROLL_BY(1) for (int pass = 0; pass < 8; pass++) run_pass(r, dataset, job.mask);
     diffuse(r);
-    store_words(hashes + 2 * index, r, 8);
+    report(leads, hashes, limit, (u32)index, r);
 }

@@ -19,7 +19,7 @@ from gpubench.packs.igneumhash.stages import derive as derive
 from gpubench.packs.igneumhash.stages import validate as validate
 
 HERE = Path(__file__).parent
-HEADERS = [FOLDER / "lanes.h", HERE / "scramble.h"]
+HEADERS = [FOLDER / "lanes.h", FOLDER / "output.h", HERE / "scramble.h"]
 HOUR = 499_656  # since 1970: the first of 2027. Pinned, so that cards compare
 DATASET_MIB = 1024
 BATCH = 1 << 24

@@ -58,5 +58,3 @@ Block compress(Digest chain, Block message, u32 counter, u32 length, u32 flags) 
 
 // The word that begins `bytes` (1 to 3) into `low`: the tags leave most messages unaligned.
 DEVICE u32 straddle(u32 low, u32 high, u32 bytes) { return low >> 8 * bytes | high << (32 - 8 * bytes); }
-
-DEVICE u32 big_endian(u32 x) { return (rol32(x, 8) & 0x00FF00FF) | (ror32(x, 8) & 0xFF00FF00); }

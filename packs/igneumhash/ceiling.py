@@ -39,13 +39,15 @@ class Chase:
 
     def fastest(self) -> Variant:
         chains = min(self._programs, key=self._seconds)
+        hashes = self._groups * THREAD_READS / self._puzzle.reads
         return Variant(
             name=f"random reads x{chains}",
             launch=partial(self._launch, chains),
             check=partial(self._check, chains),
             reset=partial(self._sums.fill, 0),
             role="ceiling",
-            work=self._groups * THREAD_READS / self._puzzle.reads,
+            work=hashes,
+            moved_bytes=self._puzzle.moved_bytes(hashes, self._device.info),
         )
 
     def _seconds(self, chains: int) -> float:

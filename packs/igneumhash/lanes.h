@@ -1,4 +1,4 @@
-// Eight neighbouring threads, the lanes, work on one item or nonce and exchange words.
+// Moving words: between the lanes, which are eight neighbouring threads on one item or nonce, and to and from memory.
 
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL_BY(factor) PRAGMA(unroll factor)
@@ -26,6 +26,8 @@ DEVICE u32 shuffle(u32 value, u32 lane) {
 #define POSTED() sync_lanes()
 #define PEER(board, slot, value, lane) (board)[(slot) * LANES + (lane) % LANES]
 #endif
+
+DEVICE u32 big_endian(u32 x) { return (rol32(x, 8) & 0x00FF00FF) | (ror32(x, 8) & 0xFF00FF00); }
 
 // `count` is a multiple of 4.
 DEVICE void load_words(u32 *to, GLOBAL const u32x4 *RESTRICT from, int count) {

@@ -2,15 +2,11 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from gpubench.harness.pack import Buffer, Context, Fresh, Kernel, Program
-from gpubench.packs.igneumhash.audit import Output
-from gpubench.packs.igneumhash.puzzle import HASH_BYTES, Puzzle
+from gpubench.packs.igneumhash.output import LEAD_BYTES, Output
+from gpubench.packs.igneumhash.puzzle import Puzzle
 from gpubench.packs.igneumhash.search import Search
 from gpubench.packs.igneumhash.stages import MIN_BATCH, batch_for
-
-PIECE = 1 << 16  # hashes brought to the host at once, when a target is so easy that most meet it
 
 
 class PuzzleMiner:
@@ -20,8 +16,7 @@ class PuzzleMiner:
         self.period_blocks = period_blocks
         self._device, self._puzzle = context.device, puzzle
         self._shape = puzzle.shapes(context.device.info)[0]
-        self._batch = batch_for(context, full_batch)
-        self._output = Output(context.device, self._batch)
+        self._output = Output(context.device, batch_for(context, full_batch))
         self._table: Buffer | None = None
         self._kernel: Kernel | None = None
 
@@ -36,27 +31,19 @@ class PuzzleMiner:
         self._table = self._table or puzzle.build_table(self._device)
         kernel = program.kernel("search")
         # Some drivers finish compiling at the first launch, which must not be left to a job.
-        self._shape.bind(kernel, self._table, self._output.buffer, puzzle.job(bytes(32)), 0, 1)()
+        self._output.search(kernel, self._shape, self._table, puzzle.job(bytes(32)), range(1), 0)
         self._device.sync()
         self._kernel = kernel
 
     def search(self, header: bytes, first: int, count: int, target: bytes) -> Iterator[tuple[int, bytes]]:
         assert self._kernel is not None and self._table is not None, "prepare comes first"
-        job = self._puzzle.job(header)
-        for start in range(first, first + count, self._batch):
-            size = min(self._batch, first + count - start)
-            self._shape.bind(self._kernel, self._table, self._output.buffer, job, start, size)()
-            yield from ((start + index, found) for index, found in self._likely(size, target) if found <= target)
-
-    def _likely(self, size: int, target: bytes) -> Iterator[tuple[int, bytes]]:
-        candidates = self._output.candidates(size, target)
-        if candidates is not None:
-            yield from ((index, self._output.read(index)) for index in candidates)
-            return
-        for start in range(0, size, PIECE):
-            piece = self._output.read(start, min(PIECE, size - start))
-            for index in np.flatnonzero(np.frombuffer(piece, ">u4")[::8] <= int.from_bytes(target[:4], "big")).tolist():
-                yield start + index, piece[index * HASH_BYTES : (index + 1) * HASH_BYTES]
+        job, limit, batch = self._puzzle.job(header), int.from_bytes(target[:LEAD_BYTES], "big"), self._output.batch
+        for start in range(first, first + count, batch):
+            nonces = range(start, min(start + batch, first + count))
+            self._output.search(self._kernel, self._shape, self._table, job, nonces, limit)
+            for index, found in self._output.shares(len(nonces), limit):
+                if found <= target:
+                    yield start + index, found
 
     def reference(self, height: int, header: bytes, nonce: int) -> bytes:
         return self._puzzle.at(height).reference(header, [nonce])[0]
@@ -69,6 +56,6 @@ def fresh_program(context: Context, puzzle: Puzzle) -> Fresh:
 
     def check(program: Program) -> list[str]:
         table, output = puzzle.build_table(device), Output(device, MIN_BATCH)
-        return list(Search(puzzle, shape, program.kernel("search"), table, output, MIN_BATCH).gate(whole=False))
+        return list(Search(puzzle, shape, program.kernel("search"), table, output).gate(whole=False))
 
     return Fresh(puzzle.search_source(), shape.defines, check)

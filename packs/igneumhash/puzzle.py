@@ -5,16 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from gpubench.harness.device import Info
-from gpubench.harness.pack import MIB, Buffer, Device, Kernel, Launch, Program
+from gpubench.harness.pack import MIB, Buffer, Device, Program
 from gpubench.harness.source import Defines, Source
 from gpubench.packs.igneumhash.reference import Words
 
 FOLDER = Path(__file__).parent
-HASH_BYTES = 32
-NONCE_SPACE = 1 << 64
 MAX_HEIGHT = (1 << 31) - 1
 
 
@@ -25,11 +21,6 @@ class Shape(NamedTuple):
     threads: int
     tile: int  # the nonces of one block
     defines: Defines
-
-    def bind(self, search: Kernel, table: Buffer, hashes: Buffer, job: Words, first: int, count: int) -> Launch:
-        """Hash `count` nonces from `first`, wrapping at 2^64."""
-        blocks = -(-count // self.tile)
-        return search.bind(blocks, self.threads, table, hashes, job, np.uint64(first % NONCE_SPACE), np.uint32(count))
 
 
 class Puzzle(ABC):
@@ -90,6 +81,10 @@ class Puzzle(ABC):
     @abstractmethod
     def check_table(self, table: Buffer, *, whole: bool) -> Iterator[str]:
         """A line for each check that passed. `whole` allows reading all of it."""
+
+    def moved_bytes(self, hashes: float, info: Info) -> float | None:
+        """What the L2 cannot have served."""
+        return hashes * self.reads * self.item_bytes * max(0.0, 1 - info.l2_bytes / self.table_bytes) or None
 
     def compile(self, device: Device, shape: Shape) -> Program:
         return device.compile(self.search_source(), shape.defines)

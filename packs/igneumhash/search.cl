@@ -66,9 +66,9 @@ DEVICE Digest finish(LOCAL u32 *row, const Job *job) {
 }
 
 KERNEL_OF(THREADS, RESIDENT)
-search(GLOBAL const u32x4 *RESTRICT table, GLOBAL u32x4 *RESTRICT hashes, Job job, u64 first, u32 count) {
+search(GLOBAL const u32x4 *RESTRICT table, Job job, u64 first, u32 count, OUTPUT_PARAMETERS) {
     SHARED u32 rows[TILE * ROW_WORDS];
-    const u32 mine = thread_id(), index = block_id() * TILE + mine;
+    const u32 mine = thread_id(), index = block_id() * TILE + mine;  // the nonce that this thread starts and finishes
     if (mine < TILE) start(rows + mine * ROW_WORDS, &job, first + index);
     sync_block();
 
@@ -81,6 +81,6 @@ search(GLOBAL const u32x4 *RESTRICT table, GLOBAL u32x4 *RESTRICT hashes, Job jo
 
     if (mine < TILE && index < count) {
         Digest hash = finish(rows + mine * ROW_WORDS, &job);
-        store_words(hashes + 2 * (u64)index, hash.w, 8);
+        report(leads, hashes, limit, index, hash.w);
     }
 }

@@ -7,8 +7,8 @@ from typing import Any
 
 from gpubench.errors import unknown
 from gpubench.harness.pack import MIB, Case, Context, Device, Measurement, Settings, Unit, Variant, ratio
-from gpubench.packs.igneumhash.audit import Output, compile_audit
 from gpubench.packs.igneumhash.ceiling import Chase, compile_chases
+from gpubench.packs.igneumhash.output import Output, compile_audit
 from gpubench.packs.igneumhash.puzzle import Puzzle
 from gpubench.packs.igneumhash.reference import Params
 from gpubench.packs.igneumhash.search import Search, check_reference
@@ -94,14 +94,13 @@ def case(
     compile_audit(device)
     if ceiling:
         compile_chases(device, puzzle)
-    missed = max(0.0, 1 - device.info.l2_bytes / puzzle.table_bytes)
     return Case(
         name=name or f"{puzzle.dataset_mib} MiB",
         unit=MHASH,
         work=batch,
         variants=partial(_variants, device, puzzle, batch, whole, ceiling),
         choose=not whole,
-        moved_bytes=batch * puzzle.reads * puzzle.item_bytes * missed or None,
+        moved_bytes=puzzle.moved_bytes(batch, device.info),
         working_set_bytes=puzzle.table_bytes,
         file=file,
         detail={"batch": batch, **puzzle.detail()},
@@ -112,7 +111,7 @@ def _variants(device: Device, puzzle: Puzzle, batch: int, whole: bool, ceiling: 
     table, output = puzzle.build_table(device), Output(device, batch)
     passed = [*check_reference(puzzle), *puzzle.check_table(table, whole=whole)]
     for shape in puzzle.shapes(device.info):
-        search = Search(puzzle, shape, puzzle.compile(device, shape).kernel("search"), table, output, batch)
+        search = Search(puzzle, shape, puzzle.compile(device, shape).kernel("search"), table, output)
         gate = partial(_gate, passed, search, whole)
         yield Variant(shape.name, search.launch, search.check, search.reset, gate, search.keep)
         passed = []

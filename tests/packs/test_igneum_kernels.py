@@ -13,7 +13,7 @@ from gpubench.harness.pack import Context, Mismatch, Settings
 from gpubench.harness.stopping import Pace
 from gpubench.harness.timing import Bench, Trial
 from gpubench.packs.hourly import hourly
-from gpubench.packs.igneumhash import audit, ceiling, stages
+from gpubench.packs.igneumhash import ceiling, output, stages
 from gpubench.packs.igneumhash.puzzle import FOLDER
 from tests.packs.compiling import compile_for, every_architecture
 
@@ -70,7 +70,7 @@ def test_the_shape_for_amd_cards_gives_the_same_answer(context):
     assert theirs[0].answer == ours[0].answer
 
 
-STORE = "store_words(hashes + 2 * index, r, 8);"
+STORE = "report(leads, hashes, limit, (u32)index, r);"
 FAULTS = {
     "alone": (STORE, f"r[7] ^= count == 1; {STORE}", "alone"),
     "in a batch": (STORE, f"r[0] ^= count == {BATCH}; {STORE}", "in a full batch"),
@@ -78,6 +78,8 @@ FAULTS = {
     "short tail": ("index >= count", "index >= (count > 1 ? count & ~1u : 1)", "last of"),
     "long tail": ("index >= count", "false", "wrote past its end"),
     "one hash unwritten": (STORE, f"if (index != 77) {STORE}", "when repeated"),
+    "shares unwritten": ("lead <= limit", "limit == ~0u", "of a timed batch"),
+    "wrong lead": ("leads[index] = lead", "leads[index] = hash[0]", "the lead of"),
     "only while timed": (STORE, f"r[3] ^= first > 1 && first < 1 << 30; {STORE}", "of a timed batch"),
 }
 
@@ -135,14 +137,14 @@ def test_the_miner_loses_nothing_to_an_easy_target(context):
     nonces, target = range(5, 72_000), b"\x10" + bytes(31)
     wanted = zip(nonces, hourly.Hourly(1, 3).reference(bytes(32), nonces), strict=True)
     found = list(miner.search(bytes(32), nonces.start, len(nonces), target))
-    assert len(found) > 4 * audit.ROOM
+    assert len(found) > 4 * output.ROOM
     assert found == [pair for pair in wanted if pair[1] <= target]
 
 
 @every_architecture
 def test_every_kernel_compiles(context, arch):
     card = structs.replace(context.device.info, kind="gpu", vendor="nvidia")
-    compile_for(arch, audit.SOURCE, kernels=["audit"])
+    compile_for(arch, output.AUDIT, kernels=["audit"])
     for name, puzzle in SMALL.items():
         for shape in puzzle.shapes(card):
             compile_for(arch, puzzle.search_source(), shape.defines, kernels=["search"])

@@ -46,7 +46,7 @@ from gpubench.packs.igneumhash import stages
 
 class Faulty(importlib.import_module("gpubench.packs.igneum-v1.v1").V1):
     def search_source(self):
-        store = "store_words(hashes"
+        store = "report(leads, hashes, limit, index"
         return [each.read_text().replace(store, "hash.w[5] ^= {when}; " + store) for each in super().search_source()]
 
 def cases(context):
