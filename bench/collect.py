@@ -20,7 +20,7 @@ from gpubench.bench.task import printable
 from gpubench.bench.workload import Workload
 from gpubench.errors import GpubenchError
 from gpubench.harness.record import Run
-from gpubench.infra import clock, rentals, settings, ssh
+from gpubench.infra import clock, ssh
 from gpubench.infra.leases import Say
 from gpubench.infra.quotes import usd
 from gpubench.infra.rentals import Rental
@@ -164,7 +164,7 @@ class Collector:
             copied = rental.copy_home(connection, LAST_COPY_S)
         except OSError as error:
             raise GpubenchError(
-                f"Cannot write to {rental.results}: {error.strerror}. The run is still on the pod."
+                f"Cannot write to {rental.results}: {error.strerror}. The run is still on the pod: collect again."
             ) from None
         for each in copied:
             if each.finished and each.stamp != stamp:
@@ -187,15 +187,6 @@ def _record(rental: Rental) -> dict[str, object]:
     address = rental.attempt.address
     stand_in = not rental.attempt.free and address is not None and address.host == "127.0.0.1"
     return rental.record() | ({"loopback": True} if stand_in else {})
-
-
-def chosen_stack(project: Path, spelling: str) -> str:
-    if spelling:
-        return settings.find_stack(project, spelling)
-    if len(up := rentals.live()) != 1:
-        hint = f"These are up: {', '.join(up)}." if up else "None is up; `pulumi up -s local` starts a free one."
-        raise GpubenchError(f"Name the stack: --stack NAME. {hint}")
-    return up[0]
 
 
 def opening_notices(rental: Rental, workload: Workload) -> list[str]:
@@ -223,12 +214,13 @@ def closing_notice(rental: Rental) -> str:
     return f"{billing} It ends at its deadline, {clock.moment(rental.attempt.deadline)}; {destroy} ends it now."
 
 
-def parting_notice(rental: Rental) -> str:
+def parting_notice(rental: Rental, resumable: bool) -> str:
     """For a collect that ends without its results."""
     rate = "" if rental.attempt.free else f" at {usd(rental.attempt.usd_per_hour)}/h"
     return (
-        f"The pod stays up{rate} until {clock.moment(rental.attempt.deadline)} at the latest, and a run that has "
-        f"started carries on. The same command re-attaches; `pulumi destroy -s {rental.stack}` copies home and ends it."
+        f"The pod stays up{rate} until {clock.moment(rental.attempt.deadline)} at the latest; "
+        f"`pulumi destroy -s {rental.stack}` copies home what is left and ends it."
+        + (" A run that has started carries on, and the same command re-attaches." if resumable else "")
     )
 
 

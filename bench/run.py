@@ -19,7 +19,7 @@ from gpubench.bench.compare_view import conclude
 from gpubench.bench.fleet import Fleet
 from gpubench.bench.fleet_quote import Seat
 from gpubench.bench.fleet_view import Board, Screen
-from gpubench.bench.task import ExitCode
+from gpubench.bench.task import ExitCode, confirm
 from gpubench.bench.workload import Workload
 from gpubench.errors import GpubenchError
 from gpubench.harness.request import Request
@@ -76,8 +76,8 @@ def run(request: Request, options: Options) -> ExitCode:
         wanted = {stack: _overrides(project, stack, schedule) for stack in stacks}
         seats = fleet_quote.arrange(project, wanted, options.hosts, options.budget_usd)
         screen.put(fleet_view.quote_table(seats))
-        if not options.yes:
-            _confirm(seats)
+        if most_usd := sum(seat.most_usd for seat in seats):
+            confirm(f"Go ahead, for at most {usd(most_usd)}?", options.yes)
         fleet = Fleet(project, seats, schedule, options.keep)
         with _signals_set(fleet.stop):
             _watch(fleet, screen)
@@ -108,16 +108,6 @@ def _sole_run_on(stack: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def _confirm(seats: list[Seat]) -> None:
-    if most_usd := sum(seat.most_usd for seat in seats):
-        try:
-            answer = input(f"Go ahead, for at most {usd(most_usd)}? [y/N] ")
-        except EOFError:
-            raise GpubenchError("Nobody is there to confirm, so nothing was rented. A script passes --yes.") from None
-        if answer.strip().lower() not in ("y", "yes"):
-            raise GpubenchError("Not confirmed, so nothing was rented.")
 
 
 @contextmanager

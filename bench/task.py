@@ -9,9 +9,12 @@ import io
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from invoke.collection import Collection
 from invoke.exceptions import Exit
+from invoke.program import Program
 from invoke.tasks import Task
 
 from gpubench.errors import GpubenchError
@@ -50,6 +53,33 @@ def printable(text: str) -> str:
     return _ESCAPES.sub("", text)
 
 
+def say(text: str) -> None:
+    with suppress(OSError, UnicodeError):  # a reader that has gone must not stop a copy or a teardown
+        print(printable(text), flush=True)
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    try:
+        answer = input(f"{question} [y/N] ")
+    except EOFError:
+        answer = ""
+    if answer.strip().casefold() not in ("y", "yes"):
+        raise GpubenchError("Nothing was done. To go ahead without being asked, add --yes.")
+
+
+def chosen_stack(spelling: str) -> str:
+    """The stack that `--stack` names, or else the only one that is up."""
+    from gpubench.infra import leases, rentals, settings
+
+    if spelling:
+        return spelling if leases.of_stack(spelling) else settings.find_stack(settings.project_root(), spelling)
+    if len(live := rentals.live()) != 1:
+        raise GpubenchError(f"Name a stack with --stack. Up now: {', '.join(live) or 'none'}.")
+    return live[0]
+
+
 def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
     """Use as `@task` or `@task(help={...})`, with Invoke's options.
 
@@ -72,6 +102,9 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
         sys.dont_write_bytecode = False
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # cron's locale has no accents
+        # Invoke takes whatever follows a task's name for its positional argument.
+        if "--help" in flags.values():
+            Program(namespace=Collection(made)).run([sys.argv[0], "--help", made.name])
         try:
             if takes_request:
                 flags["request"] = _request({flag: flags.pop(flag, None) for flag in WORKLOAD_FLAGS})
@@ -86,7 +119,8 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
             raise Exit(code=int(code))
 
     guarded.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
-    return Task(guarded, **{"auto_shortflags": False, **options})
+    made = Task(guarded, **{"auto_shortflags": False, **options})
+    return made
 
 
 def _request(flags: dict[str, Any]) -> Request:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,17 +10,12 @@ from invoke.collection import Collection
 from invoke.context import Context
 from invoke.tasks import Task
 
-from gpubench.bench import report_tasks
-from gpubench.bench.task import ExitCode, printable, task
+from gpubench.bench import money, report_tasks
+from gpubench.bench.task import ExitCode, chosen_stack, say, task
 from gpubench.errors import GpubenchError
 
 if TYPE_CHECKING:
     from gpubench.harness.request import Request
-
-
-def _say(text: str) -> None:
-    with suppress(OSError, UnicodeError):  # a reader that has gone must not keep the results from coming home
-        print(printable(text), flush=True)
 
 
 def _count(flag: str, text: str, most: int) -> int:
@@ -41,10 +35,10 @@ def bundle(c: Context, request: Request, out: str = "") -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with workload.prepared(request, project, keep_as=path) as made:
         for notice in made.notices():
-            _say(notice)
-        _say(f"{made.bundle.sha256}  {path}")
-        _say(f"{made.bundle.file_count} files, {path.stat().st_size / 1024:,.0f} KiB. Unpacked, it runs with:")
-        _say(f"  {shlex.join(['python', '-m', 'harness', 'run', *made.bundle.argv, '--out=DIR'])}")
+            say(notice)
+        say(f"{made.bundle.sha256}  {path}")
+        say(f"{made.bundle.file_count} files, {path.stat().st_size / 1024:,.0f} KiB. Unpacked, it runs with:")
+        say(f"  {shlex.join(['python', '-m', 'harness', 'run', *made.bundle.argv, '--out=DIR'])}")
 
 
 @task(
@@ -56,25 +50,25 @@ def bundle(c: Context, request: Request, out: str = "") -> None:
 def collect(c: Context, request: Request, stack: str = "", replace: bool = False) -> ExitCode:
     """Upload, gate, measure and copy home, on a pod that is up. Run it again to re-attach."""
     from gpubench.bench import collect, results, workload
-    from gpubench.infra import rentals, settings
+    from gpubench.infra import rentals, settings, ssh
 
     project = settings.project_root()
     with workload.prepared(request, project) as work:
-        rental = rentals.find(collect.chosen_stack(project, stack), project)
+        rental = rentals.find(chosen_stack(stack), project)
         for notice in collect.opening_notices(rental, work):
-            _say(notice)
+            say(notice)
         try:
-            result = collect.Collector(rental, work, _say, _say, replace).collect()
-        except (KeyboardInterrupt, GpubenchError):
+            result = collect.Collector(rental, work, say, say, replace).collect()
+        except (KeyboardInterrupt, GpubenchError) as error:
             if rental.lease.current is rental.attempt:
-                _say(collect.parting_notice(rental))
+                say(collect.parting_notice(rental, isinstance(error, KeyboardInterrupt | ssh.Unreachable)))
             raise
     for damage in results.write_results_md(project / "results"):
-        _say(f"Warning: left out of results.md: {damage}")
-    _say(f"Home and verified: {collect.shown_path(result.folder)}")
+        say(f"Warning: left out of results.md: {damage}")
+    say(f"Home and verified: {collect.shown_path(result.folder)}")
     if result.problem:
-        _say(f"FAILED: {result.problem}")
-    _say(collect.closing_notice(rental))
+        say(f"FAILED: {result.problem}")
+    say(collect.closing_notice(rental))
     if not result.problem:
         return ExitCode.OK
     return ExitCode.ERROR if result.rc == ExitCode.ERROR else ExitCode.FAILED
@@ -112,14 +106,10 @@ def run(
     # An empty value is most often a CI variable that was never set.
     if not against and (against, rounds, fail_if_slower) != (None, None, None):
         raise GpubenchError("Name the commit to compare with: --against GITREF.")
-    try:
-        budget_usd = None if budget is None else settings.number("budgetUsd", budget)
-    except GpubenchError as error:
-        raise GpubenchError(str(error).replace("budgetUsd", "--budget")) from None
     options = run.Options(
         stacks=stacks,
         hosts=_count("hosts", hosts, fleet_quote.MAX_PODS),
-        budget_usd=budget_usd,
+        budget_usd=None if budget is None else settings.number("budgetUsd", budget, flag="--budget"),
         yes=yes,
         keep=keep,
         against=against,
@@ -137,9 +127,7 @@ def init(c: Context, folder: str) -> None:
     path = Path(folder).expanduser().resolve()
     project.init(path)
     project.set_up(path)
-    _say(
-        f"Ready. Try it, free:\n  cd {shlex.quote(folder)}\n  source .venv/bin/activate\n  gpubench run --stacks local"
-    )
+    say(f"Ready. Try it, free:\n  cd {shlex.quote(folder)}\n  source .venv/bin/activate\n  gpubench run --stacks local")
 
 
 @task
@@ -151,5 +139,5 @@ def setup(c: Context) -> None:
     project.set_up(project_root())
 
 
-_imported = [each for module in (report_tasks,) for each in vars(module).values() if isinstance(each, Task)]
+_imported = [each for module in (money, report_tasks) for each in vars(module).values() if isinstance(each, Task)]
 namespace = Collection(bundle, collect, run, init, setup, *_imported)

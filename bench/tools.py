@@ -23,6 +23,16 @@ export PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="${{PULUMI_DISABLE_AUTOMATIC_
 exec {pulumi} "$@"
 """
 
+# It runs a kernel: PoCL's wheel lists a device, then aborts where gcc's linker and libraries are missing.
+OPENCL_PROBE = """\
+import os
+os.environ.update(POCL_KERNEL_CACHE="0", PYOPENCL_NO_CACHE="1")
+import pyopencl as cl
+devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+context = cl.Context([max(devices, key=lambda device: device.type & cl.device_type.GPU)])
+cl.Program(context, "kernel void probe() {}").build().probe(cl.CommandQueue(context), (1,), None).wait()
+"""
+
 
 def provide(venv: Path) -> None:
     """Installs what is missing under `venv/tools`, and offers it in `venv/bin`."""
@@ -51,7 +61,7 @@ def provide(venv: Path) -> None:
         tools.mkdir(exist_ok=True)
         (tools / "opencl-found").touch()
     else:
-        print("No OpenCL device: the `local` stack needs one, or a GPU. Install PoCL, or micromamba and set up again.")
+        print("No working OpenCL device: without a GPU, `local` needs one. Install gcc or micromamba; set up again.")
 
 
 def link(name: Path, target: Path) -> None:
@@ -83,8 +93,7 @@ def _install(packages: list[str], tools: Path) -> None:
 
 
 def _has_opencl() -> bool:
-    probe = "import sys, pyopencl; sys.exit(not any(each.get_devices() for each in pyopencl.get_platforms()))"
-    return subprocess.run([sys.executable, "-c", probe], capture_output=True, check=False).returncode == 0
+    return subprocess.run([sys.executable, "-c", OPENCL_PROBE], capture_output=True, check=False).returncode == 0
 
 
 def _adopt_pocl(tools: Path) -> bool:
@@ -95,7 +104,8 @@ def _adopt_pocl(tools: Path) -> bool:
         return False
     folder = Path(spec.origin).parent / ".libs"
     folder.mkdir(exist_ok=True)
-    shutil.copy(icd, folder / "conda-pocl.icd")
+    (folder / "pocl.icd").unlink(missing_ok=True)  # the wheel's own, which did not work
+    shutil.copy(icd, folder / "pocl.icd")
     return _has_opencl()
 
 
