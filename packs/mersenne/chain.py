@@ -17,7 +17,7 @@ Log = Callable[[str], None]
 FOLDER = Path(__file__).parent
 ROUND_OFF_LIMIT = 0.4375
 _BATCH = 32  # iterations in a graph; even, so that it leaves the carries' tag as it found it
-_FIRST_STRIDE_WORDS = 1 << 26  # about a second of a CPU's time
+_FIRST_STRIDE_WORDS = 1 << 26  # a few seconds of a CPU's time
 _LOG_SECONDS = 10
 _PIECE_WORDS = 1 << 16  # converted at once on the host
 
