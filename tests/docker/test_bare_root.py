@@ -37,8 +37,8 @@ def bare_root(tmp_path, registry_env):
     if os.geteuid() or not shutil.which("debootstrap") or subprocess.run([*NAMESPACES, "true"]).returncode:
         pytest.skip("needs root, debootstrap and the right to make namespaces")
     root = tmp_path / "root"
-    # The stock image has these two as well. The CPU's OpenCL driver needs a linker.
-    include = "--include=ca-certificates,binutils"
+    # The stock image has these as well. The CPU's OpenCL driver links its kernels against gcc's libraries.
+    include = "--include=ca-certificates,gcc,libc6-dev"
     subprocess.run(["debootstrap", "--variant=minbase", include, "bookworm", root], env=registry_env, check=True)
     # As in any container image, installing a server does not start it.
     script(root / "usr/sbin/policy-rc.d", "exit 101")
@@ -68,7 +68,7 @@ def test_collect_succeeds_on_a_pod_that_had_no_python_curl_or_sshd(
     def run(command):
         subprocess.run(command.split(), cwd=project, check=True)
 
-    run("gpubench init")
+    run("gpubench init .")
     run("pulumi config set cloud runpod -s rtx5090")
     run("pulumi config set bootMinutes 20 -s rtx5090")
     try:
