@@ -97,6 +97,7 @@ class _Boot:
         if pod:
             self.pod = pod
             with lease.editing():
+                lease.skew_s = cloud.skew_s
                 listings.reprice(attempt, pod)
                 attempt.machine = attempt.machine | pod.machine
             if not pod.addresses:

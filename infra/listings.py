@@ -1,6 +1,8 @@
 """What a listing of the account proves about a lease's pods. Only here does a pod come to count as gone."""
 
-from gpubench.infra import names, quotes
+from typing import NamedTuple
+
+from gpubench.infra import clock, names, quotes
 from gpubench.infra.clouds.base import Cloud, CloudError, Pod
 from gpubench.infra.leases import Attempt, Lease
 
@@ -9,30 +11,33 @@ class OtherAccount(CloudError):
     """The key at hand is not shown to be of the account that rented, so its listing proves nothing."""
 
 
+class Before(NamedTuple):
+    """What was known when a listing was asked for. A pod that another process first sees meanwhile may be missing."""
+
+    asked: float  # monotonic
+    settled: dict[Attempt, float]
+    seen: set[Attempt]
+
+
 def observe(lease: Lease, cloud: Cloud, *, claim_strays: bool = False) -> list[Pod]:
     """List the account, and bring the lease's attempts on that cloud up to date."""
-    overdue = expected(lease, cloud)
+    known = before(lease, cloud)
     pods = cloud.pods()
-    conclude(lease, cloud, overdue, pods, claim_strays=claim_strays)
+    conclude(lease, cloud, known, pods, claim_strays=claim_strays)
     return pods
 
 
-def expected(lease: Lease, cloud: Cloud) -> dict[Attempt, float]:
-    """The attempts that a listing asked for now must show, with their settling times.
-
-    Decided before asking: a pod that another process first sees meanwhile may be missing from our reply.
-    """
+def before(lease: Lease, cloud: Cloud) -> Before:
     lease.reload()
-    now = lease.now()
-    return {
-        each: each.settled for each in lease.billing if each.cloud == cloud.name and (each.seen or now >= each.settled)
-    }
+    here = [each for each in lease.billing if each.cloud == cloud.name]
+    return Before(clock.monotonic(), {each: each.settled for each in here}, {each for each in here if each.seen})
 
 
-def conclude(
-    lease: Lease, cloud: Cloud, overdue: dict[Attempt, float], pods: list[Pod], *, claim_strays: bool = False
-) -> None:
+def conclude(lease: Lease, cloud: Cloud, known: Before, pods: list[Pod], *, claim_strays: bool = False) -> None:
     """`claim_strays` dooms pods that carry the tag but that this machine never asked for."""
+    # By the clock of this very reply: ours may have been set since the last one.
+    asked = clock.now() + cloud.skew_s - (clock.monotonic() - known.asked)
+    overdue = [each for each, settled in known.settled.items() if each in known.seen or asked >= settled]
     absent = [each for each in overdue if not _match(each, pods)]
     unproved = [each for each in absent if not same_account(each, cloud)]
     with lease.editing():
@@ -42,7 +47,7 @@ def conclude(
             if pod := _match(attempt, pods):
                 _present(lease, attempt, pod, cloud)
         for attempt in absent:
-            if attempt not in unproved and attempt.settled == overdue[attempt] and attempt.ended is None:
+            if attempt not in unproved and attempt.settled == known.settled[attempt] and attempt.ended is None:
                 attempt.ended = lease.now()
         for pod in pods if claim_strays else []:
             if (name := names.parse(pod.name)) and name.tag == lease.tag and not any(_match(a, [pod]) for a in mine):

@@ -84,12 +84,12 @@ def reap(targets: list[Found], say: Say) -> None:
 
 def _survey(cloud: Cloud, known: list[Lease], result: Survey) -> None:
     here = [lease for lease in known if any(attempt.cloud == cloud.name for attempt in lease.attempts)]
-    overdue = [listings.expected(lease, cloud) for lease in here]
+    earlier = [listings.before(lease, cloud) for lease in here]
     pods = clock.patiently(cloud.pods)
     result.checked.append(cloud.name)
-    for lease, expected in zip(here, overdue, strict=True):
+    for lease, before in zip(here, earlier, strict=True):
         try:
-            listings.conclude(lease, cloud, expected, pods)
+            listings.conclude(lease, cloud, before, pods)
         except listings.OtherAccount as error:
             result.problems.append(error)
     ours = {each.pod_id: (lease, each) for lease in here for each in lease.billing if each.cloud == cloud.name}

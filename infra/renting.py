@@ -219,6 +219,7 @@ class _Renter:
                 attempt.ended = lease.now()
             raise
         with lease.editing():
+            lease.skew_s = cloud.skew_s
             # We may have slept through the settling time, and been given up for lost.
             attempt.settled, attempt.ended = lease.now() + settings.settle_seconds, None
             attempt.pod_id = pod.id if pod else pod_id or attempt.pod_id

@@ -3,7 +3,6 @@
 Each process is a thread, and only one runs at a time, so that a seed always gives the same history.
 """
 
-import contextlib
 import heapq
 import itertools
 import math
@@ -275,11 +274,15 @@ class Client:
         self._ask(delete, lie=True)
 
     def _ask(self, effect, lie=False):
+        dates = []
         try:
-            return self.clouds.request(effect, lie)
+            return self.clouds.request(lambda: dates.append(self.clock.t) or effect(), lie)
+        except Unanswered:
+            dates.clear()
+            raise
         finally:
-            with contextlib.suppress(Killed):
-                self.skew_s = self.clock.t - self.clock.now()
+            for date in dates:  # the reply's Date header, which is stale if the laptop slept on it
+                self.skew_s = date - self.clock.now()
 
     def _visible(self, pod_id, touch=False):
         line = self.clouds.ledger[int(pod_id) - 1]
