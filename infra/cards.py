@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -109,7 +110,8 @@ def _read(path: Path) -> dict[str, Card]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        tables = tomli.loads(path.read_text(encoding="utf-8-sig"))
+        # Names pasted from a web page bring no-break spaces.
+        tables = tomli.loads(unicodedata.normalize("NFKC", path.read_text(encoding="utf-8-sig")))
     except (OSError, ValueError, RecursionError) as error:
         raise GpubenchError(f"Cannot read {path}: {error}") from None
     if len(tables) > MAX_CARDS:

@@ -66,6 +66,7 @@ def test_every_card_has_a_stack_and_every_rented_one_a_dated_price(checkout):
     "text",
     [
         L4,
+        L4.replace(" ", "\xa0"),
         "\ufeff" + L4.replace("\n", "\r\n"),
         L4.replace("memory_gb = 24", 'MemoryGB\t=\t"24"').replace("runpod", "RunPod").replace("[l4]", "[L4]"),
         L4.replace("2026-10-03", '"2026-10-03"'),

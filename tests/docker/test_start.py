@@ -25,6 +25,7 @@ def booted(standin, **changes):
 
 def count_ticks(pod):
     """The watchdog reads the deadline file once a tick, with this `grep`."""
+    (pod.folder / "ticks").touch()
     pod.tool("grep", f'case "$*" in *deadline) echo >>{pod.folder}/ticks;; esac; exec {shutil.which("grep")} "$@"')
 
 
@@ -106,6 +107,12 @@ def test_the_watchdog_does_not_wait_for_apt(runpod):
     rental = rent(runpod, deadline=time.time() + 1)
     wait_for(lambda: rental.ended)
     assert not (rental.folder / "ready").exists()
+
+
+def test_the_deadline_holds_when_the_pods_folder_cannot_be_made(runpod):
+    runpod.prepare = lambda pod: (pod.home / ".gpubench-pod").touch()
+    rental = rent(runpod, deadline=time.time() + 1, idle_s=600)
+    assert wait_for(lambda: rental.ended_by) == "pod"
 
 
 def test_a_failed_install_is_named_and_then_overcome(runpod):
