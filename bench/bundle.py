@@ -94,7 +94,7 @@ def _users_sources(request: Request, plan: Plan) -> tuple[dict[str, Path], Reque
             if not pack.built_in and (Path(name).expanduser().is_absolute() or _through_link(suite.parent / name)):
                 relative = os.path.relpath(pack.folder, suite.parent)
                 raise GpubenchError(f"{suite}: a pod cannot follow the path {name!r}. Write it as {relative!r}.")
-    base = Path(os.path.commonpath([path.parent for path in paths] or ["/"]))
+    base = Path(os.path.commonpath([path.parent for path in paths] or [Path("/")]))
     names = {path: Path("user", path.relative_to(base)).as_posix() for path in paths}
     if suite:
         request = structs.replace(request, suite=names.get(suite, suite.stem))

@@ -63,7 +63,16 @@ class Collected:
 class Collector:
     """`say` gets our own messages, and `show` the lines of the pod's log."""
 
-    def __init__(self, rental: Rental, workload: Workload, say: Say, show: Say, replace: bool = False) -> None:
+    def __init__(
+        self,
+        rental: Rental,
+        workload: Workload,
+        say: Say,
+        show: Say,
+        replace: bool = False,
+        stop: threading.Event | None = None,
+    ) -> None:
+        self.stop = stop or threading.Event()
         self.rental, self.workload, self.say, self.show = rental, workload, say, show
         bundle = workload.bundle
         origin = {"sha256": bundle.sha256, "commit": bundle.commit, "dirty": bundle.dirty, "version": __version__}
@@ -88,9 +97,8 @@ class Collector:
         self.last_words = ""
         self.copying_stages = True
 
-    def collect(self, stop: threading.Event | None = None) -> Collected:
-        stop = stop or threading.Event()
-        while not stop.is_set():
+    def collect(self) -> Collected:
+        while not self.stop.is_set():
             try:
                 with self.rental.connect() as connection:
                     if self.rc is None:
@@ -100,10 +108,10 @@ class Collector:
                 silent_s = time.monotonic() - self.heard
                 if silent_s > PATIENCE_S:
                     raise ssh.Unreachable(f"{error} No word from it for {clock.duration(silent_s)}.") from None
-                if not self.broken and not stop.is_set():
+                if not self.broken and not self.stop.is_set():
                     self.say(f"{error} Trying again; a run on the pod carries on meanwhile.")
                 self.broken = True
-                stop.wait(min(0.1 + silent_s / 4, 5.0))
+                self.stop.wait(min(0.1 + silent_s / 4, 5.0))
         raise GpubenchError("Interrupted.")
 
     def _follow(self, connection: Connection) -> int:
@@ -133,6 +141,8 @@ class Collector:
         return last.rc
 
     def _on_event(self, connection: Connection, event: Event) -> None:
+        if self.stop.is_set():
+            raise GpubenchError("Interrupted.")
         self.heard, self.broken = time.monotonic(), False
         if event.kind in ("started", "attached") and not self.order.resume:
             self.order.resume = event.stamp

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from gpubench.bench.collect import Collected, Collector
-from gpubench.bench.fleet_quote import Seat
+from gpubench.bench.fleet_quote import Seat, check_unused
 from gpubench.bench.workload import Workload
 from gpubench.errors import GpubenchError
 from gpubench.infra import homecoming, pulumi_cli, rentals
@@ -69,8 +69,8 @@ class Fleet:
         return thread
 
     def _serve(self, seat: Seat) -> None:
-        if self.stop.is_set() and not seat.rental:
-            seat.phase, seat.problem = "not started", "Interrupted."
+        if not seat.rental and (objection := self._objection(seat)):
+            seat.phase, seat.problem = "not started", objection
             return
         seat.started, no_stock = time.monotonic(), False
         try:
@@ -84,6 +84,15 @@ class Fleet:
         else:
             self._end(seat, no_stock)
 
+    def _objection(self, seat: Seat) -> str | None:
+        """The quote may be minutes old by now."""
+        try:
+            if not self.stop.is_set():
+                check_unused(self.project, [seat.stack])
+        except (GpubenchError, OSError) as error:
+            return str(error)
+        return "Interrupted." if self.stop.is_set() else None
+
     def _measure(self, seat: Seat) -> None:
         say = partial(self._say, seat)
         if not seat.rental:
@@ -92,8 +101,8 @@ class Fleet:
         seat.phase = "measuring"
         for number, workload in enumerate(self.schedule, 1):
             prefix = f"{number}/{len(self.schedule)} " if len(self.schedule) > 1 else ""
-            collector = Collector(seat.rental, workload, say, partial(_note_progress, seat, prefix))
-            seat.results.append(collector.collect(self.stop))
+            collector = Collector(seat.rental, workload, say, partial(_note_progress, seat, prefix), stop=self.stop)
+            seat.results.append(collector.collect())
             seat.problem = seat.problem or seat.results[-1].problem
             # Both sides of a comparison are heard once; more rounds cannot mend a failure.
             if seat.problem and number >= 2:
@@ -110,8 +119,10 @@ class Fleet:
             seat.rental = None
             try:
                 pulumi_cli.destroy(self.project, seat.stack, say)
-            except (GpubenchError, OSError) as error:
-                say(f"Warning: the pod is gone; `pulumi destroy -s {seat.stack}` clears its state. {error}")
+            except Exception as error:
+                if seat.stack in rentals.live():  # its last look found another pod with our tag
+                    seat.still_billing = str(error)
+                say(f"Warning: `pulumi destroy -s {seat.stack}` must still clear its state. {error}")
         seat.ended = time.monotonic()
         seat.phase = "no stock" if no_stock else "failed" if seat.problem or seat.still_billing else "done"
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from gpubench.bench.collect import Collected
 from gpubench.errors import GpubenchError
-from gpubench.infra import clock, market, names, quotes, rentals, renting, settings
+from gpubench.infra import clock, leases, market, names, pulumi_cli, quotes, rentals, renting, settings
 from gpubench.infra.clouds.base import NoStock
 from gpubench.infra.quotes import Quote, usd
 from gpubench.infra.rentals import Rental
@@ -101,6 +101,19 @@ def shares(quoted: list[Quote], budget_usd: float, spoken_for_usd: float = 0.0) 
     return [each.needed_usd + spare * (each.usd_per_hour / rate if rate else 1 / len(quoted)) for each in quoted]
 
 
+def check_unused(project: Path, stacks: list[str]) -> None:
+    """A run ends its stacks afterwards, so it must never take one that is somebody else's."""
+    in_shared_state = pulumi_cli.unclean_stacks(project) if leases.backend() else set()
+    for stack in stacks:
+        known = leases.of_stack(stack)
+        in_use = any(lease.current and renting.is_alive(lease) for lease in known)
+        if in_use or (stack in in_shared_state and not known):
+            raise GpubenchError(
+                f"{stack} is in use by another command, or from another machine. "
+                f"Wait for it, or end it with `fab down --stack {stack}`."
+            )
+
+
 def _seats_of(
     project: Path, stack: str, overrides: dict[str, object], hosts: int, budget_usd: float | None
 ) -> list[Seat]:
@@ -117,6 +130,7 @@ def _seats_of(
     for seat in seats:
         seat.rental = _already_up(project, seat.stack, overrides.get("image"))
     if new := [seat for seat in seats if not seat.rental]:
+        check_unused(project, [seat.stack for seat in new])
         try:
             quoted = market.quote(project, chosen)
         except NoStock as error:

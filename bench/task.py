@@ -119,7 +119,7 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
             raise Exit(code=int(code))
 
     guarded.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
-    made = Task(guarded, **{"auto_shortflags": False, **options})
+    made: Task[Callable[..., None]] = Task(guarded, **{"auto_shortflags": False, **options})
     return made
 
 
@@ -129,4 +129,5 @@ def _request(flags: dict[str, Any]) -> Request:
     device = flags["device"]
     if device is not None and not device.isdecimal():
         raise GpubenchError(f"--device takes a number such as 0, not {device!r}.")
-    return Request(**flags | {"device": int(device) if device else None, "set": tuple(flags["set"] or ())})
+    flags.update(device=int(device) if device else None, set=tuple(flags["set"] or ()))
+    return Request(**flags)

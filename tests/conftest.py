@@ -33,7 +33,7 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith(USERS_OWN)]:
         del os.environ[name]
     os.environ.update(
-        HOME=str(scratch),
+        **home_env(scratch),
         PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         RUNPOD_API_BASE_URL=nowhere,
         VAST_URL=nowhere,
@@ -49,6 +49,11 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         os.environ["POCL_CACHE_DIR"] = str(scratch / "pocl")
     sys.addaudithook(_refuse_outside_hosts)
+
+
+def home_env(folder):
+    """Pulumi takes `~` from the password file, so it has to be told."""
+    return {"HOME": str(folder), "PULUMI_BACKEND_URL": f"file://{folder}/.gpubench/state?create_dir=true"}
 
 
 def is_loopback(host):
@@ -84,7 +89,8 @@ def _loopback_only():
 def home(tmp_path_factory, monkeypatch):
     """An empty HOME for each test. Fixtures of a wider scope are set up under the session's own."""
     folder = tmp_path_factory.mktemp("home")
-    monkeypatch.setenv("HOME", str(folder))
+    for name, value in home_env(folder).items():
+        monkeypatch.setenv(name, value)
     return folder
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 def toolkit() -> Path | None:
     """The CUDA toolkit that has NVRTC, if there is one."""
     nvcc = shutil.which("nvcc")
-    named = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), nvcc and Path(nvcc).resolve().parent.parent]
-    usual = ["/usr/local/cuda", "/opt/cuda", *sorted(Path("/usr/local").glob("cuda-*"), reverse=True)]
+    named = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), nvcc and str(Path(nvcc).resolve().parents[1])]
+    usual = ["/usr/local/cuda", "/opt/cuda", *sorted(map(str, Path("/usr/local").glob("cuda-*")), reverse=True)]
     return next((Path(each) for each in [*named, *usual] if each and toolkit_major(Path(each))), None)
 
 

@@ -40,7 +40,7 @@ def requirements(packs: dict[str, list[str]]) -> tuple[list[str], list[str]]:
     required, optional = LIBRARIES + packs["pip"], []
     driver = machine.driver_major() or 0
     toolkit = machine.toolkit()
-    toolkit_major = toolkit and machine.toolkit_major(toolkit)
+    toolkit_major = machine.toolkit_major(toolkit) if toolkit else None
     major = _cuda_major(driver, toolkit_major)
     if driver >= min(NVRTC_WHEELS):
         required += [] if _version("cuda-bindings") else [f"cuda-bindings=={major}.*"]

@@ -7,8 +7,9 @@ import sys
 
 import psutil
 
-from gpubench.bench import project
+from gpubench.bench import project, workload
 from gpubench.harness.record import load
+from gpubench.harness.request import Request
 
 
 def write(folder, files):
@@ -66,6 +67,12 @@ def records(folder, stack="*"):
 
 def rates(run):
     return [row.value for row in run.measurements if row.stage != "gate" and row.value is not None]
+
+
+def mark_proven(desk, pack="mine"):
+    """As if it had built on a card before, so that no pod waits for the cheapest."""
+    with workload.prepared(Request(pack=str(desk / pack)), desk) as work:
+        work.mark_proven()
 
 
 def held_command(folder):

@@ -8,10 +8,9 @@ import subprocess
 import psutil
 import pytest
 
-from gpubench.bench import fleet_quote, workload
+from gpubench.bench import fleet_quote
 from gpubench.bench.run import interleaved
-from gpubench.harness.request import Request
-from gpubench.infra import pulumi_cli, quotes, rentals
+from gpubench.infra import pulumi_cli, quotes, rentals, tools
 from gpubench.infra.clouds.base import Offer
 from gpubench.infra.settings import Settings
 from tests.bench.helpers import (
@@ -20,6 +19,7 @@ from tests.bench.helpers import (
     finish,
     held_command,
     kill_processes_of,
+    mark_proven,
     rates,
     records,
     start,
@@ -29,11 +29,6 @@ from tests.bench.helpers import (
 from tests.standins.fixtures import wait_for
 
 RUN = ("run", "--pack", "mine", "--yes", "--stacks")
-
-
-def mark_proven(desk):
-    with workload.prepared(Request(pack=str(desk / "mine")), desk) as work:
-        work.mark_proven()
 
 
 def test_four_cards_run_at_once_under_one_budget(desk, runpod, vast, tmp_path):
@@ -133,6 +128,21 @@ def test_a_pod_that_cannot_be_shown_gone_is_never_called_ended(desk, rent, runpo
     assert "still billing" in output.splitlines()[-1]
     assert "Nothing" not in output
     assert len(runpod.ledger) == 1
+
+
+def test_a_colleagues_pod_in_shared_state_is_left_alone(desk, runpod, tmp_path, monkeypatch):
+    write_pack(desk / "mine")
+    runpod.real_pods = False
+    (tmp_path / "shared").mkdir()
+    monkeypatch.setenv("PULUMI_BACKEND_URL", (tmp_path / "shared").as_uri())
+    theirs = {"HOME": str(tmp_path / "their home"), tools.HAND_OVER_ENV: "1"}
+    try:
+        pulumi_cli.run(desk, "stack", "init", "rtx4090", env=theirs)
+        pulumi_cli.run(desk, "up", "--yes", "--skip-preview", env=theirs)
+        assert "from another machine" in fab(desk, *RUN, "rtx4090", code=2)
+        assert len(runpod.billing()) == len(runpod.ledger) == 1
+    finally:
+        kill_processes_of(theirs["HOME"])
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import contextlib
 import os
 import random
 import resource
+import signal
 import statistics
 import subprocess
 import sys
@@ -18,12 +19,25 @@ import psutil
 
 from gpubench.infra import rentals
 from gpubench.infra.clouds.base import Address
-from tests.bench.helpers import commit, finish, kill_processes_of, records, start, write, write_pack
+from tests.bench.helpers import (
+    commit,
+    finish,
+    held_command,
+    kill_processes_of,
+    mark_proven,
+    records,
+    start,
+    starts,
+    write,
+    write_pack,
+)
 from tests.bench.relay import Relay
 from tests.standins import RunPodStandIn, VastStandIn
 from tests.standins.container import free_port
+from tests.standins.fixtures import wait_for
 
 FAR_S = 0.150
+FOUR = "rtx3060,rtx3090,rtx4090,rtx5090"
 SLEEPER = "sleep {}; echo 42 widgets/s"
 
 
@@ -147,9 +161,21 @@ def clouds(far=False):
                 del os.environ[name]
 
 
+def interrupted(desk, both):
+    with tempfile.TemporaryDirectory() as marks:
+        write_pack(desk / "held", run=held_command(marks))
+        mark_proven(desk, "held")
+        running = start(desk, "fab", "run", "--stacks", FOUR, "--pack", "held", "--yes")
+        wait_for(lambda: starts(Path(marks)) == 4)
+        pods, began = both[0].billing() + both[1].billing(), time.time()
+        running.send_signal(signal.SIGINT)
+        finish(running, 130)
+    return max(each.ended for each in pods) - began
+
+
 def renting(desk):
     write_pack(desk / "sleeper", run=SLEEPER.format(2))
-    four = "run --stacks rtx3060,rtx3090,rtx4090,rtx5090 --pack sleeper --budget 1 --yes"
+    four = f"run --stacks {FOUR} --pack sleeper --budget 1 --yes"
     for link, far in (("near", False), ("150 ms", True)):
         with clouds(far) as both:
             for line in ("pulumi preview -s rtx5090", "pulumi up -s rtx5090 --yes", "fab collect --pack sleeper"):
@@ -162,6 +188,7 @@ def renting(desk):
             ledger = both[0].ledger[earlier:] + both[1].ledger
             extra = [each.ended - each.created - measured[each.name.rpartition("-")[0]] for each in ledger]
             row(f"  billed beyond measuring, the worst card, {link}", f"{max(extra):.1f} s", "boot included")
+            row(f"  from Ctrl-C to the last of four terminates, {link}", f"{interrupted(desk, both):.1f} s")
 
 
 def desk_mib(home):
@@ -177,6 +204,7 @@ def desk_mib(home):
 
 def fleet(desk):
     write_pack(desk / "patient", run=SLEEPER.format(45))
+    mark_proven(desk, "patient")
     with clouds() as (runpod, vast):
         began, peaks, together = time.perf_counter(), [], 0
         line = "gpubench run --stacks rtx3090,rtx4090,rtx5090,h100 --hosts 4 --pack patient --budget 10 --yes"
@@ -188,7 +216,9 @@ def fleet(desk):
                 time.sleep(0.5)
             log.seek(0)
             assert running.returncode == 0, log.read().decode()
-    row(f"gpubench run, 16 cards ({together} at once)", f"{time.perf_counter() - began:.0f} s", "two runs of 45 s long")
+    row(
+        f"gpubench run, 16 cards ({together} at once)", f"{time.perf_counter() - began:.0f} s", "each measures for 45 s"
+    )
     resident, proportional = map(max, zip(*peaks, strict=True))
     row("  the desk's peak memory", f"{resident} MiB", f"resident; {proportional} MiB with shared pages counted once")
 
