@@ -117,18 +117,20 @@ def conclude(comparison: Comparison, name_a: str, name_b: str, limit: float | No
     for title in ("A", "B", "Speed B/A", "95% interval"):
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column("Verdict", no_wrap=True)
+    notes: dict[str, list[Pair]] = {}
     for pair in comparison.pairs:
-        name = literal(one_line(f"{pair.name} ({pair.unit})" if pair.unit else pair.name), "" if pair.judged else "dim")
         for note in pair.notes:
-            name.append(literal(f"\n⚠ {one_line(note, 240)}", "yellow"))
+            notes.setdefault(note, []).append(pair)
         table.add_row(
-            name,
+            literal(one_line(f"{pair.name} ({pair.unit})" if pair.unit else pair.name), "" if pair.judged else "dim"),
             *("-" if value is None else figure(value) for value in (pair.a, pair.b)),
             "-" if pair.ratio is None else f"{pair.ratio:.3f}",
             "{:.3f}-{:.3f}".format(*pair.interval) if pair.interval else "-",
-            literal(pair.verdict, _STYLES.get(pair.verdict, "")),
+            literal(pair.verdict + " ⚠" * bool(pair.notes), _STYLES.get(pair.verdict, "")),
         )
     console.print(table)
+    for note, concerned in notes.items():
+        console.print(literal(one_line(f"⚠ {_names(concerned)}: {note}"), "yellow"), soft_wrap=True)
     for warning in comparison.warnings:
         console.print(literal(f"warning: {one_line(warning)}", "yellow"), soft_wrap=True)
     code, sentence = decide(comparison, limit)

@@ -52,6 +52,7 @@ class _Panel:
     name: str
     facts: str
     gauges: list[sheet.Gauge]
+    caveats: set[str]
 
 
 def survey(places: Iterable[Path]) -> Survey:
@@ -88,8 +89,9 @@ def to_html(found: Survey, known_cards: list[Card]) -> str:
     names = _names(list(identities))
     panels = []
     for card, (_, run) in newest.items():
-        rows = (row for each in measured if each.card == card for row in each.rows)
-        panels.append(_Panel(names[card], sheet.facts(run), sheet.gauges(run, rows, sheet.card_of(run, known_cards))))
+        rated = [each for each in measured if each.card == card and any("sheet" in row.detail for row in each.rows)]
+        gauges = sheet.gauges(run, (row for each in rated for row in each.rows), sheet.card_of(run, known_cards))
+        panels.append(_Panel(names[card], sheet.facts(run), gauges, {each.caveat for each in rated} - {""}))
     plain = [each for each in measured if not charts.is_sweep(each) and not charts.is_roofline(each)]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpubench.bench.figures import Benchmark, figure, headline, joined, number, remarks, standing, variant_name
@@ -21,13 +22,19 @@ _LEVELS = ("failed", "finding", "skipped", "plain")
 Points = list[tuple[float, float]]
 
 
-class Measured(NamedTuple):
+@dataclass(frozen=True)
+class Measured:
     """A card's newest rows of one benchmark."""
 
     card: int
     result: Result
     benchmark: Benchmark
     rows: list[Measurement]
+
+    @cached_property
+    def caveat(self) -> str:
+        status = standing(self.result.run)
+        return "" if status == "complete" else one_line(f"from a run that is {status.lower()}: {self.result.name}")
 
 
 class Note(NamedTuple):
@@ -58,10 +65,8 @@ class Chart:
         self.notes += [Note(each.card, "finding", subject, one_line(found.text), lead) for found in remarks(row)]
 
     def disclose(self, each: Measured) -> None:
-        if (status := standing(each.result.run)) != "complete":
-            self.notes.append(
-                Note(each.card, "finding", "", f"from a run that is {status.lower()}: {each.result.name}")
-            )
+        if caveat := each.caveat:
+            self.notes.append(Note(each.card, "finding", "", caveat))
 
     def merged_notes(self) -> list[tuple[Note, list[int]]]:
         """Gravest first, each with its cards. What several rows or cards have in common is said once."""
@@ -99,7 +104,12 @@ def bars(measured: Iterable[Measured]) -> list[Chart]:
         lower = any(row.better == "lower" for _, row in members)
         direction = "" if members[0][1].role == "derived" else f"{'lower' if lower else 'higher'} is better"
         origin = one_line(joined([benchmark.pack, benchmark.stage]))
-        chart = Chart("bars", one_line(benchmark.case), one_line(joined([unit, direction], ", ")), origin)
+        chart = Chart(
+            "bars",
+            one_line(benchmark.case),
+            one_line(joined(["ratio" if unit == "x" else unit, direction], ", ")),
+            origin,
+        )
         leads = {each.card: headline(each.rows) for each in {each.card: each for each, _ in members}.values()}
         drawn: dict[int, int] = defaultdict(int)
         for each, row in sorted(members, key=lambda member: (member[1].value or 0) * (1 if lower else -1)):
@@ -124,7 +134,7 @@ def _bar(each: Measured, row: Measurement, value: float, name: str, lead: bool) 
             (share and f"{share:.0%}") or None,
         ]
     )
-    warned = bool(remarks(row)) or standing(each.result.run) != "complete"
+    warned = bool(remarks(row)) or bool(each.caveat)
     return {
         "card": each.card,
         "name": name,

@@ -72,8 +72,9 @@ function lines(marks, axes) {
     if (mark.l2 > 0 && !shapes.some((shape) => shape.x0 === mark.l2)) {
       xs.push(mark.l2);
       shapes.push({ type: "line", x0: mark.l2, x1: mark.l2, yref: "paper", y0: 0, y1: 1, line });
+      const side = 3 * mark.l2 > Math.max(...xs) ? { xanchor: "right", xshift: -4 } : { xshift: 4 };
       annotations.push(caption({
-        xref: "x", x: Math.log10(mark.l2), xshift: 4, yref: "paper", y: 0, yshift: 2 + 14 * (annotations.length % 6),
+        xref: "x", x: Math.log10(mark.l2), ...side, yref: "paper", y: 0, yshift: 2 + 14 * (annotations.length % 6),
         text: `L2 ${+mark.l2.toPrecision(3)} MiB`, font: { color },
       }));
     }

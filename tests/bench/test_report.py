@@ -31,6 +31,12 @@ def test_the_sheet_shows_a_slow_host():
     assert shares(run(*rows)) == {}
 
 
+def test_a_partial_runs_gauges_say_so(tmp_path):
+    save(tmp_path, "a/1", whole(status="running"))
+    cards = report.to_html(report.survey([tmp_path]), []).partition('id="cards"')[2].partition("</section>")[0]
+    assert "from a run that is partial: a/1" in cards
+
+
 def test_a_long_trace_is_thinned_but_keeps_its_dip(tmp_path):
     record = whole(readings=20_000)
     record.telemetry[12_345].clock_mhz = 500
