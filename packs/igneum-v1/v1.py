@@ -22,13 +22,14 @@ class V1(Igneum):
     version = 1
 
     def shapes(self, info: Info) -> list[Shape]:
-        if info.vendor == "nvidia":
-            fast = {"INLINE": 0, "COMPACT": 0, "WALK_UNROLL": 3}
-            return [self.shape(128, 2, 8, **fast), self.shape(256, 1, 5, **fast)]
-        if info.kind == "gpu":
+        if info.kind == "cpu":
+            return [self.shape(64, 1, 1, INLINE=0, COMPACT=1)]
+        if info.vendor != "nvidia":
             # One wavefront to a block makes the walk's barriers free.
-            return [self.shape(64, nonces, 1, INLINE=0, COMPACT=0, WALK_UNROLL=3) for nonces in (2, 4)]
-        return [self.shape(64, 1, 1, INLINE=0, COMPACT=1, WALK_UNROLL=1)]
+            return [self.shape(64, nonces, 1, INLINE=0, COMPACT=0) for nonces in (2, 4)]
+        # Spare shared memory lets a new block start while an old one's last warp is still hashing.
+        pairs = self.shape(128, 2, 8, INLINE=0, COMPACT=0)._replace(shared_percent=100)
+        return [pairs, self.shape(256, 1, 5, INLINE=0, COMPACT=0)]
 
     def search_source(self) -> Source:
         return [*HEADERS, FOLDER / "search.cl", FOLDER.with_name("igneum-v1") / "walk-v1.cl"]
@@ -48,7 +49,7 @@ class Inline(V1):
 
     def shapes(self, info: Info) -> list[Shape]:
         threads = 128 if info.vendor == "nvidia" else 64
-        return [self.shape(threads, 1, 8, INLINE=1, COMPACT=1, WALK_UNROLL=1)]
+        return [self.shape(threads, 1, 8, INLINE=1, COMPACT=1)]
 
     def build_table(self, device: Device) -> Buffer:
         return self.upload_cache(device)
@@ -64,7 +65,10 @@ def cases(context: Context) -> list[Case]:
         return stages.cases(context, puzzle, sweep, BATCH)
     inline, batch = Inline(puzzle.dataset_mib, puzzle.cache_mib), stages.batch_for(context, INLINE_BATCH)
     in_l2 = replace(inline, cache_mib=SMALL_CACHE_MIB)
-    return [stages.case(context, inline, batch, name="inline"), stages.case(context, in_l2, batch, name="inline in L2")]
+    return [
+        stages.case(context, inline, batch, name="inline", rest=True),
+        stages.case(context, in_l2, batch, name="inline in L2", rest=True),
+    ]
 
 
 def derive(context: Context, rows: Sequence[Measurement]) -> Iterator[Measurement]:

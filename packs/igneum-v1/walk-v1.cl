@@ -72,7 +72,7 @@ DEVICE void walk(State *states, GLOBAL const u32x4 *RESTRICT table, const Job *j
     }
     UNROLL for (int n = 0; n < NONCES; n++) addresses[n] = begin_round(states[n].w, slices[n], 0, BOARD(n));
     // Three rounds to a turn of the loop make each one's neighbour a constant.
-    UNROLL_BY((COMPACT ? 1 : WALK_UNROLL)) for (u32 step = 0; step < READS - 1; step++) {
+    UNROLL_BY((COMPACT ? 1 : 3)) for (u32 step = 0; step < READS - 1; step++) {
         const u32 turn = step + 1;
         UNROLL for (int n = 0; n < NONCES; n++) fetch(next[n], table, job, addresses[n], BOARD(n));
         UNROLL for (int n = 0; n < NONCES; n++) end_round(states[n].w, slices[n], turn - 1, BOARD(n));

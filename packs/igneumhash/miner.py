@@ -29,7 +29,7 @@ class PuzzleMiner:
             self._table = None  # first, so that the card never holds two
         self._puzzle = puzzle
         self._table = self._table or puzzle.build_table(self._device)
-        kernel = program.kernel("search")
+        kernel = self._shape.kernel(program)
         # Some drivers finish compiling at the first launch, which must not be left to a job.
         self._output.search(kernel, self._shape, self._table, puzzle.job(bytes(32)), range(1), 0)
         self._device.sync()
@@ -56,6 +56,6 @@ def fresh_program(context: Context, puzzle: Puzzle) -> Fresh:
 
     def check(program: Program) -> list[str]:
         table, output = puzzle.build_table(device), Output(device, MIN_BATCH)
-        return list(Search(puzzle, shape, program.kernel("search"), table, output).gate(whole=False))
+        return list(Search(puzzle, shape, shape.kernel(program), table, output).gate(whole=False))
 
     return Fresh(puzzle.search_source(), shape.defines, check)

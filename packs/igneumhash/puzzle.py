@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpubench.harness.device import Info
-from gpubench.harness.pack import MIB, Buffer, Device, Program
+from gpubench.harness.pack import MIB, Buffer, Device, Kernel, Program
 from gpubench.harness.source import Defines, Source
 from gpubench.packs.igneumhash.reference import Words
 
@@ -21,6 +21,18 @@ class Shape(NamedTuple):
     threads: int
     tile: int  # the nonces of one block
     defines: Defines
+    shared_percent: int | None = None  # CUDA: how much of the L1 to ask for as shared memory
+
+    def kernel(self, program: Program) -> Kernel:
+        kernel = program.kernel("search")
+        if self.shared_percent and hasattr(kernel, "function"):
+            from cuda.bindings import driver
+
+            from gpubench.harness.cuda import call
+
+            carve_out = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+            call(driver.cuFuncSetAttribute, kernel.function, carve_out, self.shared_percent)
+        return kernel
 
 
 class Puzzle(ABC):

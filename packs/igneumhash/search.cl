@@ -77,7 +77,16 @@ search(GLOBAL const u32x4 *RESTRICT table, Job job, u64 first, u32 count, OUTPUT
     walk(states, table, &job, ours);
     sync_lanes();
     UNROLL for (int n = 0; n < NONCES; n++) ((LOCAL State *)(ROW_OF(ours, n) + STATE_AT))[my_lane()] = states[n];
+#if IS_NVIDIA
+    // Warps with nothing to hash leave without waiting, and their registers go to the next block.
+    if (mine >= (TILE + 31) / 32 * 32) {
+        asm volatile("bar.arrive 1, %0;" ::"n"(THREADS) : "memory");
+        return;
+    }
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
+#else
     sync_block();
+#endif
 
     if (mine < TILE && index < count) {
         Digest hash = finish(rows + mine * ROW_WORDS, &job);

@@ -1,6 +1,7 @@
 """One build of a search kernel as a variant: its gate, its timed batches and the check of their output."""
 
 import random
+import time
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import islice
@@ -15,6 +16,7 @@ PARTIAL = 4099  # a prime, so it fits no tile
 SHARES = 64  # that a timed batch finds, on average
 SPOT_CHECKS = 4  # of each kind, leads and shares, from the last batch
 MAX_RECHECKED = 256  # from the batches before it
+MAX_REST_S = 0.1
 
 # Where each boundary of the nonce falls among the gate's vectors.
 _BOUNDARIES = {32: NONCES[2:4], 63: NONCES[4:6], 64: NONCES[6:] + NONCES[:2]}
@@ -41,6 +43,7 @@ class Search:
         self._timed = range(-self._batch, 0)  # the last timed batch
         self._kept: list[tuple[int, bytes]] = []
         self._answer: str | None = None
+        self._launched = 0.0
 
     def gate(self, *, whole: bool) -> Iterator[str]:
         """Without `whole`, only one of the three boundaries gets a full batch."""
@@ -79,10 +82,17 @@ class Search:
     def launch(self) -> None:
         # New nonces each time, so that output left by an earlier batch cannot pass for this one's.
         self._timed = range(self._timed.stop, self._timed.stop + self._batch)
+        self._launched = time.monotonic()
         self._search(self._timed, self._limit)
 
     def keep(self) -> None:
         self._kept += self._shares(1)
+
+    def keep_and_rest(self) -> None:
+        """Idle for as long as the sample took. A card that reaches its power limit swings its clock for seconds,
+        and a short measurement would show that swing and not the memory."""
+        time.sleep(min(time.monotonic() - self._launched, MAX_REST_S))
+        self.keep()
 
     def check(self) -> str | None:
         spots = [0, *random.Random(self._timed.start).sample(range(self._batch), SPOT_CHECKS - 2), self._batch - 1]

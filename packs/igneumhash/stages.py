@@ -69,11 +69,11 @@ def cases(context: Context, puzzle: Puzzle, sweep: Sequence[Puzzle], full_batch:
             return [case(context, puzzle, batch, whole=True)]
         case "main":
             return [case(context, puzzle, batch, ceiling=True)]
-        case "opencl":
-            return [case(context, puzzle, batch)] if context.device.info.backend == "opencl" else []
+        case "lanes":
+            return [case(context, puzzle, batch, rest=True)]
         case "sweep":
-            return [case(context, each, batch, file=f"sweep-{each.dataset_mib}.txt") for each in sweep]
-    raise unknown("group", context.group, ("gate", "main", "opencl", "sweep"))
+            return [case(context, each, batch, rest=True, file=f"sweep-{each.dataset_mib}.txt") for each in sweep]
+    raise unknown("group", context.group, ("gate", "main", "lanes", "sweep"))
 
 
 def case(
@@ -84,6 +84,7 @@ def case(
     name: str | None = None,
     whole: bool = False,
     ceiling: bool = False,
+    rest: bool = False,
     file: str | None = None,
 ) -> Case:
     device = context.device
@@ -98,7 +99,7 @@ def case(
         name=name or f"{puzzle.dataset_mib} MiB",
         unit=MHASH,
         work=batch,
-        variants=partial(_variants, device, puzzle, batch, whole, ceiling),
+        variants=partial(_variants, device, puzzle, batch, whole, ceiling, rest and device.info.kind == "gpu"),
         choose=not whole,
         moved_bytes=puzzle.moved_bytes(batch, device.info),
         working_set_bytes=puzzle.table_bytes,
@@ -107,13 +108,14 @@ def case(
     )
 
 
-def _variants(device: Device, puzzle: Puzzle, batch: int, whole: bool, ceiling: bool) -> Iterator[Variant]:
+def _variants(device: Device, puzzle: Puzzle, batch: int, whole: bool, ceiling: bool, rest: bool) -> Iterator[Variant]:
     table, output = puzzle.build_table(device), Output(device, batch)
     passed = [*check_reference(puzzle), *puzzle.check_table(table, whole=whole)]
     for shape in puzzle.shapes(device.info):
-        search = Search(puzzle, shape, puzzle.compile(device, shape).kernel("search"), table, output)
+        search = Search(puzzle, shape, shape.kernel(puzzle.compile(device, shape)), table, output)
         gate = partial(_gate, passed, search, whole)
-        yield Variant(shape.name, search.launch, search.check, search.reset, gate, search.keep)
+        keep = search.keep_and_rest if rest else search.keep
+        yield Variant(shape.name, search.launch, search.check, search.reset, gate, keep)
         passed = []
     if ceiling:
         yield Chase(device, puzzle, table, batch).fastest()
@@ -131,8 +133,9 @@ def own(rows: Sequence[Measurement], stage: str) -> list[Measurement]:
 def derive(context: Context, rows: Sequence[Measurement]) -> Iterator[Measurement]:
     if context.group == "sweep":
         yield from _sweep_ratios(own(rows, "sweep"))
-    elif context.group == "opencl" and context.device.info.backend == "cuda":
-        yield ratio("OpenCL over CUDA", own(rows, "opencl"), own(rows, "raw") or own(rows, "pack2"))
+    elif context.group == "lanes" and context.device.info.backend == "cuda":
+        opencl, cuda = ([row for row in own(rows, "opencl") if row.backend == name] for name in ("opencl", "cuda"))
+        yield ratio("OpenCL over CUDA", opencl, cuda)
 
 
 def _sweep_ratios(rows: Sequence[Measurement]) -> Iterator[Measurement]:
