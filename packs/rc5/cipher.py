@@ -40,5 +40,4 @@ def encrypt_range(start: int, offsets: NDArray[np.uint64], plaintext: bytes) -> 
 
 
 def _rotate(x: Words, bits: Words | np.uint32) -> Words:
-    rotated: Words = x << (bits & 31) | x >> (32 - (bits & 31) & 31)
-    return rotated
+    return np.asarray(x << (bits & 31) | x >> (32 - (bits & 31) & 31), np.uint32)

@@ -21,16 +21,16 @@ class Core:
 
     pipes: int  # keys that a thread has in flight
     threads: int
-    plain: bool = False  # leave it to the compiler to choose between NVIDIA's two integer pipes
+    plain: bool = False  # leave NVIDIA's register banks and pipes to the compiler
 
     @property
     def name(self) -> str:
         return f"{self.pipes}-pipe {self.threads}-thd{' plain' if self.plain else ''}"
 
 
-DEFAULT = Core(2, 256)
+DEFAULT = Core(2, 128)
 CORES = tuple(Core(pipes, threads) for pipes in (1, 2, 4) for threads in (64, 128, 256))
-QUICK_CORES = (Core(1, 64), DEFAULT, Core(4, 128))
+QUICK_CORES = (Core(1, 64), DEFAULT, Core(4, 256))
 
 
 def validate(settings: Settings) -> None:
@@ -64,16 +64,15 @@ def cases(context: Context) -> Iterator[Case]:
         yield Case(BENCHMARK, RATE, count, partial(_benchmark, context, job))
 
 
-def _has_two_pipes(context: Context) -> bool:
-    """Before Volta, a product took several instructions."""
+def _can_pin(context: Context) -> bool:
+    """Whether the card has the two register banks that the kernel's PINNED is written for."""
     info = context.device.info
-    return info.arch.startswith("sm_") and int(info.arch[3:]) >= 70
+    return info.backend == "cuda" and int(info.arch.removeprefix("sm_")) >= 70
 
 
 def program(context: Context, core: Core, arch: str | None = None) -> Program:
-    # A CPU takes the balanced text too: it is there to check what the cards run.
-    balanced = not core.plain and (_has_two_pipes(context) or context.device.info.kind == "cpu")
-    defines = {"PIPES": core.pipes, "BALANCED": balanced, "MAX_HITS": MAX_HITS}
+    pinned = _can_pin(context) and not core.plain
+    defines = {"PIPES": core.pipes, "THREADS": core.threads, "PINNED": pinned, "MAX_HITS": MAX_HITS}
     return context.device.compile(context.folder / "search.cl", defines, arch=arch)
 
 
@@ -95,7 +94,9 @@ def _search(context: Context, job: Job) -> Iterator[Variant]:
 
 
 def _benchmark(context: Context, job: Job) -> Iterator[Variant | Absent]:
-    cores = [*(QUICK_CORES if context.quick else CORES), *[replace(DEFAULT, plain=True)] * _has_two_pipes(context)]
+    cores = list(QUICK_CORES if context.quick else CORES)
+    if _can_pin(context):
+        cores.append(replace(DEFAULT, plain=True))
     programs = {core: program(context, core) for core in cores}
     oldest = _oldest_target(context)
     old_program = program(context, DEFAULT, oldest) if oldest else None

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpubench.harness.pack import Mismatch
 
-Positions = NDArray[np.uint64]
+Positions = NDArray[Any]  # of uint64
 Values = NDArray[Any]
 
 LOW = 0xFFFFFFFF

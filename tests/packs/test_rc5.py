@@ -203,6 +203,6 @@ def test_bad_input_is_refused_without_a_device(pairs, reason):
 
 @every_architecture
 def test_every_core_compiles(arch):
-    for pipes, balanced in {(core.pipes, True) for core in pack.CORES} | {(pack.DEFAULT.pipes, False)}:
-        defines = {"PIPES": pipes, "BALANCED": balanced, "MAX_HITS": search.MAX_HITS}
+    for pipes, pinned in {(core.pipes, True) for core in pack.CORES} | {(pack.DEFAULT.pipes, False)}:
+        defines = {"PIPES": pipes, "THREADS": 256, "PINNED": pinned, "MAX_HITS": search.MAX_HITS}
         compile_for(arch, FOLDER / "search.cl", defines, kernels=["search"])
