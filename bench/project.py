@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpubench.bench import tools
 from gpubench.bench.pod.packages import overlay
+from gpubench.bench.task import use_projects_programs
 from gpubench.errors import GpubenchError
 from gpubench.infra import pulumi_cli, settings
 
@@ -53,6 +54,7 @@ def set_up(project: Path) -> None:
     venv = project / ".venv"
     if venv.resolve() != Path(sys.prefix).resolve():
         _borrow_environment(venv)
+    use_projects_programs(project)
     tools.provide(venv)
     present = {each["name"] for each in json.loads(pulumi_cli.run(project, "stack", "ls", "--json"))}
     missing = [stack for stack in settings.stack_names(project) if stack not in present]

@@ -6,10 +6,12 @@ import enum
 import functools
 import inspect
 import io
+import os
 import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from invoke.collection import Collection
@@ -80,6 +82,14 @@ def chosen_stack(spelling: str) -> str:
     return live[0]
 
 
+def use_projects_programs(start: Path | None = None) -> None:
+    """Set-up puts Pulumi and sshd in the project's .venv, which need not be activated."""
+    from gpubench.infra.settings import project_root
+
+    with suppress(GpubenchError):
+        os.environ["PATH"] = os.pathsep.join([str(project_root(start) / ".venv" / "bin"), *os.get_exec_path()])
+
+
 def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
     """Use as `@task` or `@task(help={...})`, with Invoke's options.
 
@@ -106,6 +116,7 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
         if "--help" in flags.values():
             Program(namespace=Collection(made)).run([sys.argv[0], "--help", made.name])
         try:
+            use_projects_programs()
             if takes_request:
                 flags["request"] = _request({flag: flags.pop(flag, None) for flag in WORKLOAD_FLAGS})
             code = body(*args, **flags)

@@ -67,8 +67,9 @@ def prepare_python(folder: Path, packs: dict[str, list[str]], say: Say) -> Path:
         overlay(folder)
         _remember(settled, [])
     required, optional = requirements(packs)
-    if not {*required, *optional} <= set(json.loads(settled.read_text(encoding="utf-8"))):
-        say(f"Installing {', '.join(required + optional)}.")
+    known = json.loads(settled.read_text(encoding="utf-8"))
+    if new := [name for name in required + optional if name not in known]:
+        say(f"Installing {', '.join(new)}.")
         _remember(settled, [])  # a new version may displace what an earlier run asked for
         _install(python, required, optional, say)
         _remember(settled, required + optional)

@@ -32,6 +32,7 @@ from tests.bench.helpers import (
     write_pack,
 )
 from tests.bench.relay import Relay
+from tests.conftest import home_env
 from tests.standins import RunPodStandIn, VastStandIn
 from tests.standins.container import free_port
 from tests.standins.fixtures import wait_for
@@ -233,7 +234,7 @@ def main():
         home, desk = Path(scratch, "home"), Path(scratch, "desk")
         for name in [name for name in os.environ if name.startswith(("PULUMI_", "GPUBENCH_", "XDG_"))]:
             del os.environ[name]
-        os.environ.update(runpod.env() | vast.env(), HOME=str(home))
+        os.environ.update(runpod.env() | vast.env() | home_env(home))
         print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
         try:
             timed(scratch, "gpubench init desk")
