@@ -1,6 +1,8 @@
 # Every target sets up what it needs in .venv, without root. `make help` lists them.
 
-PYTHON ?= python3
+# A Mac's own python3 is too old, and a newer one often has only its full name.
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3.10; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
@@ -14,7 +16,7 @@ setup: .venv/has-product ## Make .venv, install Pulumi, sshd and OpenCL where mi
 	@$(BIN)/gpubench setup
 
 demo: setup ## Rent this machine for nothing, measure it, and end the rental
-	@$(ACTIVATE) trap 'pulumi destroy -s local --yes --skip-preview' EXIT && trap 'exit 130' INT TERM HUP && \
+	@$(ACTIVATE) trap 'pulumi destroy -s local --yes --skip-preview || exit' EXIT && trap 'exit 130' INT TERM HUP && \
 		pulumi up -s local --yes --skip-preview && fab collect --stack local
 
 test: setup .venv/has-dev ## Run the tests
@@ -46,7 +48,7 @@ constraints: $(BIN)/uv ## Pin the libraries again, for Python 3.10 and later
 		--no-header --no-annotate --output-file constraints.txt
 
 $(BIN)/uv:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("gpubench needs Python 3.10 or later. Try: make PYTHON=python3.12")'
+	$(if $(PYTHON),,$(error Found no Python 3.10 or later. Name one: make PYTHON=/path/to/python))
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 

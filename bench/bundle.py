@@ -80,6 +80,8 @@ def build(request: Request, plan: Plan, path: Path, results: Path, keys: list[st
         selection.files = {name: file for name, file in selection.files.items() if file != path.resolve()}
         manifests = [read_manifest(moved.get(folder, folder) / "pack.toml") for folder in packs]
         count = _write(selection, path, [key.encode() for key in keys])
+        for source in own.values():
+            _check_it_goes(moved.get(source, source), selection)
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     return Bundle(path, digest, commit, dirty, request.argv(), manifests, count, selection.secrets)
 
@@ -102,6 +104,14 @@ def _users_sources(request: Request, plan: Plan) -> tuple[dict[str, Path], Reque
         (pack,) = plan.packs.values()
         request = structs.replace(request, pack=names.get(pack.folder, pack.folder.name))
     return {name: path for path, name in names.items()}, request
+
+
+def _check_it_goes(source: Path, selection: Selection) -> None:
+    needed = source / "pack.toml" if source.is_dir() else source
+    if needed in selection.secrets:
+        raise GpubenchError(f"{needed} holds a key, and a pod is a stranger's machine. Take the key out.")
+    if needed not in selection.files.values():
+        raise GpubenchError(f"{needed} would not reach the pod: {source / '.gitignore'} ignores it.")
 
 
 def _through_link(path: Path) -> bool:

@@ -71,6 +71,7 @@ def _borrow_environment(venv: Path) -> None:
         raise GpubenchError(f"{venv} is an environment without gpubench. Install it there, or use another folder.")
     venv.mkdir(exist_ok=True)
     mark.touch()
+    (venv / ".gitignore").write_text("*\n", encoding="utf-8")
     for stale in venv.glob("bin/python*"):
         stale.unlink()
     overlay(venv)

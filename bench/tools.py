@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import pwd
 import shlex
 import shutil
 import subprocess
@@ -50,12 +51,16 @@ def provide(venv: Path) -> None:
     if pulumi is None:
         raise GpubenchError("Could not install the Pulumi CLI. Put it on PATH (https://www.pulumi.com/docs/install/).")
     _write_program(venv / "bin" / "pulumi", PULUMI_WRAPPER.format(pulumi=shlex.quote(str(pulumi))))
-    for name in ("sshd", "ssh-keygen", "ssh"):
+    for name in ("ssh-keygen", "ssh"):
         if (tools / "bin" / name).exists() and not shutil.which(name):
             link(venv / "bin" / name, tools / "bin" / name)
 
     # Renting needs neither of these, so their absence stops nothing but the `local` stack.
-    if not _find("sshd", tools):
+    if sshd := _find("sshd", tools):
+        link(venv / "bin" / "sshd", sshd)
+        if os.geteuid() == 0 and sshd.is_relative_to(tools):
+            _let_root_run_sshd()
+    else:
         print("No SSH server: the `local` stack needs one. Install openssh-server, or micromamba and set up again.")
     if has_opencl or _adopt_pocl(tools):
         tools.mkdir(exist_ok=True)
@@ -65,8 +70,9 @@ def provide(venv: Path) -> None:
 
 
 def link(name: Path, target: Path) -> None:
-    name.unlink(missing_ok=True)
-    name.symlink_to(target)
+    if not (name.is_symlink() and name.readlink() == target):
+        name.unlink(missing_ok=True)
+        name.symlink_to(target)
 
 
 def _find(name: str, tools: Path) -> Path | None:
@@ -90,6 +96,15 @@ def _install(packages: list[str], tools: Path) -> None:
         print("Installing the Pulumi CLI with its own installer.", flush=True)
         options = shlex.join(["--install-root", str(tools), "--no-edit-path"])
         subprocess.run(f"curl -fsSL {PULUMI_INSTALLER} | sh -s -- {options}", shell=True, check=False)
+
+
+def _let_root_run_sshd() -> None:
+    """Run by root, sshd drops to an account and an empty folder of its own. Only a system's package makes them."""
+    Path("/var/empty").mkdir(mode=0o755, exist_ok=True)
+    useradd = shutil.which("useradd", path="/usr/sbin:/usr/bin")
+    if useradd and "sshd" not in {user.pw_name for user in pwd.getpwall()}:
+        print("Adding the system account `sshd`, which sshd needs when root runs it.")
+        subprocess.run([useradd, "--system", "--home-dir=/var/empty", "--shell=/usr/sbin/nologin", "sshd"], check=False)
 
 
 def _has_opencl() -> bool:

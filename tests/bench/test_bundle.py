@@ -88,6 +88,15 @@ def test_a_pack_inside_an_ignored_folder_still_goes(tmp_path):
     assert set(contents(build(tmp_path, pack=write_pack(tmp_path / "scratch" / "mine")))) == {"pack.toml"}
 
 
+def test_a_pack_whose_manifest_would_stay_behind_is_refused_here(tmp_path):
+    pack = write_pack(tmp_path / "mine", run="KEY=rpa_RECOGNISABLE ./main")
+    with pytest.raises(GpubenchError, match="holds a key"):
+        build(tmp_path, keys=["rpa_RECOGNISABLE"], pack=pack)
+    write(pack, {".gitignore": "*.toml"})
+    with pytest.raises(GpubenchError, match="ignores it"):
+        build(tmp_path, pack=pack)
+
+
 def test_results_and_environments_are_not_sources(tmp_path):
     pack = write_pack(tmp_path / "mine")
     write(pack, {"results/local/x/run.json": "{}", "env/pyvenv.cfg": "", "__pycache__/a.pyc": ""})

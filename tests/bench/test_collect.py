@@ -71,6 +71,20 @@ def test_a_killed_collect_is_resumed_by_the_same_command(desk, rent, tmp_path, h
     assert list(Path(rental.root).glob("jobs/*/home"))
 
 
+def test_each_stage_comes_home_as_it_ends(desk, rent, tmp_path):
+    rent()
+    write_pack(desk / "quick", run="echo 7 widgets/s")
+    slow = write_pack(desk / "slow", run=held_command(tmp_path)) / "pack.toml"
+    slow.write_text(slow.read_text().replace("'mine'", "'slow'"))
+    stages = "".join(f"[[stage]]\nname = '{name}'\npacks = ['../{name}']\n" for name in ("quick", "slow"))
+    write(desk, {"suites/two.toml": f"name = 'two'\n{stages}"})
+    running = start(desk, "fab", "collect", "--suite", "suites/two.toml")
+    wait_for(lambda: [(run.status, rates(run)) for run in records(desk)] == [("running", [7])])
+    (tmp_path / "go").touch()
+    finish(running)
+    assert [(run.status, rates(run)) for run in records(desk)] == [("complete", [7, 42])]
+
+
 def test_a_connection_cut_in_every_phase_costs_nothing(desk, relayed, tmp_path):
     rental, relay = relayed
     pod = Path(rental.root)
