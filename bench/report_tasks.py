@@ -109,8 +109,6 @@ def new(c: Context, name: str, kind: str = "kernel") -> None:
     """Write a working pack to start from: fab new NAME."""
     from gpubench.bench.scaffold import write_pack
 
-    if name.startswith("-"):  # Invoke takes even `--help` for the name
-        raise GpubenchError("Usage: fab new NAME [--kind KIND]. `fab --help new` lists the kinds.")
     print(printable(write_pack(Path(name).expanduser(), kind)))
 
 

@@ -6,6 +6,7 @@ import pytest
 from invoke import Collection, Program
 
 from gpubench.bench import report_tasks
+from gpubench.harness.record import load
 from tests.bench.records import row, run, save
 
 
@@ -42,7 +43,7 @@ def test_a_new_pack_works(fab, tmp_path, kind, unit):
 
 
 def test_a_flag_is_no_name(fab, tmp_path):
-    assert fab("new", "--help")[0] == 2
+    assert "--kind" in fab("new", "--help")[1]
     assert "Did you mean 'cuda'" in fab("new", "mine", "--kind", "cudaa")[2]
     assert not os.listdir(tmp_path)
 
@@ -55,6 +56,19 @@ def test_a_damaged_kernel_gets_no_figure(fab, tmp_path, old, new):
     assert code == 1
     assert "saxpy: element" in out
     assert "GB/s" not in out
+
+
+def test_the_manuals_suite_runs_with_variants_of_ones_own(fab, tmp_path, checkout):
+    fab("new", "mine")
+    edit(tmp_path / "mine/kernel.cu", "+ y[i]", "SIGN y[i]")
+    edit(tmp_path / "mine/pack.py", "threads=[128, 256]", 'defines={"right": {"SIGN": "+"}, "also": {"SIGN": "- -"}}')
+    suite = (checkout / "docs/packs.md").read_text().rpartition("```toml")[2].partition("```")[0]
+    (tmp_path / "nightly.toml").write_text(suite)
+    assert fab("check", "--suite", "nightly.toml", "--only", "mine", "--out", "kept")[0] == 0
+    record = load(tmp_path / "kept/run.json")
+    rows = {each.variant: each.value for each in record.measurements if each.stage == "memory"}
+    assert list(rows) == ["right, 256 threads", "also, 256 threads"]
+    assert [cell.value for cell in record.row if cell.title == "my GB/s"] == [max(rows.values())]
 
 
 def test_a_file_that_the_pod_would_not_get_is_missed_here(fab, tmp_path):
