@@ -49,6 +49,8 @@ class Attempt(msgspec.Struct, kw_only=True, eq=False):
     foreign: bool = False  # rented from another machine, which has its SSH key and its guard
     published: float | None = None  # the deadline that the pod and its name were last given
     doomed: str | None = None  # why it must end
+    used: bool = False  # since a copy last found nothing on it that is not home
+    on_ready: str | None = None  # the onReady command that has run on it
     emptied: bool = False  # its last copy home succeeded
     ended: float | None = None  # when it was shown to be gone
 
@@ -123,10 +125,7 @@ class Lease(msgspec.Struct, kw_only=True):
         except (OSError, GpubenchError):
             return  # what we remember is then the best record there is
         if stored.revision != self.revision:
-            for mine, theirs in zip(self.attempts, stored.attempts, strict=False):
-                _assign(mine, theirs)
-            stored.attempts[: len(self.attempts)] = self.attempts
-            _assign(self, stored)
+            self._become(stored)
 
     @contextlib.contextmanager
     def editing(self, *, must_save: bool = False) -> Iterator[None]:
@@ -140,7 +139,7 @@ class Lease(msgspec.Struct, kw_only=True):
             except OSError as error:
                 failure = error
             self.reload()
-            before = msgspec.json.encode(self)
+            before, count = msgspec.json.encode(self), len(self.attempts)
             yield
             if not failure and msgspec.json.encode(self) != before:
                 try:
@@ -148,7 +147,16 @@ class Lease(msgspec.Struct, kw_only=True):
                 except OSError as error:
                     failure = error
             if failure and must_save:
+                self._become(msgspec.json.decode(before, type=Lease))
+                del self.attempts[count:]
                 raise GpubenchError(f"Cannot record the lease in {self.folder}: {failure}")
+
+    def _become(self, other: "Lease") -> None:
+        """Never drops an attempt that only we remember."""
+        for mine, theirs in zip(self.attempts, other.attempts, strict=False):
+            _assign(mine, theirs)
+        other.attempts[: len(self.attempts)] = self.attempts
+        _assign(self, other)
 
     def _save(self) -> None:
         draft = self.folder / "lease.json.new"
@@ -166,7 +174,9 @@ def root() -> Path:
 
 
 def backend() -> str:
-    return os.environ.get("PULUMI_BACKEND_URL", "")
+    """Empty for our own. Set-up spells that one out where Pulumi, which ignores HOME, would expand `~` otherwise."""
+    url = os.environ.get("PULUMI_BACKEND_URL", "")
+    return "" if url == f"file://{home()}/state?create_dir=true" else url
 
 
 def create(tag: str, stack: str, project: Path) -> Lease:
