@@ -1,7 +1,4 @@
-"""IgneumHash version 15: 256 reads of 256 bytes in 4 GiB, and a program that is redrawn every 300 blocks.
-
-The benchmark pins period 0. One period in six has a constant address register, and so a rate that does not compare.
-"""
+"""IgneumHash version 15: 256 reads of 256 bytes in 4 GiB, and a program that is redrawn every 300 blocks."""
 
 import random
 from dataclasses import dataclass, replace
@@ -17,6 +14,9 @@ from gpubench.packs.igneumhash.stages import derive as derive
 from gpubench.packs.igneumhash.stages import validate as validate
 
 BATCH = 1 << 21
+# Many periods' programs narrow an address register, so that the L2 serves some reads and cards do not compare.
+# Period 0 does so slightly. This one does not, and has a public vector.
+PERIOD = 13
 
 _EXPRESSIONS = {
     "add": "r[{a}] + r[{b}] + {imm}u",
@@ -52,9 +52,14 @@ class V15(Igneum):
 
 
 def cases(context: Context) -> list[Case]:
-    puzzle = V15(*stages.sizes(context, vectors.V15))
+    puzzle = V15(*stages.sizes(context, vectors.V15), period=PERIOD)
     sweep = [replace(puzzle, dataset_mib=size) for size in stages.sweep_sizes(context)]
-    return stages.cases(context, puzzle, sweep, BATCH)
+    found, first = stages.cases(context, puzzle, sweep, BATCH), replace(puzzle, period=0)
+    if context.group == "gate" and first.public:
+        # The vectors at the nonce's boundaries are published for period 0 only.
+        name, batch = f"{first.dataset_mib} MiB, period 0", stages.batch_for(context, BATCH)
+        found.append(stages.case(context, first, batch, name=name, whole=True))
+    return found
 
 
 def fresh(context: Context) -> Fresh:

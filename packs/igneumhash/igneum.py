@@ -42,10 +42,9 @@ class Igneum(Puzzle):
         return self.params.reads
 
     @property
-    def public(self) -> Sequence[bytes]:
-        return (
-            [] if self.epoch or self.period else [bytes.fromhex(each) for each in vectors.HASHES.get(self.params, ())]
-        )
+    def public(self) -> dict[int, bytes]:
+        published = {} if self.epoch else vectors.HASHES.get((self.params, self.period), {})
+        return {nonce: bytes.fromhex(each) for nonce, each in published.items()}
 
     def detail(self) -> dict[str, int]:
         return {"dataset_mib": self.dataset_mib, "cache_mib": self.cache_mib}

@@ -55,9 +55,9 @@ class Puzzle(ABC):
         """Items read for one hash."""
 
     @property
-    def public(self) -> Sequence[bytes]:
-        """The published hashes of the gate's nonces, where there are any."""
-        return ()
+    def public(self) -> dict[int, bytes]:
+        """Published hashes of the gate's header, by nonce."""
+        return {}
 
     @abstractmethod
     def detail(self) -> dict[str, int]:

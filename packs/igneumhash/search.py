@@ -29,10 +29,10 @@ def host_hashes(puzzle: Puzzle, nonces: tuple[int, ...]) -> dict[int, bytes]:
 
 
 def check_reference(puzzle: Puzzle) -> Iterator[str]:
-    if puzzle.public:
-        for (nonce, got), wanted in zip(host_hashes(puzzle, NONCES).items(), puzzle.public, strict=True):
-            _expect(f"host reference, nonce {nonce}", got, wanted)
-        yield f"the host reference gives the {len(NONCES)} public vectors"
+    if public := puzzle.public:
+        for nonce, got in host_hashes(puzzle, tuple(public)).items():
+            _expect(f"host reference, nonce {nonce}", got, public[nonce])
+        yield f"the host reference gives {len(public)} of {len(public)} public vectors"
 
 
 class Search:
@@ -47,14 +47,15 @@ class Search:
 
     def gate(self, *, whole: bool) -> Iterator[str]:
         """Without `whole`, only one of the three boundaries gets a full batch."""
-        source = "public" if self._puzzle.public else "host reference"
-        known = dict(zip(NONCES, self._puzzle.public, strict=False)) or host_hashes(self._puzzle, NONCES)
+        public = self._puzzle.public
+        known = host_hashes(self._puzzle, NONCES) | public
+        source = "public" if set(NONCES) <= set(public) else "host reference"
 
         def hold(first: int, count: int, nonces: Sequence[int], where: str) -> None:
             self._output.poison(POISON)
             self._search(range(first, first + count), EVERY_HASH)
             for nonce in nonces:
-                index, what = (nonce - first) % 2**64, f"{source} vector at nonce {nonce}, {where}"
+                index, what = (nonce - first) % 2**64, f"vector at nonce {nonce}, {where}"
                 _expect(what, self._output.hashes(index), known[nonce])
                 _expect(f"the lead of the {what}", self._output.leads(index), known[nonce])
 
@@ -68,6 +69,11 @@ class Search:
             if bit == 32:
                 self._answer = f"{self._output.checksum():08x} over {self._batch} hashes"
             yield f"{len(nonces)} {source} vectors in a batch of {self._batch} across nonce 2^{bit}"
+
+        for nonce in sorted(set(public) - set(NONCES)):
+            hold(nonce, 1, [nonce], "alone")
+            hold(nonce - middle, self._batch, [nonce], "in a full batch")
+            yield f"the public vector at nonce {nonce}, alone and in a batch of {self._batch}"
 
         count = min(PARTIAL, middle | 1)
         hold(2**32 + 1 - count, count, [2**32], f"last of {count}")

@@ -115,7 +115,8 @@ def _variants(device: Device, puzzle: Puzzle, batch: int, whole: bool, ceiling: 
         search = Search(puzzle, shape, shape.kernel(puzzle.compile(device, shape)), table, output)
         gate = partial(_gate, passed, search, whole)
         keep = search.keep_and_rest if rest else search.keep
-        yield Variant(shape.name, search.launch, search.check, search.reset, gate, keep)
+        detail = {"note": "burst rate, between rests"} if rest else {}
+        yield Variant(shape.name, search.launch, search.check, search.reset, gate, keep, detail=detail)
         passed = []
     if ceiling:
         yield Chase(device, puzzle, table, batch).fastest()

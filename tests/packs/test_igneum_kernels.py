@@ -13,14 +13,19 @@ from gpubench.harness.pack import Context, Mismatch, Settings
 from gpubench.harness.stopping import Pace
 from gpubench.harness.timing import Bench, Trial
 from gpubench.packs.hourly import hourly
-from gpubench.packs.igneumhash import ceiling, output, stages
+from gpubench.packs.igneumhash import ceiling, output, stages, vectors
 from gpubench.packs.igneumhash.puzzle import FOLDER
 from tests.packs.compiling import compile_for, every_architecture
 
 v1 = importlib.import_module("gpubench.packs.igneum-v1.v1")
 v15 = importlib.import_module("gpubench.packs.igneum-v15.v15")
 
-SMALL = {"v1": v1.V1(1, 1), "inline": v1.Inline(1, 1), "v15": v15.V15(1, 1), "hourly": hourly.Hourly(1)}
+SMALL = {
+    "v1": v1.V1(1, 1),
+    "inline": v1.Inline(1, 1),
+    "v15": v15.V15(1, 1, period=v15.PERIOD),
+    "hourly": hourly.Hourly(1),
+}
 BATCH = 256
 
 
@@ -55,11 +60,24 @@ def test_the_inline_kernel_gives_the_public_vectors(context):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("puzzle", [v1.V1(1024, 32), v15.V15(4096, 64)], ids=["v1", "v15"])
-def test_the_full_dataset_gives_the_public_vectors(context, puzzle):
-    gate, _ = run(context, puzzle, whole=True)
+def test_the_full_dataset_gives_the_public_digest_and_vectors(context):
+    gate, _ = run(context, v1.V1(1024, 32), whole=True)
     assert (gate.status, gate.reason) == ("ok", None)
+    assert "dataset digest" in str(gate.detail["checks"])
     assert "8 public vectors, each alone" in str(gate.detail["checks"])
+
+
+def test_a_public_vector_outside_the_gates_own_nonces_is_held_too(context):
+    right = {999: SMALL["hourly"].reference(vectors.HEADER, [999])[0]}
+    gate, _ = run(context, changed(SMALL["hourly"], public=right))
+    assert "the public vector at nonce 999, alone and in a batch" in str(gate.detail["checks"])
+    with pytest.raises(Mismatch, match="host reference, nonce 999"):
+        run(context, changed(SMALL["hourly"], public={999: bytes(32)}))
+
+
+def test_the_gate_of_v15_takes_both_periods_that_have_vectors(context):
+    cases = v15.cases(dataclasses.replace(context, profile="standard", group="gate"))
+    assert [case.detail["period"] for case in cases] == [v15.PERIOD, 0]
 
 
 def test_the_shape_for_amd_cards_gives_the_same_answer(context):

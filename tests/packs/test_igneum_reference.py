@@ -1,5 +1,6 @@
 """The host references, against the public vectors and their own definitions."""
 
+import importlib
 import json
 import random
 from itertools import groupby
@@ -9,14 +10,17 @@ import pytest
 from blake3 import blake3
 
 from gpubench.packs.hourly import hourly, hourly_reference
-from gpubench.packs.igneumhash import reference, vectors
+from gpubench.packs.igneumhash import reference, search, vectors
+
+v15 = importlib.import_module("gpubench.packs.igneum-v15.v15")
+HASH_FILES = ["v1-nonce-boundary", "v15-nonce-boundary", "v15-transitions"]
 
 
 def published(shared_data, name):
     return json.loads((shared_data / "igneumhash" / f"{name}.json").read_text())
 
 
-@pytest.mark.parametrize("name", ["v1-nonce-boundary", "v15-nonce-boundary", "v15-transitions"])
+@pytest.mark.parametrize("name", HASH_FILES)
 def test_the_reference_gives_the_public_hashes(shared_data, name):
     file = published(shared_data, name)
     params = reference.Params(*(file["params"][key] for key in ("version", "dataset_mib", "cache_mib")))
@@ -36,25 +40,38 @@ def test_the_reference_gives_the_public_epoch_keys_and_caches(shared_data):
 
 
 def test_the_gates_figures_are_the_public_ones(shared_data):
-    for params, hashes in vectors.HASHES.items():
-        rows = published(shared_data, f"v{params.version}-nonce-boundary")["vectors"]
-        wanted = {(row["header"], int(row["nonce"]), row["hash"]) for row in rows if row["height"] == 1}
-        assert {(vectors.HEADER.hex(), *pair) for pair in zip(vectors.NONCES, hashes, strict=True)} == wanted
+    figures = {}
+    for file in (published(shared_data, name) for name in HASH_FILES):
+        for row in file["vectors"]:
+            if row["height"] < reference.EPOCH_BLOCKS:
+                period = row["height"] // reference.PERIOD_BLOCKS
+                figures[file["params"]["version"], period, row["header"], int(row["nonce"])] = row["hash"]
+    for (params, period), hashes in vectors.HASHES.items():
+        assert hashes == {nonce: figures[params.version, period, vectors.HEADER.hex(), nonce] for nonce in hashes}
+    assert tuple(vectors.HASHES[vectors.V1, 0]) == tuple(vectors.HASHES[vectors.V15, 0]) == vectors.NONCES
     first = published(shared_data, "v1-dataset")["vectors"][0]
     assert vectors.CACHE_DIGESTS[vectors.V1] == first["cache_digest"]
     assert vectors.DATASET_DIGESTS[vectors.V1] == first["dataset_digest"]
 
 
-def address_registers(period):
-    state = np.random.default_rng(1).integers(0, 2**32, (32, 4096), np.uint32)
+def test_the_pinned_period_of_v15_is_held_to_its_public_vector():
+    lines = list(search.check_reference(v15.V15(4096, 64, period=v15.PERIOD)))
+    assert lines == ["the host reference gives 1 of 1 public vectors"]
+
+
+def fewest_distinct_addresses(period, draws):
+    state = np.random.default_rng(1).integers(0, 2**32, (32, draws), np.uint32)
     for name, to, a, b, imm in reference.program(period):
         state[to] = reference.operate(name, state[a], state[b], imm)
-    return state[::8] & np.uint32(vectors.V15.items - 1)
+    return min(len(np.unique(each)) for each in state[::8] & np.uint32(vectors.V15.items - 1))
 
 
 def test_the_pinned_period_of_v15_spreads_its_reads():
-    assert min(len(set(each)) for each in address_registers(0)) > 4000
-    assert min(len(set(each)) for each in address_registers(5)) == 1
+    draws, items = 1 << 18, vectors.V15.items
+    uniform = -items * np.expm1(-draws / items)
+    assert fewest_distinct_addresses(v15.PERIOD, draws) == pytest.approx(uniform, rel=0.001)
+    assert fewest_distinct_addresses(0, draws) < 0.9 * uniform
+    assert fewest_distinct_addresses(5, draws) == 1
 
 
 def hourly_by_the_book(hour, dataset_mib, header, nonce):
