@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from gpubench.errors import GpubenchError
@@ -21,6 +22,10 @@ PULUMI_WRAPPER = """\
 export PULUMI_CONFIG_PASSPHRASE=
 export PULUMI_SKIP_UPDATE_CHECK=true
 export PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="${{PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION:-true}}"
+# Pulumi takes the `~` of Pulumi.yaml from the password file, and its state must lie beside the leases.
+if [ -n "$HOME" ] && [ "$HOME" != {account_home} ] && [ -z "$PULUMI_BACKEND_URL" ]; then
+  export PULUMI_BACKEND_URL="file://${{HOME%/}}/.gpubench/state?create_dir=true"
+fi
 exec {pulumi} "$@"
 """
 
@@ -50,7 +55,7 @@ def provide(venv: Path) -> None:
     pulumi = _find("pulumi", tools)
     if pulumi is None:
         raise GpubenchError("Could not install the Pulumi CLI. Put it on PATH (https://www.pulumi.com/docs/install/).")
-    _write_program(venv / "bin" / "pulumi", PULUMI_WRAPPER.format(pulumi=shlex.quote(str(pulumi))))
+    _write_wrapper(venv / "bin" / "pulumi", pulumi)
     for name in ("ssh-keygen", "ssh"):
         if (tools / "bin" / name).exists() and not shutil.which(name):
             link(venv / "bin" / name, tools / "bin" / name)
@@ -124,7 +129,11 @@ def _adopt_pocl(tools: Path) -> bool:
     return _has_opencl()
 
 
-def _write_program(path: Path, text: str) -> None:
+def _write_wrapper(path: Path, pulumi: Path) -> None:
+    account_home = ""
+    with suppress(KeyError):  # a container's user may have no account
+        account_home = pwd.getpwuid(os.getuid()).pw_dir
+    text = PULUMI_WRAPPER.format(pulumi=shlex.quote(str(pulumi)), account_home=shlex.quote(account_home))
     # Replaced whole, since another terminal may be running it.
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     draft.write_text(text, encoding="utf-8")

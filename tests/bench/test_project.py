@@ -25,17 +25,15 @@ def add_rival_packages(folder):
     )
 
 
-def test_the_three_commands_work_in_a_new_folder_beside_packages_with_our_rooms_names(desk, tmp_path):
+def test_the_three_commands_work_in_a_new_folder_beside_packages_with_our_rooms_names(desk, tmp_path, home):
     folder = tmp_path / "new é"
     add_rival_packages(folder)
     write_pack(folder / "mine")
-    for stack in ("rtx3060", "local"):  # two keep it short; init adds the others
-        write(
-            folder, {f"stacks/Pulumi.{stack}.yaml": (desk / "stacks" / f"Pulumi.{stack}.yaml").read_text() + "# mine\n"}
-        )
+    write(folder, {"stacks/Pulumi.local.yaml": (desk / "stacks" / "Pulumi.local.yaml").read_text() + "# mine\n"})
     finish(start(tmp_path, "gpubench", "init", folder.name))
     activated(folder, THREE_COMMANDS, os.environ)
     assert [rates(run) for run in records(folder)] == [[42]]
+    assert list(home.glob(".gpubench/state/.pulumi/history/gpubench/local/*"))
     assert (folder / "stacks" / "Pulumi.local.yaml").read_text().endswith("# mine\n")
     assert not list((folder / "infra").glob("__main__*"))
 
