@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
-from typing import TYPE_CHECKING, TextIO
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING
 
 from invoke.context import Context
 
-from gpubench.bench.task import ExitCode, printable, task
+from gpubench.bench.task import ExitCode, chosen_stack, confirm, printable, say, task
 from gpubench.errors import GpubenchError
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def logs(c: Context, stack: str = "", follow: bool = False) -> None:
     """Print a stack's latest log: from its pod, or else from its uploads or from home."""
     from gpubench.infra import logs, settings
 
-    for line in logs.lines(settings.project_root(), _stack(stack), _warn, follow):
+    for line in logs.lines(settings.project_root(), chosen_stack(stack), _warn, follow):
         print(printable(line), flush=follow)
 
 
@@ -53,7 +53,7 @@ def ssh(c: Context, stack: str = "", command: str = "") -> int:
 
     from gpubench.infra import rentals
 
-    rental = rentals.find(_stack(stack))
+    rental = rentals.find(chosen_stack(stack))
     rental.connect(attending=False).close()  # for our own explanation of a pod that has gone or moved
     return subprocess.call(rental.ssh_command(command or None))
 
@@ -71,17 +71,17 @@ def extend(c: Context, stack: str = "", minutes: str = "15", budget: str = "") -
 
     seconds = 60 * settings.number("maxMinutes", minutes, flag="--minutes")
     budget_usd = settings.number("budgetUsd", budget, flag="--budget") if budget else None
-    rental = rentals.find(_stack(stack))
+    rental = rentals.find(chosen_stack(stack))
     rental.connect(attending=False).close()
     deadlines.extend(rental.lease, rental.attempt, seconds, budget_usd)
     left_s = rental.seconds_left()
     worst = rental.cost_usd() + quotes.cost(rental.attempt.usd_per_hour, 0, left_s + quotes.RESERVE_S)
-    _say(
+    say(
         f"{rental.stack} now ends at {clock.moment(rental.attempt.deadline)}, in {clock.duration(left_s)}, "
         f"having cost at most {quotes.usd(worst)}."
     )
     if rental.idle_s:
-        _say(f"It still ends sooner if it is idle for {clock.duration(rental.idle_s)} with every result safe.")
+        say(f"It still ends sooner if it is idle for {clock.duration(rental.idle_s)} with every result safe.")
 
 
 @task(
@@ -96,15 +96,15 @@ def down(c: Context, stack: str = "", forget: bool = False, yes: bool = False) -
     from gpubench.bench.results import write_results_md
     from gpubench.infra import leases, rentals, teardown
 
-    name = _stack(stack) if stack else None
+    name = chosen_stack(stack) if stack else None
     if forget:
         if not name:
             raise GpubenchError("--forget needs --stack.")
-        _confirm(f"Nothing will check that the pod of {name} has stopped billing. Is it gone from the console?", yes)
+        confirm(f"Nothing will check that the pod of {name} has stopped billing. Is it gone from the console?", yes)
         for lease in leases.of_stack(name):
             rentals.forget(lease)
     folders = {lease.results.parent for lease in leases.everything() if lease.billing}
-    clean = teardown.everything_down(name, _say)
+    clean = teardown.everything_down(name, say)
     for folder in (folder for folder in folders if folder.is_dir()):
         write_results_md(folder)
     return ExitCode.OK if clean else ExitCode.ERROR
@@ -125,11 +125,11 @@ def reap(c: Context, expired: bool = False, yes: bool = False) -> int:
     accounts = " or ".join(survey.checked)
     if targets := [found for found in survey.found if found.expired or not expired]:
         live = sum(not found.expired for found in targets)
-        _confirm(f"End {len(targets)} of these{f', {live} before the deadline' if live else ''}?", yes)
-        reaping.reap(targets, _say)
-        _say(f"Ended, and no longer listed: {', '.join(found.pod.name for found in targets)}.")
+        confirm(f"End {len(targets)} of these{f', {live} before the deadline' if live else ''}?", yes)
+        reaping.reap(targets, say)
+        say(f"Ended, and no longer listed: {', '.join(found.pod.name for found in targets)}.")
     else:
-        _say(f"No pod of ours on {accounts}{' is past its deadline' if survey.found else ''}.")
+        say(f"No pod of ours on {accounts}{' is past its deadline' if survey.found else ''}.")
     return ExitCode.ERROR if reaping.failures(survey) else ExitCode.OK
 
 
@@ -149,40 +149,15 @@ def selfcheck(c: Context, cloud: str = "", stack: str = "rtx3090", yes: bool = F
     if len(chosen.cloud) != 1 or chosen.free:
         raise GpubenchError("Name one cloud: --cloud runpod or --cloud vast.")
     quoted = market.quote(project, chosen)
-    _confirm(f"Rent two pods, the first for a few seconds? {quotes.describe(quoted)}.", yes)
+    confirm(f"Rent two pods, the first for a few seconds? {quotes.describe(quoted)}.", yes)
     held = True
     for verdict in selfcheck.check(project, chosen, _warn):
-        _say(f"{'ok    ' if verdict.held else 'FAILED'} {verdict.assumption}: {verdict.evidence}")
+        say(f"{'ok    ' if verdict.held else 'FAILED'} {verdict.assumption}: {verdict.evidence}")
         held &= verdict.held
-    _say("Both pods are shown to be gone.")
+    say("Both pods are shown to be gone.")
     return ExitCode.OK if held else ExitCode.FAILED
 
 
-def _stack(spelling: str) -> str:
-    from gpubench.infra import leases, rentals, settings
-
-    if spelling:
-        return spelling if leases.of_stack(spelling) else settings.find_stack(settings.project_root(), spelling)
-    if len(live := rentals.live()) != 1:
-        raise GpubenchError(f"Name a stack with --stack. Up now: {', '.join(live) or 'none'}.")
-    return live[0]
-
-
-def _confirm(question: str, yes: bool) -> None:
-    if yes:
-        return
-    try:
-        answer = input(f"{question} [y/N] ")
-    except EOFError:
-        answer = ""
-    if answer.strip().casefold() not in ("y", "yes"):
-        raise GpubenchError("Nothing was done. To go ahead without being asked, add --yes.")
-
-
-def _say(text: str, file: TextIO | None = None) -> None:
-    with suppress(OSError, UnicodeError):  # a closed terminal must not keep a pod from being ended
-        print(printable(text), file=file, flush=True)
-
-
 def _warn(text: str) -> None:
-    _say(text, sys.stderr)
+    with redirect_stdout(sys.stderr):
+        say(text)

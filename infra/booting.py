@@ -9,7 +9,7 @@ from gpubench.infra import clock, listings, quotes, ssh
 from gpubench.infra.clouds.base import Address, Cloud, CloudError, Pod
 from gpubench.infra.leases import Attempt, Lease, Say
 
-ASK_CLOUD_S = 10.0  # at the slowest: sixteen booting pods share one rate limit
+ASK_CLOUD_S = 2.0, 10.0  # Vast.ai allows no faster, and sixteen booting pods share one rate limit
 KNOCK_S = 2.0
 
 
@@ -71,7 +71,8 @@ class _Boot:
             # Asking again after a tenth of the time so far wastes at most a tenth of the boot.
             pause_s = 0.05 + (clock.monotonic() - started) / 10
             if clock.monotonic() >= self.ask_at:
-                self._ask_cloud(min(pause_s * (5 if self.pod and self.pod.addresses else 1), ASK_CLOUD_S))
+                fastest, slowest = ASK_CLOUD_S
+                self._ask_cloud(min(max(pause_s * (5 if self.pod and self.pod.addresses else 1), fastest), slowest))
             if self.authorized and self.pod and self._log_in(self.pod.addresses):
                 return
             clock.sleep(min(pause_s, KNOCK_S))

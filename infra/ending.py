@@ -45,6 +45,9 @@ def last_copy(lease: Lease, attempt: Attempt, say: Say, seconds: float) -> None:
     try:
         runs = homecoming.rescue(lease, attempt, say, seconds)
     except GpubenchError as error:
+        if not attempt.used:
+            say("The pod no longer answers. Every run that was started on it is already home.")
+            return
         fate = "stays where it is" if attempt.free else "is lost with the pod, unless it was uploaded"
         say(f"Warning: could not copy results from the pod. {error} Whatever was not yet home {fate}.")
         return
@@ -72,7 +75,7 @@ def finish(lease: Lease, say: Say) -> None:
             told = True
             say(f"{left[0].name} is not listed, but may only be late. Watching for {clock.duration(settling_s)}.")
         if tries or problem:
-            clock.sleep(clock.pause_after(problem, tries))
+            clock.sleep(clock.pause_after(problem, tries + 2))
     pods = ", ".join(f"{each.name} on {each.cloud} ({quotes.usd(each.usd_per_hour)}/h)" for each in left)
     raise StillBilling(
         f"NOT shown to be gone, and so possibly still billing: {pods}. "

@@ -5,7 +5,6 @@ It imports the SSH and HTTP libraries only when it has work, because sixteen gua
 
 import contextlib
 import fcntl
-import json
 import math
 import os
 import signal
@@ -14,6 +13,8 @@ import sys
 import traceback
 from collections.abc import Callable
 from typing import IO
+
+import msgspec
 
 from gpubench.errors import GpubenchError
 from gpubench.infra import booting, clock, deadlines, ending, homecoming, leases, listings
@@ -46,13 +47,14 @@ def ensure(lease: Lease) -> bool:
                     stdout=log,
                     stderr=log,
                     env=env,
-                    cwd=leases.root(),
+                    cwd="/",
                     pass_fds=[lock.fileno()],
                     start_new_session=True,
                 )
             assert child.stdin
             with child.stdin as pipe:
-                pipe.write(json.dumps({name: os.environ[name] for name in os.environ.keys() - env.keys()}).encode())
+                keys = {name: os.environ[name] for name in os.environ.keys() - env.keys()}
+                pipe.write(msgspec.json.encode((keys, lease)))
             lock.truncate(0)
             lock.write(str(child.pid))
     except OSError as error:
@@ -204,7 +206,8 @@ class Guard:
                 if run.finished:
                     self._note(f"The guard brought home {run.folder}." + "".join(f" {left}." for left in run.left[:5]))
         except GpubenchError as error:
-            self._note(f"Warning: the guard could not copy results from the pod. {error}")
+            if attempt.used:
+                self._note(f"Warning: the guard could not copy results from the pod. {error}")
 
     def _note(self, text: str) -> None:
         if text not in self.noted:
@@ -215,9 +218,12 @@ class Guard:
 def main() -> None:
     tag, lock = sys.argv[1], int(sys.argv[2])
     os.set_inheritable(lock, False)
-    with contextlib.suppress(ValueError):  # our starter was killed before it wrote: key files may still serve
-        os.environ.update(json.load(sys.stdin))
-    if lease := leases.load(tag):
+    try:
+        keys, lease = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[dict[str, str], Lease | None])
+    except msgspec.DecodeError:  # our starter was killed as it wrote; key files may still serve
+        keys, lease = {}, leases.load(tag)
+    os.environ.update(keys)
+    if lease:
         Guard(lease).watch(release=lambda: os.close(lock))
 
 

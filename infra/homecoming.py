@@ -66,7 +66,7 @@ class _Left(msgspec.Struct, tag="left"):
 
 
 class _End(msgspec.Struct, tag="end"):
-    pass
+    busy: bool = False
 
 
 _EVENTS = msgspec.json.Decoder(_Run | _File | _Left | _End)
@@ -96,9 +96,11 @@ def copy_home(
                 break
         else:
             raise BadCopy(f"{receiver.mismatched[0]} failed its checksum twice.")
-        if done := [run.stamp for run in receiver.runs if run.finished]:
-            with lease.editing():
-                lease.runs |= dict.fromkeys(done, True)
+        done = [run.stamp for run in receiver.runs if run.finished]
+        with lease.editing():
+            lease.runs |= dict.fromkeys(done, True)
+            attempt.used = receiver.busy
+        if done:
             # A pod whose disk is full cannot take the mark. It then only stays until its deadline.
             marks = shlex.join(f"jobs/{stamp}/home" for stamp in done)
             ssh.run(connection, f"cd {shlex.quote(attempt.root)} && touch {marks}", seconds=ssh.CONNECT_S)
@@ -140,7 +142,7 @@ def _script(attempt: Attempt) -> str:
     source = shlex.quote(Path(__file__).with_name("sender.py").read_text(encoding="utf-8"))
     # A pod that has run nothing may have no Python.
     return (
-        f"cd {shlex.quote(attempt.root)} 2>/dev/null && [ -d runs ] || "
+        f"cd {shlex.quote(attempt.root)} 2>/dev/null && {{ [ -d runs ] || [ -d jobs ]; }} || "
         f"""{{ cat >/dev/null; echo '{{"type": "end"}}'; exit; }}\n"""
         f"exec {python} -I -S -c {source}"
     )
@@ -154,6 +156,7 @@ class Receiver:
         self.runs: list[Copied] = []
         self.mismatched: list[str] = []
         self.room = MAX_BYTES
+        self.busy = True  # the pod has, or will have, more than came home
 
     def request(self) -> bytes:
         self.lease.reload()
@@ -169,6 +172,7 @@ class Receiver:
         for _ in range(4 * MAX_FILES):
             event = _read(data, _EVENTS)
             if isinstance(event, _End):
+                self.busy = event.busy or not all(run.finished for run in self.runs)
                 return
             if isinstance(event, _Run):
                 self._begin(event)
@@ -181,7 +185,7 @@ class Receiver:
         raise BadCopy(f"The pod sent more than the limit of {MAX_FILES} files a run.")
 
     def _begin(self, run: _Run) -> None:
-        if not STAMP.fullmatch(run.stamp):
+        if not STAMP.fullmatch(run.stamp) or any(each.stamp == run.stamp for each in self.runs):
             raise BadCopy(f"The pod named a run {run.stamp!r:.100}.")
         folder = self.results / run.stamp
         with self.lease.editing():
@@ -202,7 +206,7 @@ class Receiver:
             raise BadCopy(f"The pod sent more than the limit of {MAX_BYTES >> 20} MiB.")
         target = run.folder.joinpath(*parts)
         # A run that is home stays as it is, whatever the pod says later.
-        if self.lease.runs[run.stamp] and target.exists():
+        if self.lease.runs[run.stamp]:
             _checksum(data, file.size or 0)
             _read(data, _SUMS)
             return

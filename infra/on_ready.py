@@ -1,13 +1,55 @@
-"""`python -m gpubench.infra.on_ready STACK COMMAND`: run the stack's `onReady` on its pod."""
+"""`onReady`: a user's command, run on the pod through pulumi-command.
 
-import os
+It has a throwaway Pulumi project in the lease's folder. Were it in the stack itself, `destroy` would need
+pulumi-command's plugin before it reached the pod, even with `retain_on_delete`.
+"""
+
+import shlex
+import shutil
 import sys
+from collections.abc import Callable
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import rentals
+from gpubench.infra import pulumi_process
+from gpubench.infra.leases import Attempt, Say
+from gpubench.infra.rentals import Rental
 
-if __name__ == "__main__":
+_PROJECT = "name: gpubench-on-ready\nruntime: python\n"
+# A local command that runs `ssh`: a remote one knows nothing of the user's SSH settings.
+_PROGRAM = """
+import os
+from pulumi_command import local
+
+local.Command("onReady", create=os.environ["GPUBENCH_ON_READY"])
+"""
+
+
+def is_due(attempt: Attempt, command: str | None) -> bool:
+    return bool(command) and attempt.ready and attempt.on_ready != command
+
+
+def run(rental: Rental, say: Say, cancelled: Callable[[], bool]) -> None:
+    """Once a pod, and again if the command changes or failed."""
+    lease, command = rental.lease, rental.lease.settings.on_ready
+    if not is_due(rental.attempt, command):
+        return
+    say("Running onReady.")
+    folder = lease.folder / "on-ready"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    (folder / "Pulumi.yaml").write_text(_PROJECT)
+    (folder / "__main__.py").write_text(_PROGRAM)
+    env = {
+        "PULUMI_BACKEND_URL": "file://.",
+        "PULUMI_PYTHON_CMD": sys.executable,
+        "GPUBENCH_ON_READY": shlex.join(rental.ssh_command(command)),
+    }
     try:
-        os.execvp("ssh", rentals.find(sys.argv[1]).ssh_command(sys.argv[2]))
-    except (GpubenchError, OSError) as error:
-        sys.exit(str(error))
+        for words in (["stack", "init", "--no-select"], ["up", "--yes", "--skip-preview"]):
+            pulumi_process.run(folder, *words, "--stack", "pod", env=env, cancelled=cancelled)
+    except pulumi_process.PulumiFailed as error:
+        raise GpubenchError(
+            f"onReady failed. The pod is still up: `up` tries the command again, and `destroy` ends it. {error}"
+        ) from None
+    with lease.editing():
+        rental.attempt.on_ready = command

@@ -1,10 +1,9 @@
 """The Pulumi program: check the settings, show the cost, then declare a Lease and a Pod."""
 
+import importlib.util
 import json
 import os
-import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import msgspec
@@ -50,6 +49,8 @@ def _settings(project: Path, stack: str) -> Settings:
 
 
 def _declare(project: Path, stack: str, chosen: Settings) -> None:
+    if chosen.on_ready and not importlib.util.find_spec("pulumi_command"):
+        raise GpubenchError("onReady needs a package that is not installed: pip install pulumi-command")
     live = next((lease for lease in leases.of_stack(stack) if lease.current), None)
     if live and live.current and live.settings == chosen:
         rate, until = quotes.usd(live.current.usd_per_hour), clock.moment(live.current.deadline)
@@ -64,8 +65,6 @@ def _declare(project: Path, stack: str, chosen: Settings) -> None:
     for name in outputs:
         value = getattr(pod, name)
         pulumi.export(name, value.apply(clock.moment) if name == "deadline" else value)
-    if chosen.on_ready:
-        _declare_on_ready(stack, chosen.on_ready, pod)
 
 
 def _show_cost(project: Path, chosen: Settings, refuse: bool) -> None:
@@ -87,17 +86,3 @@ def _show_cost(project: Path, chosen: Settings, refuse: bool) -> None:
             raise
     else:
         pulumi.log.info(f"`up` will take {quotes.describe(quoted)}")
-
-
-def _declare_on_ready(stack: str, command: str, pod: pulumi.CustomResource) -> None:
-    try:
-        from pulumi_command import local
-    except ImportError:
-        raise GpubenchError("onReady needs an extra: pip install 'gpubench[command]'") from None
-    # Run from here, since a remote.Command would put the lease's private key in the state.
-    local.Command(
-        "on-ready",
-        create=shlex.join([sys.executable, "-m", "gpubench.infra.on_ready", stack, command]),
-        triggers=[getattr(pod, "podId")],  # noqa: B009
-        opts=pulumi.ResourceOptions(retain_on_delete=True),
-    )

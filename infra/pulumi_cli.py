@@ -1,12 +1,9 @@
 """Driving the Pulumi CLI for a stack. Safe to call from one thread per stack."""
 
-import contextlib
 import json
 import os
 import re
-import signal
 import socket
-import subprocess
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,21 +11,17 @@ from pathlib import Path
 import psutil
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import homecoming, leases, names, rentals, renting, settings, tools
+from gpubench.infra import homecoming, leases, names, on_ready, rentals, renting, settings, tools
 from gpubench.infra.booting import Interrupted
 from gpubench.infra.clouds.base import NoStock
 from gpubench.infra.leases import Say
+from gpubench.infra.pulumi_process import PulumiFailed as PulumiFailed
+from gpubench.infra.pulumi_process import run as run
 from gpubench.infra.quotes import OverBudget
 
 QUICK_COPY_S = 2.0
-# A CLI with its program and plugin takes about 250 MiB, so none of them is kept waiting for a boot.
-_SLOTS = threading.BoundedSemaphore(4)
 _FAILURES: dict[str, type[GpubenchError]] = {"NoStock": NoStock, "OverBudget": OverBudget}
 _LOCK_OWNER = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
-
-
-class PulumiFailed(GpubenchError):
-    """The CLI exited with an error."""
 
 
 def up(
@@ -61,7 +54,9 @@ def up(
         if lease.current and not lease.current.foreign:
             with lease.editing():
                 lease.attendant = os.getpid()
-            return rentals.Rental(lease, renting.rent(lease, say, cancelled))
+            rental = rentals.Rental(lease, renting.rent(lease, say, cancelled))
+            on_ready.run(rental, say, cancelled)
+            return rental
     raise Interrupted("Interrupted.") if cancelled() else rentals.NotUp(f"{stack} has no pod that this machine rented.")
 
 
@@ -82,8 +77,6 @@ def clear(project: Path, stack: str) -> None:
     """`pulumi destroy`, and whatever a killed CLI left behind."""
     if "pending operation" in _update(project, stack, "destroy"):
         _update(project, stack, "refresh", flags=["--clear-pending-creates"])
-    if stack != names.original(stack):
-        run(project, "stack", "rm", "--yes", "--stack", stack)
 
 
 def unclean_stacks(project: Path) -> set[str]:
@@ -91,46 +84,6 @@ def unclean_stacks(project: Path) -> set[str]:
     listed = json.loads(run(project, "stack", "ls", "--json") or "[]")
     locks = [] if leases.backend() else leases.home().glob("state/.pulumi/locks/*/gpubench/*/*.json")
     return {each["name"] for each in listed if each.get("resourceCount")} | {lock.parent.name for lock in locks}
-
-
-def run(
-    project: Path, *arguments: str, env: Mapping[str, str] | None = None, cancelled: Callable[[], bool] = lambda: False
-) -> str:
-    """The CLI's standard output. It has a session of its own, so that only we decide when it is interrupted."""
-    defaults = {"PULUMI_SKIP_UPDATE_CHECK": "true"}
-    if "PULUMI_CONFIG_PASSPHRASE_FILE" not in os.environ:
-        defaults["PULUMI_CONFIG_PASSPHRASE"] = ""
-    program = tools.find("pulumi")
-    while not _SLOTS.acquire(timeout=0.1):
-        if cancelled():
-            raise Interrupted("Interrupted.")
-    try:
-        process = subprocess.Popen(
-            [program, "--non-interactive", "--color=never", *arguments],
-            cwd=project,
-            env={**defaults, **os.environ, **(env or {})},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-            start_new_session=True,
-        )
-        output, errors = _wait(process, cancelled)
-    finally:
-        _SLOTS.release()
-    if process.returncode:
-        text = output + errors
-        raise PulumiFailed(f"`pulumi {arguments[0]}` failed: {text[max(text.find('error:'), 0) :].strip()[:2000]}")
-    return output
-
-
-def _wait(process: subprocess.Popen[str], cancelled: Callable[[], bool]) -> tuple[str, str]:
-    while not cancelled():
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            return process.communicate(timeout=0.1)
-    process.send_signal(signal.SIGINT)
-    return process.communicate()
 
 
 def _update(

@@ -66,6 +66,7 @@ class Rental:
         """
         with self.lease.editing():
             self.lease.attendant = os.getpid() if attending else self.lease.attendant
+            self.attempt.used = True
         self._check_up()
         try:
             return ssh.connect(self.lease, self.attempt)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import clock, clouds, ending, leases, names, quotes, rentals, renting, tools
+from gpubench.infra import clock, clouds, ending, leases, names, on_ready, quotes, rentals, renting, tools
 from gpubench.infra.clouds.base import CloudError
 from gpubench.infra.leases import Attempt, Lease, Say
 from gpubench.infra.settings import PAID_CLOUDS, Settings, project_root
@@ -114,7 +114,7 @@ class PodResource(Resource):
 
     def _rent(self, lease: Lease, inputs: Properties, new_limits: bool = False) -> Properties:
         settings = msgspec.convert(inputs["settings"], Settings, strict=False)
-        wait = not os.environ.get(tools.HAND_OVER_ENV) or bool(settings.on_ready)
+        wait = not os.environ.get(tools.HAND_OVER_ENV)
         try:
             if lease.current and _built_in(lease.settings) != _built_in(settings):
                 ending.end(lease, "the stack's settings changed", self.say)
@@ -123,6 +123,8 @@ class PodResource(Resource):
             attempt = renting.rent(lease, self.say, self.cancelled, wait=wait)
             if new_limits and attempt.ready:
                 renting.apply_limits(lease, attempt)
+            if wait:
+                on_ready.run(rentals.Rental(lease, attempt), self.say, self.cancelled)
         except GpubenchError as error:
             with lease.editing():
                 lease.failure = type(error).__name__, str(error)
@@ -147,7 +149,10 @@ class PodResource(Resource):
         }
 
     def _unfinished(self, lease: Lease) -> bool:
-        return bool(lease.current and not lease.current.ready and not lease.current.foreign)
+        attempt = lease.current
+        if not attempt or attempt.foreign:
+            return False
+        return not attempt.ready or on_ready.is_due(attempt, lease.settings.on_ready)
 
     def _known(self, state: Properties) -> Lease:
         """The lease, told of the pod in Pulumi's state if that was rented from another machine."""

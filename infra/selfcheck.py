@@ -63,6 +63,9 @@ def check(project: Path, settings: Settings, say: Say) -> Iterator[Verdict]:
         yield _judge("`extend` reaches the pod and a stateless `reap`", trial.extends)
         yield _judge("The watchdog ends its own pod at the deadline", trial.watchdog)
     finally:
+        with lease.editing():
+            for attempt in lease.attempts:
+                attempt.emptied = True  # the trial run is no result
         rentals.release(lease, say)
 
 
@@ -85,7 +88,7 @@ class _Trial:
     def listed(self) -> str:
         renting.rent(self.lease, self.say, lambda: False, wait=False)
         seconds = self._until(lambda: self.attempt.seen, self.lease.settings.settle_seconds, "It was not listed")
-        return f"after {seconds:.0f} s; this machine's clock is {-self.cloud.skew_s:+.0f} s off the cloud's"
+        return f"after {seconds:.0f} s; this machine's clock is {abs(self.cloud.skew_s):.0f} s off the cloud's"
 
     def terminated(self) -> str:
         started = clock.monotonic()

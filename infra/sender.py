@@ -17,6 +17,10 @@ def say(**event: object) -> None:
     sys.stdout.buffer.write(json.dumps(event).encode() + b"\n")
 
 
+def listed(folder: str) -> list[str]:
+    return os.listdir(folder) if os.path.isdir(folder) else []
+
+
 def finished(stamp: str) -> bool:
     """Whether nothing writes to the run any more: its job ended, or died with a restart of the pod."""
     if os.path.exists(os.path.join("jobs", stamp, "rc")):
@@ -87,10 +91,11 @@ def send_file(path: str, file: Any, status: os.stat_result, with_body: bool) -> 
 
 def main() -> None:
     request = json.load(sys.stdin)
-    for stamp in sorted(os.listdir("runs"), reverse=True):
+    for stamp in sorted(listed("runs"), reverse=True):
         if os.path.isdir(os.path.join("runs", stamp)) and not os.path.exists(os.path.join("jobs", stamp, "home")):
             send_run(stamp, request)
-    say(type="end")
+    # A job that is still installing its packages has no run yet.
+    say(type="end", busy=not all(finished(stamp) for stamp in listed("jobs")))
 
 
 if __name__ == "__main__":

@@ -142,7 +142,8 @@ def _file_entries(path: Path) -> list[tuple[str, object]]:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise GpubenchError(f"The file is larger than the limit of {MAX_FILE_BYTES >> 10} KiB.")
         # Nodes keep what loading would hide: a name given twice, and `010` before YAML makes it 8.
-        top = pairs(yaml.compose(path.read_text(encoding="utf-8-sig"), yaml.BaseLoader))
+        text = re.sub(r"(?<=\S) *\t[ \t]*", " ", path.read_text(encoding="utf-8-sig"))  # PyYAML alone refuses tabs here
+        top = pairs(yaml.compose(text, yaml.BaseLoader))
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise GpubenchError(f"Cannot read it: {error}") from None
     for key, _ in top:

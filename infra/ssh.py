@@ -184,6 +184,7 @@ def _to_own_box(lease: Lease, limits: dict[str, float]) -> Connection:
 
     user, name, port = parse_host(lease.settings.host or "")
     config = fabric.Config({"run": {"in_stream": False}}, lazy=True)
+    config.load_ssh_config()
     connection = fabric.Connection(name, user, port, config, forward_agent=False, connect_kwargs=limits)
     files = shlex.split(connection.ssh_config.get("userknownhostsfile", "~/.ssh/known_hosts"))
     for file in (Path(each).expanduser() for each in ["/etc/ssh/ssh_known_hosts", *files]):
