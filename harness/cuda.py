@@ -6,7 +6,7 @@ import re
 import uuid
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from gpubench.harness import nvrtc
 from gpubench.harness.device import Argument, Buffer, Device, Info, Kernel, Launch
 from gpubench.harness.faults import DeviceError, Failure
 
+PARAM_INFO_SINCE = 12040  # cuFuncGetParamInfo came with CUDA 12.4
+
 
 def call(function: Any, *arguments: Any) -> Any:
     """A driver call whose status is checked."""
@@ -25,6 +27,11 @@ def call(function: Any, *arguments: Any) -> Any:
     if status:
         raise DeviceError(f"{function.__name__} gave {status.name}")
     return results[0] if len(results) == 1 else results
+
+
+@cache
+def _driver_version() -> int:
+    return int(call(driver.cuDriverGetVersion))
 
 
 def find() -> list[tuple[Info, Callable[[Info], Device]]]:
@@ -38,7 +45,7 @@ def _describe(handle: Any) -> Info:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call(driver.cuDeviceGetAttribute, attribute, handle))
 
-    memory, version = int(call(driver.cuDeviceTotalMem, handle)), call(driver.cuDriverGetVersion)
+    memory, version = int(call(driver.cuDeviceTotalMem, handle)), _driver_version()
     return Info(
         name=call(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode().strip(),
         backend="cuda",
@@ -108,7 +115,8 @@ class CudaKernel(Kernel):
     def _bind(self, blocks: int, threads: int, arguments: Sequence[Argument], shared_bytes: int) -> Launch:
         self._allow(shared_bytes)
         values = [np.array(np.uint64(each.pointer) if isinstance(each, CudaBuffer) else each) for each in arguments]
-        self._check(values)
+        if _driver_version() >= PARAM_INFO_SINCE:
+            self._check(values)
         table = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
         packed = (self.function, blocks, 1, 1, threads, 1, 1, shared_bytes, self._stream, ctypes.addressof(table), 0)
 
@@ -175,6 +183,9 @@ class CudaDevice(Device):
                 "unset CUDA_ARCH, or use a toolkit that is no newer than the driver"
             )
         return module
+
+    def _unload(self, module: Any) -> None:
+        call(driver.cuModuleUnload, module)
 
     def _kernel(self, module: Any, name: str) -> Kernel:
         status, function = driver.cuModuleGetFunction(module, name.encode())

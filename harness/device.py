@@ -34,7 +34,7 @@ class Info(Struct, kw_only=True):
     max_buffer_bytes: int
     shared_bytes: int  # the most that one block can have
     max_threads: int
-    l2_bytes: int
+    l2_bytes: int  # 0 where it is not known
     f64: bool
     clock_mhz: float
     peak_bytes_per_s: float | None = None
@@ -141,6 +141,14 @@ class Device(ABC):
             self._programs[text, flags] = Program(self, _compilers.submit(self._compile, text, flags), line)
         return self._programs[text, flags]
 
+    def release(self, program: Program) -> None:
+        """For a process that compiles without end. None of the program's kernels may be launched again."""
+        self._programs = {key: each for key, each in self._programs.items() if each is not program}
+        if program._module is not None:
+            self.sync()
+            self._unload(program._module)
+            program._module, program._kernels = None, {}
+
     def adopt(self, binary: bytes, compile_line: str) -> Program:
         """A program from another compiler's output."""
         done: Future[bytes] = Future()
@@ -151,7 +159,7 @@ class Device(ABC):
         buffer = self._alloc(int(nbytes)) if nbytes <= self.info.max_buffer_bytes else None
         if buffer is None:
             raise OutOfMemory(
-                f"too little memory: {self.info.name} cannot give {nbytes / MIB:.0f} MiB more "
+                f"{OutOfMemory.OPENING}: {self.info.name} cannot give {nbytes / MIB:.0f} MiB more "
                 f"(it has {self.info.memory_bytes // MIB} MiB, and {self.info.max_buffer_bytes // MIB} MiB at most "
                 "in one buffer); close other programs on it or set a smaller size"
             )
@@ -178,6 +186,9 @@ class Device(ABC):
 
     def activate(self) -> None:  # noqa: B027
         """Make this the device that the thread's calls reach."""
+
+    def _unload(self, module: Any) -> None:  # noqa: B027
+        """Where dropping the last reference does not free it."""
 
     @abstractmethod
     def sync(self) -> None: ...

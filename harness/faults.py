@@ -10,6 +10,8 @@ class Skip(GpubenchError):
 class OutOfMemory(Skip):
     """The device has too little free memory."""
 
+    OPENING = "too little memory"
+
 
 class Failure(GpubenchError):
     """It should have run and did not. Only this row fails."""
@@ -20,7 +22,7 @@ class CompileError(Failure):
 
 
 class Mismatch(Failure):
-    """A wrong answer. Every figure of that pack on that back end is withdrawn."""
+    """A wrong answer. Every figure of that pack is withdrawn."""
 
 
 class DeviceError(Failure):

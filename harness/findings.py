@@ -12,7 +12,8 @@ CLOCK_SLACK_S = 0.002  # waking the host after a launch
 DRIFT = 0.02
 HUMP_GAP = 0.03
 NOISE = 0.10
-SLOW_CLOCK = 0.80  # a card at its own power limit sits a little under its highest clock, which is normal
+SLOW_CLOCK = 0.80
+SLOW_CLOCK_AT_LIMIT = 0.60  # matrix cores take a healthy H100 to 70% of its clock, to stay at its own power limit
 THROTTLED_SHARE = 0.10
 POWER_CAP = 0.98
 BUSY_PERCENT = 50
@@ -29,10 +30,13 @@ def judge(
     row: Measurement, readings: Sequence[Reading], device: Mapping[str, Any], card: Mapping[str, Any] | None
 ) -> list[Finding]:
     """Everything that speaks against one figure. `readings` is the whole run's."""
-    found = [*spread(row.samples), *unsettled(row), *above_peak(row, device), *wrong_card(device, card)]
+    window = during(row, readings)
+    found = [_with_cause(each, window) for each in spread(row.samples)]
+    found += [*unsettled(row), *above_peak(row, device), *wrong_card(device, card)]
     if device.get("kind") == "gpu":
-        window = during(row, readings)
-        found += [*throttled(window, readings), *power_capped(window, device), *neighbour(window, device)]
+        # A host that locks the clock low does so for the whole run, so the card's rated clock counts too.
+        highest = max(known([device.get("clock_mhz"), *(each.clock_mhz for each in readings)]), default=0)
+        found += [*throttled(window, highest), *power_capped(window, device), *neighbour(window, device)]
         found += unreadable(window, device)
     return found
 
@@ -79,6 +83,25 @@ def spread(samples: Sequence[float]) -> list[Finding]:
     return []
 
 
+def _with_cause(finding: Finding, window: Sequence[Reading]) -> Finding:
+    """The samples do differ, but a card's power controller is no fault of its host."""
+    busy = _busy(window)
+    speeds = known(each.clock_mhz for each in busy)
+    if not _at_power_limit(busy) or len(set(speeds)) < 2:
+        return finding
+    cause = f"; the power limit moved the clock between {min(speeds):.0f} and {max(speeds):.0f} MHz"
+    return Finding(finding.kind, finding.text + cause, finding.value)
+
+
+def _busy(window: Sequence[Reading]) -> list[Reading]:
+    """An idle card lowers its clock by itself."""
+    return [each for each in window if each.busy_percent is None or each.busy_percent >= BUSY_PERCENT]
+
+
+def _at_power_limit(busy: Sequence[Reading]) -> bool:
+    return 2 * sum("power" in (each.throttle or ()) for each in busy) > len(busy)
+
+
 def _width(samples: Sequence[float]) -> float:
     low, _, high = quantiles(samples, n=4, method="inclusive")
     return high - low
@@ -115,13 +138,11 @@ def wrong_card(device: Mapping[str, Any], card: Mapping[str, Any] | None) -> lis
     return []
 
 
-def throttled(window: Sequence[Reading], readings: Sequence[Reading]) -> list[Finding]:
-    # An idle card lowers its clock by itself.
-    busy = [each for each in window if each.busy_percent is None or each.busy_percent >= BUSY_PERCENT]
+def throttled(window: Sequence[Reading], highest: float) -> list[Finding]:
+    busy = _busy(window)
     speeds = known(each.clock_mhz for each in busy)
-    highest = max(known(each.clock_mhz for each in readings), default=0)
     braked = sum(bool(set(each.throttle or ()) - {"power"}) for each in busy)
-    slow = bool(speeds) and median(speeds) < SLOW_CLOCK * highest
+    slow = bool(speeds) and median(speeds) < (SLOW_CLOCK_AT_LIMIT if _at_power_limit(busy) else SLOW_CLOCK) * highest
     if not slow and braked <= THROTTLED_SHARE * len(busy):
         return []
     text = "throttled"

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpubench.harness import markdown, record
 from gpubench.harness.manifest import Stage
 from gpubench.harness.record import Measurement, Run
-from gpubench.harness.row import figure, verdict
+from gpubench.harness.row import value_text, verdict
 
 _SHOWN = {
     "seconds": "{:.1f} s",
@@ -26,13 +26,13 @@ _RESERVED = ("log.txt", "run.json", "row.md")
 def describe(row: Measurement) -> str:
     name = " ".join(filter(None, (row.pack, row.case, row.variant, row.backend and f"[{row.backend}]")))
     if row.value is None:
-        return f"{name}: {row.status.upper()}: {row.reason}"
+        return f"{name}: {'NOT RUN' if row.detail.get('unreached') else row.status.upper()}: {row.reason}"
     if row.stage == "gate":
         return f"{name}: PASS" + "".join(f"\n    ok  {check}" for check in row.detail.get("checks", ()))
     extras = [form.format(row.detail[key]) for key, form in _SHOWN.items() if row.detail.get(key) is not None]
     extras += [f"answer {row.answer}"] if row.answer else []
     extras += ["unchecked"] if row.detail.get("checked") is False else []
-    text = f"{name}: {figure(row.value)} {row.unit}" + (f" ({', '.join(extras)})" if extras else "")
+    text = f"{name}: {value_text(row, row.value)} {row.unit}" + (f" ({', '.join(extras)})" if extras else "")
     return text + "".join(f"\n    ! {finding.text}" for finding in row.findings)
 
 
@@ -55,15 +55,17 @@ def _stage_pages(run: Run, stages: Sequence[Stage]) -> Iterator[tuple[str, str]]
     defaults = {stage.name: (stage.files or [f"{stage.name}.txt"])[0] for stage in stages} | {"gate": "gate.txt"}
     for row in run.measurements:
         pages[row.detail.get("file") or defaults[row.stage]].append(describe(row))
+    unreached = {row.stage for row in run.measurements if row.detail.get("unreached")}
     for stage, state in zip(stages, run.stages, strict=True):
         if state.status not in ("pending", "running"):
+            word = "NOT RUN" if state.status == "failed" or stage.name in unreached else "SKIPPED"
             for name in stage.files or [defaults[stage.name]]:
-                pages[name] = pages[name] or [f"SKIPPED: {state.reason or 'nothing was measured for this file'}"]
+                pages[name] = pages[name] or [f"{word}: {state.reason or 'nothing was measured for this file'}"]
     gating = any(
         stage.kind == "gate" and state.status == "running" for stage, state in zip(stages, run.stages, strict=True)
     )
     if not gating and ("gate.txt" in pages or run.status != "running"):
-        pages["gate.txt"].append(f"OVERALL: {verdict(run.measurements)}")
+        pages["gate.txt"].append(f"OVERALL: {verdict(run)}")
     for name, lines in pages.items():
         safe = re.sub(r"[^\w.-]|^\.", "_", name)
         yield f"stage-{safe}" if safe in _RESERVED else safe, "\n".join(lines) + "\n"
@@ -75,6 +77,7 @@ class Folder:
         self._written: dict[str, bytes] = {}
 
     def save(self, run: Run) -> None:
+        """The record comes last, so that one that says it is complete has all of its files."""
         for name, text in (*_stage_pages(run, self._stages), ("row.md", _row_page(run))):
             self._replace(name, text.encode(errors="replace"))
         self._replace("run.json", record.encode(run))

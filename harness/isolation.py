@@ -5,12 +5,13 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import psutil
 from msgspec import structs
@@ -22,7 +23,9 @@ from gpubench.harness.record import Measurement
 from gpubench.harness.request import Pack, Request
 
 START_S = 120
+MAX_OUTPUT_BYTES = 8 << 20  # that one process may print or log
 ROOT = Path(gpubench.__file__).parents[1]
+_STAMP_BYTES = 12  # that the log adds to a line
 
 
 @dataclass(frozen=True)
@@ -56,16 +59,24 @@ def _kill_descendants(pid: int) -> None:
 class Executor:
     """One process serves stage after stage, and keeps their compiled kernels."""
 
-    def __init__(self, request: Request, log: IO[str]) -> None:
+    def __init__(self, request: Request, card: dict[str, Any] | None, printed: Callable[[str], None]) -> None:
+        """`card` is the rented one. `printed` gets what the process writes to standard output and error."""
+        self._printed, self._room = printed, MAX_OUTPUT_BYTES
         self._pipe, theirs = Pipe()
         command = python(__name__, str(theirs.fileno()))
         with theirs:
             # Nothing is written to its input, which closes when we die and so tells it to follow.
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=log, stderr=log, pass_fds=[theirs.fileno()]
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
             )
+        assert self._process.stdout
+        self._outputs = [self._process.stdout.fileno()]  # until it ends
         try:
-            ((_, self.device),) = self._ask(request, START_S)
+            ((_, self.device),) = self._ask((request, card), START_S)
         except BaseException:
             self.close()
             raise
@@ -73,11 +84,13 @@ class Executor:
     def run(self, job: Job, silence_s: float) -> Iterator[tuple[str, Any]]:
         return self._ask(job, silence_s)
 
-    def _ask(self, message: Job | Request, silence_s: float) -> Iterator[tuple[str, Any]]:
+    def _ask(self, message: object, silence_s: float) -> Iterator[tuple[str, Any]]:
         try:
             self._pipe.send(message)
-            while self._pipe.poll(silence_s):
+            while self._hears(silence_s):
                 kind, payload = self._pipe.recv()
+                if kind == "log":
+                    self._room -= len(payload) + _STAMP_BYTES
                 if kind == "done":
                     return
                 if kind == "lost":
@@ -91,7 +104,27 @@ class Executor:
             cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
             raise Lost(f"it crashed ({cause})") from error
         self.close()
+        if self._room < 0:
+            raise Lost(f"it printed more than the limit of {MAX_OUTPUT_BYTES >> 20} MiB")
         raise Lost(f"it hung: no sign of life for {silence_s:g} s")
+
+    def _hears(self, silence_s: float) -> bool:
+        """Waits for an event. What the process prints meanwhile is passed on, and is no sign of life."""
+        deadline = time.monotonic() + silence_s
+        while self._room >= 0 and (left := deadline - time.monotonic()) > 0:
+            ready = wait([self._pipe, *self._outputs], left)
+            self._pass_on()
+            if self._pipe in ready:
+                return True
+        return False
+
+    def _pass_on(self) -> None:
+        while self._room >= 0 and self._outputs and wait(self._outputs, 0):
+            if chunk := os.read(self._outputs[0], 1 << 16):
+                self._room -= len(chunk) + 1
+                self._printed(chunk.decode(errors="replace").removesuffix("\n"))
+            else:
+                self._outputs.clear()
 
     def close(self) -> int:
         if self._process.poll() is None:
@@ -99,9 +132,11 @@ class Executor:
             self._process.kill()
         with suppress(subprocess.TimeoutExpired):  # a process stuck inside a driver cannot be killed
             self._process.wait(10)
-        self._pipe.close()
-        if self._process.stdin:
-            self._process.stdin.close()
+        self._pass_on()
+        self._outputs.clear()
+        for end in (self._pipe, self._process.stdin, self._process.stdout):
+            if end:
+                end.close()
         return self._process.returncode or 0
 
 
@@ -115,6 +150,7 @@ def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)  # the parent ends us, after saving the record
     threading.Thread(target=_follow_parent, args=[os.dup(0)], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    sys.stdout = open(1, "w", buffering=1, encoding="utf-8", errors="replace")  # noqa: SIM115  (we end by a kill)
     from gpubench.harness import devices, stages
 
     lock = threading.Lock()
@@ -124,8 +160,8 @@ def _serve(pipe: Connection) -> None:
             pipe.send((kind, payload))
 
     try:
-        request = pipe.recv()
-        choice = devices.choose(request.backend, request.device)
+        request, card = pipe.recv()
+        choice = devices.choose(request.backend, request.device, card)
         send("device", structs.asdict(choice.first.info))
         while True:
             send("done")

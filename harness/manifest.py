@@ -57,7 +57,7 @@ class Stage(Table):
 class Column(Table):
     """A column of the results row: the best measurement that matches, on the first back end by default."""
 
-    title: Name
+    title: Name  # with {case} in it, one column for each case of the stage
     stage: str
     pack: str | None = None
     case: str | None = None
@@ -124,6 +124,7 @@ def read_manifest(path: Path) -> Manifest:
         raise GpubenchError(f"{path}: [command] needs at least one [[metric]], with a name and a pattern.")
     if not manifest.command and (manifest.metrics or not (path.parent / manifest.module).is_file()):
         raise GpubenchError(f"{path}: a pack needs a [command] table with a run line, or the file {manifest.module}.")
+    _check_stages(path, manifest.stages)
     for metric in manifest.metrics:
         try:
             groups = re.compile(metric.pattern).groups
@@ -136,11 +137,25 @@ def read_manifest(path: Path) -> Manifest:
 
 def read_suite(path: Path) -> Suite:
     suite = _convert(path, _read(path), Suite)
-    names = [stage.name for stage in suite.stages]
+    _check_stages(path, suite.stages)
     for stage in suite.stages:
-        if not stage.packs or names.count(stage.name) > 1:
-            raise GpubenchError(f"{path}: the stage {stage.name!r} needs a list of packs and a name of its own.")
+        if not stage.packs:
+            raise GpubenchError(f"{path}: the stage {stage.name!r} needs a list of packs.")
+    names = ["gate", *(stage.name for stage in suite.stages)]
+    for column in suite.columns:
+        if column.stage not in names:
+            raise GpubenchError(f"{path}, column {column.title!r}: {unknown('stage', column.stage, names)}")
     return suite
+
+
+def _check_stages(path: Path, stages: list[Stage]) -> None:
+    """Rows are filed by their stage's name, and every check's row is filed under `gate`."""
+    names = [stage.name for stage in stages]
+    for stage in stages:
+        if names.count(stage.name) > 1:
+            raise GpubenchError(f"{path}: the stage {stage.name!r} needs a name of its own.")
+        if (stage.name == "gate") != (stage.kind == "gate"):
+            raise GpubenchError(f'{path}: in the stage {stage.name!r}, name = "gate" and kind = "gate" go together.')
 
 
 def _read(path: Path) -> dict[str, Any]:

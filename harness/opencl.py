@@ -51,7 +51,8 @@ def _describe(handle: Any) -> Info:
         max_buffer_bytes=handle.max_mem_alloc_size,
         shared_bytes=handle.local_mem_size,
         max_threads=handle.max_work_group_size,
-        l2_bytes=handle.global_mem_cache_size,
+        # A GPU's driver gives an L1 here: AMD's that of one unit, NVIDIA's the sum of them all.
+        l2_bytes=0 if gpu else handle.global_mem_cache_size,
         f64="cl_khr_fp64" in extensions,
         clock_mhz=handle.max_clock_frequency,
         pci_bus=bus,

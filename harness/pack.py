@@ -136,7 +136,10 @@ class Miner(Protocol):
         """Quick when there is nothing to do."""
 
     def search(self, header: bytes, first: int, count: int, target: bytes) -> Iterable[tuple[int, bytes]]:
-        """Every (nonce, hash) at or below the target, in order, at the prepared height, in bounded memory."""
+        """Every (nonce, hash) at or below the target, in order, at the prepared height, in bounded memory.
+
+        It holds what it finds to the host reference, and raises Mismatch rather than give a wrong hash.
+        """
 
     def reference(self, height: int, header: bytes, nonce: int) -> bytes:
         """One hash, from the host."""
@@ -170,6 +173,8 @@ def ratio(case: str, top: Sequence[Measurement], bottom: Sequence[Measurement], 
         best = Measurement.best(rows)
         if best is None or not best.value:
             row.reason = f"{rows[0].case}: {rows[0].reason}" if rows else "its parts were not measured"
+            if any(each.status == "failed" or each.detail.get("unreached") for each in rows):
+                row.status = "failed"
             return row
         pair.append(best.value)
         row.findings += [finding for finding in best.findings if all(finding.kind != f.kind for f in row.findings)]

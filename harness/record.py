@@ -10,6 +10,7 @@ from msgspec import Struct
 from gpubench.errors import GpubenchError
 
 FORMAT = 1
+ALL = "all"  # the case of a row that stands for a whole pack
 
 Status = Literal["ok", "skipped", "failed"]
 Better = Literal["higher", "lower"]

@@ -50,10 +50,11 @@ class Pack:
         return importlib.import_module(f"{package}.{Path(self.manifest.module).stem}")
 
     def settings(self, given: Settings) -> Settings:
-        """A kernel pack's keys are lower case; a command gets them as they were typed."""
+        """A kernel pack gets only its own keys, in lower case; a command gets them all as they were typed."""
         if self.manifest.command:
             return given
-        return Settings.parse(f"{key.lower()}={value}" for key, value in given.items())
+        own = {key.lower() for key in self.manifest.settings}
+        return Settings.parse(f"{key.lower()}={value}" for key, value in given.items() if key.lower() in own)
 
 
 def find_pack(name: str, base: Path = Path()) -> Pack:
@@ -139,7 +140,7 @@ class Request(Struct, frozen=True, kw_only=True):
             packs = {name: find_pack(name, path.parent) for stage in suite.stages for name in stage.packs}
         settings = Settings.parse(self.set)
         if not any(pack.manifest.command for pack in packs.values()):
-            valid = {key for pack in packs.values() for key in pack.manifest.settings}
+            valid = {key.lower() for pack in packs.values() for key in pack.manifest.settings}
             for key in settings:
                 if key.lower() not in valid:
                     raise unknown(f"--set key for {suite.name}:", key, valid)

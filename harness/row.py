@@ -1,10 +1,16 @@
 """The results row, worked out from a run's measurements."""
 
 import math
+import re
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from gpubench.harness.manifest import Column
-from gpubench.harness.record import Cell, Measurement, Run
+from gpubench.harness.record import ALL, Cell, Measurement, Run
+
+# A pack names a case of the user's own size so: `triad elements=1000`.
+_SIZED = re.compile(r"(.*?)( \w+=\S+)?", re.DOTALL)
 
 
 def figure(value: float) -> str:
@@ -14,34 +20,52 @@ def figure(value: float) -> str:
     return f"{value:.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
 
 
-def verdict(rows: Sequence[Measurement]) -> str:
-    """The gate's: PASS, FAIL, or NOT RUN where nothing was checked."""
-    gates = {row.status for row in rows if row.stage == "gate"}
-    if "failed" in gates or any(row.detail.get("mismatch") for row in rows):
+def value_text(row: Measurement, value: float) -> str:
+    """A whole number that no samples stand behind is a count."""
+    return f"{value:.0f}" if value == round(value) and not row.samples else figure(value)
+
+
+def verdict(run: Run) -> str:
+    """The gate's: PASS, FAIL, UNFINISHED where its stage did not reach its end, or NOT RUN."""
+    gates = [row for row in run.measurements if row.stage == "gate"]
+    if any(row.status == "failed" for row in gates) or any(row.detail.get("mismatch") for row in run.measurements):
         return "FAIL"
-    return "PASS" if "ok" in gates else "NOT RUN"
+    if not any(row.status == "ok" for row in gates):
+        return "NOT RUN"
+    return "UNFINISHED" if _due(run, "gate") or any(row.detail.get("unreached") for row in gates) else "PASS"
 
 
 def cells(run: Run, columns: Sequence[Column]) -> list[Cell]:
     device, rows = run.device, run.measurements
     settings = [flag.removeprefix("--set=") for flag in run.arguments if flag.startswith("--set=")]
+    only = [flag.replace("--only=", "only ", 1) for flag in run.arguments if flag.startswith("--only=")]
     head = {
         "card": device.get("name", "none"),
         "driver and toolkit": ", ".join(filter(None, (device.get("driver"), device.get("toolkit")))),
         "date": run.started[:10],
-        "profile": " ".join([run.profile, *settings]),
+        "profile": " ".join([run.profile, *settings, *only]),
     }
     row = [Cell(title=title, text=text) for title, text in head.items()]
-    row += [_cell(column, run) for column in columns or _every_case(rows)]
-    vectors = verdict(rows)
-    if vectors == "NOT RUN" and (checked := {each.detail.get("checked", True) for each in rows if each.value}):
-        vectors = "PASS" if all(checked) else "unchecked"
-    row.append(Cell(title="vectors", text=vectors))
+    row += [_cell(each, run) for column in columns or _every_case(rows) for each in _expanded(column, rows)]
+    row.append(Cell(title="vectors", text=_vectors(run)))
     cost = run.rental.get("cost_usd")
     row.append(Cell(title="cost USD", text="unknown" if cost is None else f"{cost:.3f}", value=cost))
     if run.status != "complete":
         row.append(Cell(title="status", text="partial" if run.status == "running" else run.status))
     return row
+
+
+def _vectors(run: Run) -> str:
+    """A command pack has no gate: its own `pass` line stands in."""
+    gate = verdict(run)
+    checked = {row.detail.get("checked", True) for row in run.measurements if row.status == "ok"}
+    if gate in ("PASS", "NOT RUN") and checked:
+        return "PASS" if all(checked) else "unchecked"
+    return gate
+
+
+def _due(run: Run, stage: str) -> bool:
+    return any(each.name == stage and each.status in ("pending", "running") for each in run.stages)
 
 
 def _every_case(rows: Sequence[Measurement]) -> list[Column]:
@@ -53,14 +77,30 @@ def _every_case(rows: Sequence[Measurement]) -> list[Column]:
     ]
 
 
+def _expanded(column: Column, rows: Sequence[Measurement]) -> list[Column]:
+    """The column for each case that it stands for, titled so that none is mistaken for the usual one."""
+    rows = [row for row in rows if _in_stage(column, row) and row.role == "own" and row.case != ALL]
+    names = [name for case in dict.fromkeys(row.case for row in rows) if (name := _SIZED.fullmatch(case))]
+    if "{case}" in column.title:
+        titles = {name[0]: column.title.replace("{case}", name[0]) for name in names}
+        titles = titles or {ALL: column.title.replace("{case}", column.pack or column.stage)}
+    else:
+        titles = {name[0]: column.title + name[2] for name in names if name[2] and name[1] == column.case}
+    return [structs.replace(column, title=title, case=case) for case, title in titles.items()] or [column]
+
+
+def _in_stage(column: Column, row: Measurement) -> bool:
+    return row.stage == column.stage and column.pack in (None, row.pack) and "device" not in row.detail
+
+
 def _cell(column: Column, run: Run) -> Cell:
+    nearby = [row for row in run.measurements if _in_stage(column, row) and column.backend in (None, row.backend)]
     rows = [
         row
-        for row in run.measurements
-        if "device" not in row.detail
+        for row in nearby
+        if column.case in (None, row.case)
+        and column.variant in (None, row.variant)
         and row.detail.get("headline", True)
-        and all(getattr(column, key) in (None, getattr(row, key)) for key in ("stage", "pack", "variant", "backend"))
-        and column.case in (None, row.case)
     ]
     # Where ours is never the card's figure, the vendor's library stands in.
     roles = [column.role] if column.role else ["own", "derived"]
@@ -70,11 +110,23 @@ def _cell(column: Column, run: Run) -> Cell:
     rows = [row for row in rows if row.backend == run.device.get("backend")] or rows
     best = Measurement.best(rows)
     if best is None:
-        return Cell(title=column.title, text="failed" if any(row.status == "failed" for row in rows) else "skipped")
+        # With no row of its own, it shares the fate of its case or, failing that, of its stage.
+        fate = rows or [row for row in nearby if row.case == column.case] or nearby
+        return Cell(title=column.title, text=_absence(fate, _due(run, column.stage) and not rows))
     value = best.detail.get(column.detail) if column.detail else best.value
+    if value is None and column.detail == "per_dollar" and run.rental.get("usd_per_hour") == 0:
+        value = "free"
     if not isinstance(value, int | float):
         return Cell(title=column.title, text="unknown" if value is None else str(value))
-    text = (
-        f"{value:.1%}" if column.detail == "ceiling_share" else str(value) if isinstance(value, int) else figure(value)
-    )
+    if column.detail == "ceiling_share":
+        text = f"{value:.1%}"
+    else:
+        text = str(value) if isinstance(value, int) else value_text(best, value)
     return Cell(title=column.title, text=text, value=value, findings=best.findings)
+
+
+def _absence(rows: Sequence[Measurement], due: bool) -> str:
+    """`skipped` is only for what this machine cannot run, or what was not asked for."""
+    if any(row.status == "failed" for row in rows):
+        return "failed"
+    return "not run" if due or any(row.detail.get("unreached") for row in rows) else "skipped"

@@ -5,12 +5,13 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-from gpubench.harness.faults import Failure, Mismatch
+from gpubench.harness.faults import Failure, Mismatch, OutOfMemory
 from gpubench.harness.isolation import python
 from gpubench.harness.pack import Context, Miner
 from gpubench.harness.recompile import SAMPLES, timed_row
 from gpubench.harness.record import Measurement
 from gpubench.harness.request import Pack, Request
+from gpubench.harness.worker import WRONG
 
 HEADER = bytes(range(32))
 NONCE = (1 << 32) + 5
@@ -37,6 +38,11 @@ def measure(pack: Pack, context: Context, device: int | None) -> Iterator[Measur
             if line:
                 print(line, file=worker.stdin, flush=True)
             words: list[str] = worker.stdout.readline().split()
+            why = " ".join(words[2:]) if words[:1] == ["error"] else ""
+            if why.startswith(OutOfMemory.OPENING):
+                raise OutOfMemory(why)
+            if why.startswith(WRONG):
+                raise Mismatch(why)
             if words[:1] != [reply]:
                 raise Failure(f"the worker said {' '.join(words)!r} where {reply!r} was due; see log.txt")
             return words

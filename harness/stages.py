@@ -12,16 +12,15 @@ import msgspec
 from gpubench.harness import recompile, serve, telemetry
 from gpubench.harness.device import Info
 from gpubench.harness.devices import BACKENDS, Choice, Lane
-from gpubench.harness.faults import DeviceError, Skip
+from gpubench.harness.faults import CompileError, DeviceError, Skip
 from gpubench.harness.isolation import Job
 from gpubench.harness.pack import Case, Context
-from gpubench.harness.record import Measurement
+from gpubench.harness.record import ALL, Measurement
 from gpubench.harness.request import Pack, plain
 from gpubench.harness.settings import Settings
 from gpubench.harness.stopping import Pace
 from gpubench.harness.timing import Bench, Trial, ended_by
 
-ALL = "all"  # the case of a row that stands for a whole pack
 _sensor = cache(telemetry.sensor)
 
 
@@ -30,6 +29,7 @@ class _Step(NamedTuple):
 
     blank: Measurement
     run: Callable[[], Iterable[Measurement]]
+    lane: Lane | None = None
 
 
 class StageRunner:
@@ -58,14 +58,25 @@ class StageRunner:
         self.send("begin", blank)
         try:
             for row in step.run():
-                row.stage, row.pack, row.backend = row.stage or blank.stage, blank.pack, row.backend or blank.backend
+                row.stage = "gate" if row.stage == "gate" else blank.stage
+                row.pack, row.backend = blank.pack, row.backend or blank.backend
                 if row.stage == blank.stage:
                     row.detail = {**blank.detail, **row.detail}
                 self.send("row", _portable(row))
-        except DeviceError:
-            raise
         except Exception as error:
-            self.send("row", _portable(ended_by(error, blank, self.log)))
+            cause = self._unusable(step.lane, error) or error
+            if isinstance(cause, DeviceError):
+                raise
+            self.send("row", _portable(ended_by(cause, blank, self.log)))
+
+    def _unusable(self, lane: Lane | None, error: Exception) -> Skip | None:
+        """A second driver that lists the card but can compile nothing is as good as absent. Containers have these."""
+        if lane is None or lane is self.choice.first:
+            return None
+        # Once a kernel has run, a fault may be that kernel's doing, and must not pass for a skip.
+        if (lane.opened and not isinstance(error, CompileError)) or not lane.defect:
+            return None
+        return Skip(f"the {lane.info.backend} driver of {lane.info.name} does not work: {lane.defect}")
 
     def _blank(self, pack: Pack, backend: str, case: str = ALL, **detail: Any) -> Measurement:
         return Measurement(
@@ -104,7 +115,7 @@ class StageRunner:
                 try:
                     yield from self._case_steps(pack, lane)
                 except Exception as error:
-                    yield _Step(self._blank(pack, lane.info.backend), partial(_raise, error))
+                    yield _Step(self._blank(pack, lane.info.backend), partial(_raise, error), lane)
             for backend in BACKENDS if self.stage.on != "first" and self._wanted(pack) else ():
                 if all(lane.info.backend != backend for lane in self._lanes()):
                     yield _Step(self._blank(pack, backend), partial(_raise, Skip(self.choice.absent[backend])))
@@ -120,7 +131,7 @@ class StageRunner:
                     blank.detail["file"] = case.file
                 if lane not in self.choice.lanes:
                     blank.detail["device"] = lane.info.name
-                yield _Step(blank, partial(self._case, pack, lane, case))
+                yield _Step(blank, partial(self._case, pack, lane, case), lane)
 
     def _case(self, pack: Pack, lane: Lane, case: Case) -> Iterator[Measurement]:
         info, gate_only = lane.info, self.stage.kind == "gate"
@@ -141,13 +152,12 @@ class StageRunner:
             if self._wanted(pack, name):
                 blank = self._blank(pack, compiler.backend, name, file=compiler.file)
                 blank.unit, blank.better = "ms", "lower"
-                yield _Step(blank, partial(self._recompile, pack, name))
+                lane = next((lane for lane in self.choice.lanes if lane.info.backend == compiler.backend), None)
+                yield _Step(blank, partial(self._recompile, pack, name, lane), lane)
 
-    def _recompile(self, pack: Pack, name: str) -> Iterable[Measurement]:
-        backend = recompile.COMPILERS[name].backend
-        lane = next((lane for lane in self.choice.lanes if lane.info.backend == backend), None)
+    def _recompile(self, pack: Pack, name: str, lane: Lane | None) -> Iterable[Measurement]:
         if lane is None:
-            raise Skip(self.choice.absent[backend])
+            raise Skip(self.choice.absent[recompile.COMPILERS[name].backend])
         self.log(f"{self.stage.name}: {pack.name} with {name}")
         context = self._context(pack, lane, self.stage.groups[0])
         return recompile.measure(name, lane.device, partial(pack.module().fresh, context), self.log)

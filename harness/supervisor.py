@@ -15,11 +15,15 @@ from gpubench.harness import findings, host, ledger, row, telemetry
 from gpubench.harness.folder import Folder, describe, result_line
 from gpubench.harness.isolation import Executor, Job, Lost
 from gpubench.harness.manifest import Stage
-from gpubench.harness.record import FORMAT, Measurement, Run, StageRecord
+from gpubench.harness.record import ALL, FORMAT, Measurement, Run, StageRecord
 from gpubench.harness.request import Pack, Plan, Request
 
 # NVML's load is an average over up to a second, in which our own last run may still show.
 LOAD_WINDOW_S = 1.1
+
+
+class _Stopped(GpubenchError):
+    """The run cannot go on, through no fault of its input."""
 
 
 class _Context(msgspec.Struct):
@@ -42,16 +46,17 @@ def main(request: Request, plan: Plan, out: Path, zero: float) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # nohup's choice stands
             signal.signal(number, signal.default_int_handler)
-    with (out / "log.txt").open("a", encoding="utf-8", errors="replace", buffering=1) as log:
+    with (out / "log.txt").open("ab", buffering=0) as log:
         return Supervisor(request, plan, out.resolve(), zero, log).conduct()
 
 
 class Supervisor:
-    def __init__(self, request: Request, plan: Plan, out: Path, zero: float, log: IO[str]) -> None:
+    def __init__(self, request: Request, plan: Plan, out: Path, zero: float, log: IO[bytes]) -> None:
         self.request, self.plan, self.zero, self._log = request, plan, zero, log
         self.folder = Folder(out, plan.suite.stages)
         self.executor: Executor | None = None
         self.sampler: telemetry.Sampler | None = None
+        self._skips_told: set[str | None] = set()
         context = _read_context()
         self.run = Run(
             format=FORMAT,
@@ -70,8 +75,12 @@ class Supervisor:
     def clock(self) -> float:
         return time.monotonic() - self.zero
 
+    def note(self, text: str) -> None:
+        with suppress(OSError):  # a full disk shows when the record is saved
+            self._log.write(f"{text}\n".encode(errors="replace"))
+
     def say(self, text: str) -> None:
-        print(text, file=self._log)
+        self.note(text)
         with suppress(OSError, UnicodeError):  # a closed terminal must not cost the run
             print(text, flush=True)
 
@@ -86,7 +95,10 @@ class Supervisor:
             if created := run.rental.get("created"):
                 run.rental["billed_usd"] = price * max(run.seconds, time.time() - created) / 3600
         run.row = row.cells(run, self.plan.suite.columns)
-        self.folder.save(run)
+        try:
+            self.folder.save(run)
+        except OSError as error:
+            raise _Stopped(f"Cannot write to {self.folder.path}: {error.strerror}. Free some space there.") from error
 
     def conduct(self) -> int:
         run = self.run
@@ -96,7 +108,7 @@ class Supervisor:
         except KeyboardInterrupt:
             run.status, run.reason, code = "interrupted", "The run was interrupted.", 130
         except GpubenchError as error:
-            run.status, run.reason, code = "failed", str(error), 2
+            run.status, run.reason, code = "failed", str(error), 1 if isinstance(error, _Stopped) else 2
         finally:
             self._stop_executor()
             if self.sampler:
@@ -106,7 +118,11 @@ class Supervisor:
                 state.status, state.reason = "failed" if state.status == "running" else "skipped", run.reason
                 self._keep_rows(stage, run.reason or "")
         run.host["harness_peak_bytes"] = host.peak_bytes()
-        self.save()
+        try:
+            self.save()
+        except _Stopped as error:  # the terminal still gets the row
+            run.status, run.reason, code = "failed", str(error), 1
+            run.row = row.cells(run, self.plan.suite.columns)
         if run.reason:
             self.say(f"error: {run.reason}")
         self.say(result_line(run))
@@ -153,31 +169,42 @@ class Supervisor:
         if stage.kind == "recompile":
             self._stop_executor()  # so that its first compile is really cold
         if self.sampler:
-            self.sampler.expected = None if any(pack.manifest.command for pack in packs) else 1
-        remaining = packs
-        while remaining:
-            remaining = self._attempt(stage, remaining, derive=False)
-        if stage.kind in ("measure", "sustain") and self.executor:
-            self._attempt(stage, packs, derive=True)
-        rows = [each for each in self.run.measurements if each.stage == stage.name]
+            self.sampler.expected = None if stage.kind == "serve" or any(pack.manifest.command for pack in packs) else 1
+        for derive in (False, True) if stage.kind in ("measure", "sustain") else (False,):
+            remaining = packs
+            while remaining:
+                remaining = self._attempt(stage, remaining, derive)
+        state.seconds = self.clock() - started
+        # Figures are shown only now: a wrong answer later in the stage would have withdrawn them.
+        for each in self._judge(state):
+            if each.status != "skipped" or each.reason not in self._skips_told:
+                self.log(describe(each).partition("\n    ok")[0])
+            if each.status == "skipped":
+                self._skips_told.add(each.reason)
+        for earlier in self.run.stages:
+            if earlier.status == "ok" and earlier.name != "gate" and self._judge(earlier) and earlier.reason:
+                self.log(f"{earlier.name}: figures above are WITHDRAWN: {earlier.reason}")
+        if stage.kind == "gate":
+            self.log(f"OVERALL: {row.verdict(self.run)}")
+        self.save()
+
+    def _judge(self, state: StageRecord) -> list[Measurement]:
+        """Set a stage's status from its rows, and return them."""
+        rows = [each for each in self.run.measurements if each.stage == state.name]
         failed = [each for each in rows if each.status == "failed" and each.role == "own"]
         state.status = "failed" if failed else "ok" if any(each.status == "ok" for each in rows) else "skipped"
-        state.seconds, state.reason = self.clock() - started, None if state.status == "ok" else _why(failed or rows)
-        # Figures are shown only now: a wrong answer later in the stage would have withdrawn them.
-        for each in rows:
-            self.log(describe(each).partition("\n    ok")[0])
-        if stage.kind == "gate":
-            self.log(f"OVERALL: {row.verdict(rows)}")
-        self.save()
+        state.reason = None if state.status == "ok" else _why(failed or rows)
+        return rows
 
     def _attempt(self, stage: Stage, packs: list[Pack], derive: bool) -> list[Pack]:
         """Run the stage for these packs. After a hang or a crash, return those that are still due."""
         profile, rows = self.request.profile_for(self.run.device["kind"]), self.run.measurements if derive else None
         job = Job(stage, packs, self.request, profile, self.folder.path / "files", self.zero, rows)
-        current = Measurement(stage=stage.name, pack=packs[0].name, case="all", status="skipped")
+        current = Measurement(stage=stage.name, pack=packs[0].name, case=ALL, status="skipped")
         pending: list[Measurement] | None = None
+        executor = self._executor()
         try:
-            for kind, payload in self._executor().run(job, _patience(stage, packs)):
+            for kind, payload in executor.run(job, _patience(stage, packs)):
                 if kind == "log":
                     self.log(payload)
                 elif kind == "pending":
@@ -194,7 +221,7 @@ class Supervisor:
             ledger.enter(self.run, current)
             for blank in pending or ():
                 if blank.pack == current.pack:
-                    blank.reason = f"the stage ended at {current.case}: {lost}"
+                    blank.reason, blank.detail["unreached"] = f"the stage ended at {current.case}: {lost}", True
                     ledger.enter(self.run, blank)
             due = {pack.name for pack in packs} if pending is None else {blank.pack for blank in pending}
             return [pack for pack in packs if pack.name in due - {current.pack}]
@@ -203,12 +230,26 @@ class Supervisor:
     def _keep_rows(self, stage: Stage, reason: str) -> None:
         """A stage that never ran, or was cut short, still has a row for each pack."""
         for name in stage.packs:
-            blank = Measurement(stage=stage.name, pack=self.plan.packs[name].name, case="all", status="skipped")
-            blank.reason, blank.backend = reason, self.run.device.get("backend", "")
+            blank = Measurement(stage=stage.name, pack=self.plan.packs[name].name, case=ALL, status="skipped")
+            blank.reason, blank.backend, blank.detail = reason, self.run.device.get("backend", ""), {"unreached": True}
             self.run.measurements.append(blank)
 
     def _executor(self) -> Executor:
-        self.executor = self.executor or Executor(self.request, self._log)
+        """A new process chooses its device afresh, and a card that a crash took down is no longer on offer."""
+        if self.executor is None:
+            began = self.run.device
+            try:
+                self.executor = Executor(self.request, self.run.rental.get("card"), self.note)
+            except Lost as lost:
+                if began:
+                    raise _Stopped(f"{began['name']} is lost: {lost}") from lost
+                raise
+            now = self.executor.device
+            if began and any(now[key] != began[key] for key in ("name", "backend", "uuid", "pci_bus")):
+                raise _Stopped(
+                    f"{began['name']} on {began['backend']} is lost, and {now['name']} on {now['backend']} "
+                    "is not measured in its place. Try another host."
+                )
         return self.executor
 
     def _stop_executor(self) -> None:

@@ -43,7 +43,7 @@ class Nvml(Sensor):
         ]
 
     def _get(self, name: str, *arguments: int) -> Any:
-        with suppress(self._nvml.NVMLError):
+        with suppress(self._nvml.NVMLError, AttributeError):  # the driver, or the package, may lack the call
             return getattr(self._nvml, f"nvmlDeviceGet{name}")(self._handle, *arguments)
         return None
 
@@ -53,6 +53,8 @@ class Nvml(Sensor):
 
     def read(self, t: float) -> Reading:
         bits, load = self._get("CurrentClocksEventReasons"), self._get("UtilizationRates")
+        if bits is None:
+            bits = self._get("CurrentClocksThrottleReasons")  # its name before the 535 drivers
         return Reading(
             t=t,
             clock_mhz=self._get("ClockInfo", self._nvml.NVML_CLOCK_SM),
@@ -79,7 +81,8 @@ class Nvml(Sensor):
 class Sysfs(Sensor):
     def __init__(self, pci_bus: int | None, drm: Path = DRM) -> None:
         cards = {path.resolve() for path in drm.glob("card*/device")}
-        (self._card,) = [card for card in cards if card.name.split(":")[1:2] == [f"{pci_bus or 0:02x}"]]
+        bus = None if pci_bus is None else f"{pci_bus:02x}"
+        (self._card,) = [card for card in cards if card.name.split(":")[1:2] == [bus]]
 
     def _get(self, pattern: str, scale: float) -> float | None:
         for path in sorted(self._card.glob(pattern)):

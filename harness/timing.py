@@ -41,7 +41,8 @@ def ended_by(error: Exception, row: Measurement, log: Callable[[str], None]) -> 
         row.reason = f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
     if isinstance(error, Mismatch) and row.role == "own":
         row.detail["mismatch"] = True
-    log(f"{row.status}: {' '.join(filter(None, (row.case, row.variant)))}: {row.reason}")
+    if row.status == "failed":
+        log(f"failed: {' '.join(filter(None, (row.case, row.variant)))}: {row.reason}")
     return row
 
 

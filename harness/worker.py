@@ -17,6 +17,7 @@ MAX_LINE_BYTES = 4096
 MAX_COUNT = 1 << 36
 MAX_HEIGHT = (1 << 31) - 1
 NONCES = 1 << 64
+WRONG = "wrong answer:"
 
 _ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
@@ -77,8 +78,9 @@ def respond(miner: Miner, words: list[str]) -> Iterator[str]:
         else:
             raise GpubenchError("expected: prepare <height>, job ... or quit")
     except GpubenchError as error:
+        why = f"{WRONG} {error}" if isinstance(error, Mismatch) else str(error)
         named = command.lower() == "job" and arguments and _ID.fullmatch(arguments[0])
-        yield f"error {arguments[0] if named else 0} {' '.join(str(error).split())}"
+        yield f"error {arguments[0] if named else 0} {' '.join(why.split())}"
         if isinstance(error, DeviceError | Mismatch):
             raise  # nothing that this device says next can be trusted
 
@@ -111,5 +113,9 @@ def main(request: Request, plan: Plan) -> int:
     miner: Miner = pack.module().miner(context)
     name = "_".join(device.info.name.split())
     print(f"ready {device.info.backend} {name} prepare {int(miner.can_prepare)}", file=out, flush=True)
-    serve(miner, sys.stdin.buffer, out)
+    try:
+        serve(miner, sys.stdin.buffer, out)
+    except (DeviceError, Mismatch) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
     return 0

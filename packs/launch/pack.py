@@ -13,7 +13,7 @@ LAUNCHES = 10_000
 
 def cases(context: Context) -> Iterator[Case]:
     variants = partial(_variants, context.device)
-    yield Case("empty kernel", Unit("us", 1e-6, "lower"), LAUNCHES, variants, detail={"launches": LAUNCHES})
+    yield Case("empty kernel", Unit("us", 1e-6, "lower"), LAUNCHES, variants, detail={"batch": LAUNCHES})
 
 
 def _variants(device: Device) -> Iterator[Variant | Absent]:

@@ -1,9 +1,12 @@
 import random
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from msgspec import structs
 
-from gpubench.harness import findings, telemetry
+from gpubench.harness import findings, ledger, record, telemetry
 from gpubench.harness.record import Measurement, Reading
 
 DEVICE = {
@@ -32,6 +35,8 @@ def judge(samples=(100,) * 11, unit="Mhash/s", detail=(), device=(), **later):
     [
         ({"clock_mhz": 500, "celsius": 88, "throttle": ["thermal"]}, "throttled", "500 MHz against 2700 at 88 C"),
         ({"clock_mhz": 2600, "throttle": ["hardware slowdown"]}, "throttled", "hardware slowdown"),
+        ({"device": {"clock_mhz": 3500}}, "throttled", "2700 MHz against 3500"),
+        ({"clock_mhz": 1200, "throttle": ["power"]}, "throttled", "(power): 1200 MHz"),
         ({"limit_watts": 300}, "power-capped", "300 W"),
         ({"neighbours": 2}, "neighbour", "2 other"),
         ({"device": {"busy_percent_before": 97}}, "neighbour", "97%"),
@@ -56,13 +61,55 @@ def test_each_fault_gives_one_finding_with_its_number(change, kind, number):
     "change",
     [
         {},
-        {"clock_mhz": 2550, "throttle": ["power"]},
+        {"clock_mhz": 2000, "throttle": ["power"]},
         {"clock_mhz": 210, "busy_percent": 0},
         {"samples": [5000], "unit": "Gb/s"},
     ],
 )
 def test_a_healthy_card_gets_none(change):
     assert judge(**change) == {}
+
+
+def replay(name, **change):
+    """A real H100's rows and readings, through the ledger. `change` alters every reading."""
+    run = record.load(Path(__file__).with_name("traces") / name)
+    rows, run.measurements = run.measurements, []
+    run.telemetry = [structs.replace(each, **change) for each in run.telemetry]
+    for row in rows:
+        ledger.enter(run, row)
+    return run.measurements
+
+
+def test_a_recorded_quiet_card_at_its_power_limit_gets_no_finding_until_a_neighbour_joins():
+    own, ceiling = replay("h100-raw.json")
+    assert own.findings == ceiling.findings == []
+    assert own.detail["watts"] == pytest.approx(699, abs=1)
+    assert "watts" not in ceiling.detail
+    assert [each.kind for each in replay("h100-raw.json", neighbours=1)[0].findings] == ["neighbour"]
+
+
+def test_a_recorded_power_controller_is_named_as_the_cause_and_is_no_throttling():
+    found = {(row.case, row.variant): [each.text for each in row.findings] for row in replay("h100-gemm.json")}
+    assert [found[case, "cuBLAS"] for case in ("f64", "f16", "bf16")] == [[], [], []]
+    (humps,) = found["bf16", "PyTorch"]
+    assert humps.endswith("the power limit moved the clock between 1515 and 1890 MHz")
+    assert "throttled (thermal): 1950 MHz against 1980 at 72 C" in found["f32", "cuBLAS"]
+
+
+def test_an_old_nvml_package_is_read_under_its_own_names_and_the_rest_is_unknown(monkeypatch):
+    nvml = SimpleNamespace(
+        NVMLError=LookupError,
+        NVML_CLOCK_SM=1,
+        NVML_CLOCK_MEM=2,
+        NVML_TEMPERATURE_GPU=0,
+        nvmlInit=lambda: None,
+        nvmlDeviceGetCount=lambda: 2,
+        nvmlDeviceGetHandleByIndex=lambda index: index,
+        nvmlDeviceGetUUID=lambda handle: f"GPU-{handle}",
+        nvmlDeviceGetCurrentClocksThrottleReasons=lambda handle: 0x21 * handle,
+    )
+    monkeypatch.setitem(sys.modules, "pynvml", nvml)
+    assert telemetry.sensor("nvidia", "GPU-1", None).read(1) == Reading(t=1, throttle=["thermal"])
 
 
 def test_small_noise_and_a_stray_sample_give_no_finding():

@@ -9,6 +9,7 @@ import pytest
 from gpubench.errors import GpubenchError
 from gpubench.harness import markdown, worker
 from gpubench.harness.manifest import read_manifest
+from gpubench.harness.request import Request
 from gpubench.harness.settings import Settings
 
 MANIFEST = """name = "mine"
@@ -68,6 +69,27 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
 def test_a_bad_manifest_names_the_file_the_key_and_the_cause(tmp_path, old, new, message):
     with pytest.raises(GpubenchError, match=message):
         read(tmp_path, MANIFEST.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("stage", "message"),
+    [
+        ('name = "check"\nkind = "gate"', "go together"),
+        ('name = "gate"', "go together"),
+        ('name = "raw"\n[[column]]\ntitle = "rate"\nstage = "rwa"', "Did you mean 'raw'"),
+    ],
+)
+def test_a_suite_whose_gate_or_column_would_be_ignored_is_refused(suite, stage, message):
+    with pytest.raises(GpubenchError, match=message):
+        Request(suite=str(suite(stage))).plan()
+
+
+def test_a_setting_for_one_pack_leaves_the_others_of_its_suite_alone():
+    plan = Request(suite="classic", set=("Count=5",)).plan()
+    assert {name: pack.settings(plan.settings) for name, pack in plan.packs.items()} == {
+        "rc5": {"count": "5"},
+        "mersenne": {},
+    }
 
 
 @pytest.mark.filterwarnings("ignore:Possible nested set")

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gpubench.harness import record
+from gpubench.harness import isolation, record
 
 GATE = 'name = "gate"\nkind = "gate"\non = "backends"'
 LATER = 'name = "later"\ngroups = ["other"]\nfiles = ["later-1.txt", "later-2.txt"]'
@@ -38,6 +38,7 @@ def test_a_suite_leaves_a_record_a_row_and_a_file_for_each_stage(harness, suite,
     assert "vendor [opencl]: SKIPPED: not installed" in (result.out / "raw.txt").read_text()
     assert (result.out / "later-2.txt").read_text().startswith("SKIPPED")
     assert (result.out / "log.txt").read_text().splitlines()[-1].startswith("RESULT card: ")
+    assert (result.out / "log.txt").read_text().count("not installed") == 1
     assert "| PASS |" in (result.out / "row.md").read_text()
 
 
@@ -64,6 +65,45 @@ def test_a_crash_or_a_hang_ends_its_own_stage_and_loses_nothing(harness, suite, 
         *[("other", "ok")] * 2,
     ]
     assert cause in result.record["reason"]
+    cells = {cell["title"]: cell["text"] for cell in result.record["row"]}
+    assert [cells[title] for title in ("second Mitem/s", "third Mitem/s", "third over first x", "status")] == [
+        "failed",
+        "not run",
+        "failed",
+        "failed",
+    ]
+
+
+def test_a_crash_while_deriving_fails_the_run_and_keeps_the_figures(harness, toy):
+    result = harness("--pack", toy, "--set", "fault=derive", "--only", "first")
+    assert (result.code, statuses(result)) == (1, [*[("first", "ok")] * 2, ("all", "failed")])
+
+
+@pytest.mark.parametrize("fault", ["noise", "chatter"])
+def test_a_pack_that_prints_without_end_is_ended(harness, toy, fault):
+    result = harness("--pack", toy, "--set", f"fault={fault}", "--only", "second")
+    assert result.code == 1
+    assert "printed more than the limit" in result.record["reason"]
+    log = (result.out / "log.txt").read_text()
+    assert isolation.MAX_OUTPUT_BYTES / 2 < len(log) < isolation.MAX_OUTPUT_BYTES * 1.1
+    assert log.splitlines()[-1].startswith("RESULT")
+
+
+def test_a_later_wrong_answer_takes_back_an_earlier_stage_in_the_log_too(harness, suite):
+    result = harness("--suite", suite(LATER, 'name = "raw"'), "--set", "fault=timing")
+    assert [stage["status"] for stage in result.record["stages"]] == ["failed", "failed"]
+    assert "later: figures above are WITHDRAWN" in result.said
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+def test_a_full_disk_ends_the_run_as_failed_and_says_so(harness, toy, tmp_path):
+    (tmp_path / "out").mkdir()
+    for name in ("log.txt", ".raw.txt.tmp"):
+        (tmp_path / "out" / name).symlink_to("/dev/full")
+    result = harness("--pack", toy)
+    assert (result.code, result.record["status"]) == (1, "failed")
+    assert "No space left on device" in result.said
+    assert result.said.splitlines()[-1].endswith("status: failed")
 
 
 @pytest.mark.parametrize(

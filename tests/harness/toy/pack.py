@@ -32,6 +32,10 @@ def variants(context, count, fault):
                 os.abort()
             if fault == "hang":
                 time.sleep(600)
+            while fault == "noise":
+                print("noise " * 1000)
+            while fault == "chatter":
+                context.log("chatter " * 1000)
             if fault == "bug":
                 raise KeyError("oops")
             if fault == "idle" and launched > 1:
@@ -51,5 +55,7 @@ def cases(context):
 
 
 def derive(context, rows):
+    if context.settings.get("fault") == "derive" and context.group == "main":
+        os.abort()
     first, third = ([row for row in rows if row.case == case] for case in ("first", "third"))
     return [ratio("third over first", third, first)] if context.group == "main" else []

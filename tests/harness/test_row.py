@@ -1,0 +1,72 @@
+"""What the results row says where it has no figure, or an unusual one."""
+
+import pytest
+
+from gpubench.harness import row
+from gpubench.harness.folder import describe
+from gpubench.harness.manifest import Column
+from gpubench.harness.record import Measurement, Run, StageRecord
+
+UNREACHED = {"status": "skipped", "detail": {"unreached": True}}
+
+
+def measured(case, stage="raw", status="ok", **more):
+    value = 2.0 if status == "ok" else None
+    return Measurement(**{"stage": stage, "pack": "p", "case": case, "status": status, "value": value} | more)
+
+
+def texts(rows, *columns, stages=(), **more):
+    run = Run(format=1, measurements=rows, stages=[StageRecord(name=a, status=b) for a, b in stages], **more)
+    return {cell.title: cell.text for cell in row.cells(run, columns)}
+
+
+@pytest.mark.parametrize(
+    ("rows", "stage", "text"),
+    [
+        ([measured("a", status="skipped"), measured("b", status="failed")], "failed", "skipped"),
+        ([measured("b")], "ok", "skipped"),
+        ([], "pending", "not run"),
+        ([measured("b")], "running", "not run"),
+        ([measured("all", **UNREACHED)], "skipped", "not run"),
+        ([measured("b", status="failed"), measured("a", **UNREACHED)], "failed", "not run"),
+        ([measured("all", status="failed")], "failed", "failed"),
+        ([measured("a", status="failed")], "failed", "failed"),
+    ],
+)
+@pytest.mark.parametrize("role", [None, "competitor"])
+def test_only_what_cannot_run_or_was_not_asked_for_reads_skipped(rows, stage, text, role):
+    assert texts(rows, Column("c", "raw", case="a", role=role), stages=[("raw", stage)])["c"] == text
+
+
+@pytest.mark.parametrize(
+    ("rows", "stage", "text"),
+    [
+        ([], "ok", "PASS"),
+        ([], "running", "UNFINISHED"),
+        ([measured("all", "gate", **UNREACHED)], "failed", "UNFINISHED"),
+        ([measured("b", detail={"checked": False})], "ok", "unchecked"),
+    ],
+)
+def test_vectors_pass_only_if_the_whole_gate_did_and_every_figure_was_checked(rows, stage, text):
+    assert texts([measured("a", "gate"), *rows], stages=[("gate", stage)])["vectors"] == text
+
+
+def test_a_case_that_the_user_chose_shows_under_its_own_name():
+    rows = [measured("triad elements=9", samples=[2]), measured("M7", "other", samples=[2])]
+    columns = [Column("GB/s", "raw", case="triad"), Column("{case} us", "other"), Column("{case} h", "none")]
+    cells = texts(rows, *columns, profile="quick", arguments=["--only=raw"])
+    assert list(cells.items())[3:7] == [
+        ("profile", "quick only raw"),
+        ("GB/s elements=9", "2.000"),
+        ("M7 us", "2.000"),
+        ("none h", "skipped"),
+    ]
+
+
+def test_a_count_has_no_decimals_and_a_free_pod_no_rate_per_dollar():
+    assert describe(measured("same", unit="devices")) == "p same: 2 devices"
+    column = Column("c", "raw", detail="per_dollar")
+    assert [texts([measured("a")], column, rental=each)["c"] for each in ({"usd_per_hour": 0}, {})] == [
+        "free",
+        "unknown",
+    ]
