@@ -14,6 +14,7 @@ from gpubench.harness.stopping import Pace
 from gpubench.harness.timing import Bench, Trial
 from gpubench.packs.hourly import hourly
 from gpubench.packs.igneumhash import ceiling, output, stages, vectors
+from gpubench.packs.igneumhash.miner import PuzzleMiner
 from gpubench.packs.igneumhash.puzzle import FOLDER
 from tests.packs.compiling import compile_for, every_architecture
 
@@ -147,6 +148,27 @@ def test_the_miner_finds_exactly_the_hashes_that_meet_the_target(context, module
             found = list(miner.search(header, nonces.start, len(nonces), target))
             assert found == [pair for pair in wanted if pair[1] <= target]
             assert len(found) == count
+
+
+@pytest.mark.parametrize(("damage", "target"), [("r[7] ^= index == 77;", b"\xff" * 32), ("r[0] ^= 1;", bytes(32))])
+def test_the_miner_gives_no_wrong_hash_and_no_empty_answer_from_a_wrong_kernel(context, damage, target):
+    def search_source(self):
+        parts = SMALL["hourly"].search_source()
+        return [each if isinstance(each, str) else each.read_text().replace(STORE, damage + STORE) for each in parts]
+
+    miner = PuzzleMiner(context, changed(SMALL["hourly"], search_source=search_source), BATCH, 1)
+    miner.prepare(hourly.HOUR)
+    with pytest.raises(Mismatch, match="expected"):
+        next(miner.search(bytes(32), 0, 100, target))
+
+
+def test_the_miner_keeps_one_program_however_many_periods_pass(context):
+    miner, held = hourly.miner(dataclasses.replace(context, settings=Settings(dataset_mib="1", batch="128"))), []
+    for height in (3, hourly.HOUR, 3):
+        miner.prepare(height)
+        assert list(miner.search(bytes(32), 9, 1, b"\xff" * 32)) == [(9, miner.reference(height, bytes(32), 9))]
+        held.append(len(context.device._programs))
+    assert held[2] <= held[1] <= held[0]
 
 
 def test_the_miner_loses_nothing_to_an_easy_target(context):
