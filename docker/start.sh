@@ -214,9 +214,9 @@ fi
 
 add_icd
 stage get_python "installing Python"
-# SSH commands do not inherit the container's environment.
+# SSH commands do not inherit the container's environment. Not %q: sh cannot read all that it writes.
 for name in PATH LD_LIBRARY_PATH "${!CUDA_@}" "${!ROCM_@}" "${!OCL_@}"; do
-  [ "${!name}" ] && printf 'export %s=%q\n' "$name" "${!name}"
+  [ "${!name}" ] && echo "export $name='${!name//\'/\'\\\'\'}'"
 done >env.sh
 touch active ready
 say ready
