@@ -13,10 +13,10 @@ from rich.text import Text
 
 from gpubench.bench.task import printable
 from gpubench.errors import GpubenchError
-from gpubench.infra import cards, clock, clouds, guard, leases, listings, market, reaping, rentals, settings
+from gpubench.infra import cards, clock, clouds, ending, guard, leases, listings, market, reaping, rentals, settings
 from gpubench.infra.clouds.base import NoKey, NoStock
 from gpubench.infra.leases import Attempt, Lease, Say
-from gpubench.infra.quotes import usd
+from gpubench.infra.quotes import WORST_CASE_NOTE, usd
 from gpubench.infra.settings import Settings
 
 
@@ -32,7 +32,7 @@ def show_costs(project: Path, names: list[str], run_minutes: float) -> bool:
     rows = [row for name, each in chosen.items() for row in _cost_rows(name, each, options[name])]
     _print(("stack", "cloud", "tier", "an hour", "stock", "expected", "worst case", "deadline", "up takes"), rows)
     problems = [option.problem for found in options.values() for option in found if option.problem]
-    notes = [f"Expected is boot, a run of {clock.duration(run_minutes * 60)} and teardown."]
+    notes = [f"Expected is boot, a run of {clock.duration(run_minutes * 60)} and teardown.", WORST_CASE_NOTE]
     notes += [
         f"List prices, which may have changed, where there is no key. {p}" for p in problems if isinstance(p, NoKey)
     ]
@@ -56,7 +56,7 @@ def show_status(warn: Say) -> bool:
     rows += [(found.name.stack, *_pod_row(found), "elsewhere") for found in survey.found if not found.attempt]
     _print(("stack", *_POD_COLUMNS, "guard"), rows)
     for lease in known:
-        for note in lease.notes:
+        for note in lease.notes + ([] if lease.billing else ending.unfinished(lease)):
             print(printable(f"{lease.stack}, {note}"))
     unchecked = {each.cloud for lease in known for each in lease.billing if not each.free} - set(survey.checked)
     failures = damaged + [str(problem) for problem in (survey.problems if unchecked else reaping.failures(survey))]

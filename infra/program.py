@@ -43,7 +43,7 @@ def _settings(project: Path, stack: str) -> Settings:
         raise GpubenchError(f"{settings.OVERRIDES_ENV} must be a JSON object of settings: {error}") from None
     # Pulumi passes over a misplaced line and picks between two spellings of one name, in silence.
     if settings.stack_file(project, stack).exists():
-        settings.check_file(project, stack)
+        settings.load(project, stack, overrides)
     config = json.loads(os.environ.get("PULUMI_CONFIG") or "{}")
     return settings.parse(config.items(), overrides)
 
@@ -75,7 +75,9 @@ def _show_cost(project: Path, chosen: Settings, refuse: bool) -> None:
     lines = [
         quotes.describe(each.quote) if each.quote else f"{each.cloud} {each.tier}: {each.problem}" for each in options
     ]
-    pulumi.log.info("\n".join([f"{chosen.card}, with a budget of {quotes.usd(chosen.budget_usd)}:", *lines]))
+    pulumi.log.info(
+        "\n".join([f"{chosen.card}, with a budget of {quotes.usd(chosen.budget_usd)}:", *lines, quotes.WORST_CASE_NOTE])
+    )
     try:
         quoted = market.choose(options, chosen)
     except (NoKey, NoStock) as error:

@@ -13,6 +13,9 @@ RESERVE_S = 60.0  # kept back from every budget, for ending the pod
 USUAL_BOOT_S = 180.0
 USUAL_TEARDOWN_S = 10.0
 RENAMED_LIMIT_S = 24 * 3600.0
+WORST_CASE_NOTE = (
+    "The worst case is one host's. If it fails to boot, others are tried: budgetUsd caps them all together."
+)
 
 
 class OverBudget(GpubenchError):

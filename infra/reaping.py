@@ -21,7 +21,7 @@ class Found(NamedTuple):
     @property
     def deadline(self) -> float:
         """Its lease knows the deadline itself; its name, the latest that the deadline can be."""
-        return self.attempt.deadline if self.attempt else self.name.limit
+        return self.attempt.deadline if self.attempt and not self.attempt.foreign else self.name.limit
 
     @property
     def expired(self) -> bool:

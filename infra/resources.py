@@ -40,7 +40,10 @@ class LeaseResource(Resource):
     """Free. It is in the state before anything is rented, so deleting it ends a pod that the state never saw."""
 
     def create(self, inputs: Properties) -> Properties:
-        lease = leases.create(names.new_tag(inputs["stack"]), inputs["stack"], project_root())
+        stack, project = inputs["stack"], project_root()
+        # If the state was lost, a new tag would rent a second pod and forget the first.
+        earlier = [lease for lease in leases.of_stack(stack) if lease.billing and lease.project == str(project)]
+        lease = earlier[0] if earlier else leases.create(names.new_tag(stack), stack, project)
         return self.update({"tag": lease.tag, "keys": {}}, inputs)
 
     def diff(self, state: Properties, inputs: Properties) -> Change:
@@ -93,8 +96,7 @@ class PodResource(Resource):
         lease = self._known(state)
         if lease.current and lease.current.foreign:
             raise GpubenchError(f"The pod of {lease.stack} was rented from another machine: change it from there.")
-        limits = ("budgetUsd", "maxMinutes")
-        return self._rent(lease, inputs, any(state["settings"][name] != inputs["settings"][name] for name in limits))
+        return self._rent(lease, inputs, _limits(_settings(state)) != _limits(_settings(inputs)))
 
     def read(self, state: Properties) -> Properties | None:
         lease = self._known(state)
@@ -113,12 +115,12 @@ class PodResource(Resource):
             self.say(f"Billing has stopped: {gone}. It cost at most {quotes.usd(lease.spent_usd())}.")
 
     def _rent(self, lease: Lease, inputs: Properties, new_limits: bool = False) -> Properties:
-        settings = msgspec.convert(inputs["settings"], Settings, strict=False)
+        settings = _settings(inputs)
         wait = not os.environ.get(tools.HAND_OVER_ENV)
         try:
             if lease.current and _built_in(lease.settings) != _built_in(settings):
                 ending.end(lease, "the stack's settings changed", self.say)
-            new_limits |= bool(lease.current) and lease.settings.budget_usd > settings.budget_usd
+            new_limits |= bool(lease.current) and _limits(lease.settings) != _limits(settings)
             renting.configure(lease, project_root(), settings)
             attempt = renting.rent(lease, self.say, self.cancelled, wait=wait)
             if new_limits and attempt.ready:
@@ -159,7 +161,7 @@ class PodResource(Resource):
         lease, known = self.lease(state)
         with lease.editing():
             if not known:
-                lease.settings = msgspec.convert(state["settings"], Settings, strict=False)
+                lease.settings = _settings(state)
             if state["cloud"] in PAID_CLOUDS and all(each.created != state["created"] for each in lease.attempts):
                 attempt = Attempt(
                     name=state["podName"],
@@ -176,6 +178,14 @@ class PodResource(Resource):
                 )
                 lease.attempts.append(attempt)
         return lease
+
+
+def _settings(properties: Properties) -> Settings:
+    return msgspec.convert(properties["settings"], Settings, strict=False)  # Pulumi's numbers are all floats
+
+
+def _limits(settings: Settings) -> tuple[float, float]:
+    return settings.budget_usd, settings.max_minutes
 
 
 def _built_in(settings: Settings) -> Properties:

@@ -87,15 +87,6 @@ def load(project: Path, stack: str, overrides: Mapping[str, object] | None = Non
         raise GpubenchError(f"{path}: {error}") from None
 
 
-def check_file(project: Path, stack: str) -> None:
-    """Refuse a file that Pulumi would misread. Its secrets, which only Pulumi can read, are passed over."""
-    path = stack_file(project, stack)
-    try:
-        _read((key, value) for key, value in _file_entries(path) if not isinstance(value, dict))
-    except GpubenchError as error:
-        raise GpubenchError(f"{path}: {error}") from None
-
-
 def parse(entries: Iterable[tuple[str, object]], overrides: Mapping[str, object] | None = None) -> Settings:
     values = _read(entries) | _read((overrides or {}).items())
     # A card with no cloud must not be "measured" on this machine's CPU.
@@ -179,7 +170,7 @@ def _plain(text: str) -> str:
 
 def _text(value: object) -> str | None:
     if value is not None and not isinstance(value, str | float | int):
-        raise ValueError("expected one plain value")
+        raise ValueError("expected one plain value, and no secret")
     text = "" if value is None else str(value).strip()
     return None if text in ("", "~", "null") else text
 

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import threading
+from unittest import mock
 
 import msgspec
 
@@ -99,7 +100,7 @@ def bring_deadline(lease, seconds):
 def task(*words, code=0):
     """A task's output, from this process."""
     output, status = io.StringIO(), 0
-    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output), mock.patch.dict(os.environ):
         try:
             Gpubench(namespace=namespace).run(["gpubench", *map(str, words)])
         except SystemExit as exit:

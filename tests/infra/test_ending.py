@@ -25,7 +25,8 @@ def test_destroy_alone(standin, stack):
     assert not any(pod.touched for pod in foreign)
 
 
-def test_reports_1_and_8_the_watchdog_alone(standin, stack):
+def test_the_watchdog_alone(standin, stack):
+    """As reported in runpodctl#330, runpodctl#149."""
     stack.up()
     kill_guard(stack.lease)
     standin.clock = lambda: time.time() + 2 * 3600
@@ -79,7 +80,8 @@ def test_the_guard_copies_an_unfinished_run_before_the_deadline(runpod, stack):
 
 
 @pytest.mark.parametrize("fault", ["lie", "500", "false", "forbidden"])
-def test_report_3_a_delete_that_fails_or_lies_is_not_success(vast, stack, fault):
+def test_a_delete_that_fails_or_lies_is_not_success(vast, stack, fault):
+    """As reported in dstack#4030."""
     vast.real_pods = False
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPUBENCH_HAND_OVER", "1")
@@ -104,7 +106,8 @@ def test_while_the_cloud_refuses_the_user_is_told_and_the_guard_goes_on(vast, st
     wait_for(lambda: not vast.billing())
 
 
-def test_report_5_could_not_check_is_not_gone(runpod, stack):
+def test_could_not_check_is_not_gone(runpod, stack):
+    """As reported in libreyolo#505."""
     stack.up(**IMPATIENT)
     runpod.fail("list", "html-200", None)
     with pytest.raises(StillBilling, match="no usable answer when asked to list"):
@@ -114,7 +117,8 @@ def test_report_5_could_not_check_is_not_gone(runpod, stack):
     assert "Billing has stopped" not in stack.output
 
 
-def test_report_6_a_stopped_pod_is_billing(vast, stack):
+def test_a_stopped_pod_is_billing(vast, stack):
+    """As reported in Dreambooth-Ion-Cannon#5."""
     stack.up()
     kill_guard(stack.lease)
     leave_run(stack.rental)

@@ -1,4 +1,4 @@
-"""`up`, against the stand-ins. "Report n" is a row of docs/cost.md's table of other people's failures."""
+"""`up`, against the stand-ins."""
 
 import json
 import threading
@@ -72,14 +72,16 @@ def test_the_first_cloud_and_tier_with_stock_is_taken(runpod, vast, stack, proje
 
 
 @pytest.mark.parametrize("fault", ["lost", "late-500"])
-def test_report_2_a_create_that_fails_yet_succeeds_is_adopted(runpod, stack, fault):
+def test_a_create_that_fails_yet_succeeds_is_adopted(runpod, stack, fault):
+    """As reported in dstack#3453."""
     runpod.fail("create", fault)
     runpod.list_lag_s = 1
     stack.up()
     assert [pod.id for pod in runpod.ledger] == [stack.rental.attempt.pod_id]
 
 
-def test_report_2_the_name_is_on_disk_before_the_request(runpod, stack):
+def test_the_name_is_on_disk_before_the_request(runpod, stack):
+    """As reported in dstack#3453."""
     recorded = []
     runpod.before["create"] = lambda: recorded.append(stack.lease.current.name)
     stack.up()
@@ -94,7 +96,8 @@ def test_a_create_that_never_arrived_is_repeated_after_the_settling_time(runpod,
     assert second.created >= first.ended >= first.settled
 
 
-def test_report_4_what_a_failed_create_left_is_destroyed(vast, stack):
+def test_what_a_failed_create_left_is_destroyed(vast, stack):
+    """As reported in dstack#4036."""
     vast.fail("create", "leftover")
     stack.up()
     left, good = vast.ledger
@@ -102,7 +105,8 @@ def test_report_4_what_a_failed_create_left_is_destroyed(vast, stack):
     assert vast.billing() == [good]
 
 
-def test_reports_9_to_11_hosts_that_never_boot_are_ended_with_their_log(runpod, stack, monkeypatch):
+def test_hosts_that_never_boot_are_ended_with_their_log(runpod, stack, monkeypatch):
+    """As reported in OneTrainer#981, comfyui-mcp#2016, docling-testing#66."""
     monkeypatch.setattr("gpubench.infra.clouds.runpod.LOG_WAIT_S", 0.5)
     runpod.never_boot = 99
     with pytest.raises(renting.NoUsableHost, match="still waiting for"):
@@ -112,7 +116,8 @@ def test_reports_9_to_11_hosts_that_never_boot_are_ended_with_their_log(runpod, 
     assert not runpod.billing()
 
 
-def test_report_12_another_machine_is_tried_within_the_same_budget(vast, stack):
+def test_another_machine_is_tried_within_the_same_budget(vast, stack):
+    """As reported in dstack#2809."""
     vast.never_boot = 1
     vast.after["get"] = lambda: vast.ledger[0].ended or vast.stop(vast.ledger[0])
     stack.up(budgetUsd=0.2)
@@ -123,7 +128,8 @@ def test_report_12_another_machine_is_tried_within_the_same_budget(vast, stack):
     assert worst + stack.lease.attempts[0].cost_usd(0) == pytest.approx(0.2)
 
 
-def test_report_13_a_community_pod_without_a_port_gives_way_to_a_secure_one(runpod, stack, monkeypatch):
+def test_a_community_pod_without_a_port_gives_way_to_a_secure_one(runpod, stack, monkeypatch):
+    """As reported in runpodctl#31."""
     runpod.direct_ports = False
     runpod.after["create"] = lambda: setattr(runpod.ledger[0], "created", time.time() - 600)
     stack.up()
@@ -134,7 +140,8 @@ def test_report_13_a_community_pod_without_a_port_gives_way_to_a_secure_one(runp
     assert "public SSH port" in stack.output
 
 
-def test_reports_14_15_17_the_key_is_attached_the_path_is_set_and_the_share_recorded(vast, stack):
+def test_the_key_is_attached_the_path_is_set_and_the_share_recorded(vast, stack):
+    """As reported in skypilot#10730, OneTrainer#807, lambda_vm#754."""
     stack.up(wholeMachine=True)
     assert vast.ledger[0].request["attached"].startswith("ssh-ed25519 ")
     assert stack.rental.record()["machine"]["gpu_frac"] == 1
@@ -143,7 +150,8 @@ def test_reports_14_15_17_the_key_is_attached_the_path_is_set_and_the_share_reco
     assert "export PATH=" in on_pod(stack.rental, "cat env.sh")
 
 
-def test_report_20_cloudflares_page_is_not_a_bad_key(runpod, stack, monkeypatch):
+def test_cloudflares_page_is_not_a_bad_key(runpod, stack, monkeypatch):
+    """As reported in raft#14."""
     monkeypatch.setattr("gpubench.infra.clock.pause_after", lambda *_: 0)
     runpod.fail("*", "html", None)
     with pytest.raises(GpubenchError, match="not the API's") as refused:
@@ -192,6 +200,16 @@ def test_up_replaces_a_pod_that_vanished_or_stopped(runpod, stack, mishap):
     getattr(runpod, mishap)(runpod.ledger[0])
     assert stack.up() == "replace"
     assert runpod.billing() == runpod.ledger[1:]
+
+
+def test_up_finds_its_pod_again_when_pulumis_state_was_lost(runpod, stack):
+    stack.up()
+    stack.state.clear()
+    stack.up(maxMinutes=10)
+    assert stack.rental.seconds_left() <= 600
+    stack.destroy()
+    assert len(runpod.ledger) == 1
+    assert not runpod.billing()
 
 
 def test_an_interrupted_up_ends_the_pod_that_it_was_waiting_for(runpod, stack):

@@ -50,7 +50,8 @@ def test_cost_is_live_on_both_clouds_and_tiers_and_follows_the_workload(project,
     assert "refused the key" in task("cost", "--stacks", "rtx4090", code=2)
 
 
-def test_report_7_status_shows_what_bills_and_never_guesses(runpod, stack):
+def test_status_shows_what_bills_and_never_guesses(runpod, stack):
+    """As reported in cloud-gpus#31."""
     assert "Nothing is billing, here or on runpod" in task("status")
     stack.up()
     runpod.plant(ours("h100", -600), usd_per_hour=3, age_s=3600)
