@@ -38,7 +38,7 @@ OPERATION(turn, rol32(a, b), "shf.l.wrap.b32 %0, %2, %2, %3")
 // Rotations, exclusive ors and three-way sums need the integer pipe, which takes an instruction every other clock.
 // Two-way sums can go to the multiply pipe, so as many three-way sums are split in two as level the pipes: a third
 // of them, and two thirds in the last pass, which also encrypts.
-#define SPLIT(step) ((step) < 2 * TABLE_WORDS ? (step) % 3 == 0 && (step) > 3 : (step) % 3 != 1)
+#define SPLIT(step) ((step) < 2 * TABLE_WORDS ? (step) % 3 == 1 : (step) % 3 != 1)
 
 // The key schedule as far as it goes without the ninth byte.
 typedef struct {
@@ -103,7 +103,7 @@ search(u64 prefix, u64 skipped, u64 begin, u64 end, u32 plain0, u32 plain1, u32 
     const u64 group = skipped + global_id();
     if (group << 8 >= end) return;
     const Head head = start_schedule(prefix + group);
-#define MATCHES(k) (((words[k] ^ cipher0) & mask) == 0)
+    const u32 wanted = cipher0 & mask;
 #pragma unroll 1
     for (u32 last = 0; last < 256;) {
         // Loaded again after each hit, which leaves their registers free for storing it.
@@ -120,14 +120,14 @@ search(u64 prefix, u64 skipped, u64 begin, u64 end, u32 plain0, u32 plain1, u32 
             last += PIPES;
             any = false;
 #pragma unroll
-            for (int k = 0; k < PIPES; k++) any |= MATCHES(k);
+            for (int k = 0; k < PIPES; k++) any |= (words[k] & mask) == wanted;
             any = ANY_IN_WARP(any);
         } while (!any && last < 256);
         if (!any) break;
 #pragma unroll
         for (int k = 0; k < PIPES; k++) {
             const u64 number = (group << 8) + (last - PIPES + k);
-            if (!MATCHES(k) || number < begin || number >= end) continue;
+            if ((words[k] & mask) != wanted || number < begin || number >= end) continue;
             const u32 slot = atomic_add32(count, 1u);
             if (slot < MAX_HITS) {
                 hits[2 * slot] = number;

@@ -68,7 +68,12 @@ class Kernels:
     def program(self, sequence: Sequence, start: int = 0) -> Program:
         """For a fill whose first value is number `start`, which must lie on a 32-bit word."""
         shift = start * sequence.dtype.itemsize % VECTOR_BYTES // 4
-        defines: dict[str, int | str] = {"VALUES": sequence.function, "SHIFT": shift, "THREADS": THREADS, "STEPS": STEPS}
+        defines: dict[str, int | str] = {
+            "VALUES": sequence.function,
+            "SHIFT": shift,
+            "THREADS": THREADS,
+            "STEPS": STEPS,
+        }
         source = [self.folder / "draws.cl", self.folder / "fill.cl"]
         return self.device.compile(source, {**defines, "HAS_F64": sequence.dtype == np.float64})
 

@@ -91,4 +91,4 @@ def _memset(whole: Output) -> Variant:
         expect("the bytes of memset", sample, np.full_like(sample, MEMSET_BYTE))
 
     launch = partial(whole.buffer.fill, MEMSET_BYTE)
-    return Variant("memset", launch, check, whole.poison, role="ceiling", work=whole.nbytes)
+    return Variant("memset", launch, check, whole.poison, role="ceiling", work=whole.nbytes, moved_bytes=whole.nbytes)

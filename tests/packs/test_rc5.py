@@ -155,7 +155,7 @@ def test_half_a_match_is_not_the_key(device):
     ("good", "bad", "reason"),
     [
         ("0x9e3779b9u", "0x9e3779b8u", "first ciphertext word"),
-        ("(prefix + group) >> 32", "prefix >> 32", "first ciphertext word"),
+        ("(prefix + group)", "(prefix >> 32 << 32 | (u32)(prefix + group))", "first ciphertext word"),
         ("number >= end", "number + 1 >= end", "near misses"),
         # This one passes the gate and finds the planted key.
         ("group << 8 >= end", "group << 8 >= end || (group >= 1024 && group < 1536)", "near misses"),
