@@ -83,7 +83,7 @@ def link(name: Path, target: Path) -> None:
 def _find(name: str, tools: Path) -> Path | None:
     # What a virtual environment offers is our own wrapper or link, never the program itself.
     on_path = [each for each in os.get_exec_path() if not (Path(each).parent / "pyvenv.cfg").exists()]
-    folders = [tools / "bin", *on_path, Path.home() / ".pulumi" / "bin", "/usr/sbin"]
+    folders = [tools / "bin", Path(sys.prefix, "tools", "bin"), *on_path, Path.home() / ".pulumi" / "bin", "/usr/sbin"]
     found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
     return Path(found).absolute() if found else None
 

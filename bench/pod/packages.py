@@ -1,7 +1,6 @@
 """The pod's Python environment: what its own Python lacks is installed once, into a folder of ours."""
 
 import importlib.metadata
-import importlib.util
 import json
 import os
 import re
@@ -93,7 +92,7 @@ def prepare_system(names: list[str], say: Say) -> None:
 
 
 def _install(python: Path, required: list[str], optional: list[str], say: Say) -> None:
-    has_pip = importlib.util.find_spec("pip") or (python.parent / "pip3").exists()
+    has_pip = _version("pip") or (python.parent / "pip3").exists()
     if not has_pip and (failure := _failure([str(python), "-m", "ensurepip"])):
         raise GpubenchError(f"{sys.executable} has no pip. Install python3-pip on the pod.\n{failure}")
     pip = [str(python), "-m", "pip", "install", "--quiet", "--no-input", "--disable-pip-version-check"]
