@@ -20,7 +20,7 @@ demo: setup ## Rent this machine for nothing, measure it, and end the rental
 		pulumi up -s local --yes --skip-preview && fab collect --stack local
 
 test: setup .venv/has-dev ## Run the tests
-	$(ACTIVATE) pytest -n auto --dist worksteal -m 'not slow'
+	$(ACTIVATE) pytest -n auto --dist loadfile -m 'not slow'
 
 test-slow: setup .venv/has-dev ## Run the long tests
 	$(ACTIVATE) pytest -m slow --timeout 3600
