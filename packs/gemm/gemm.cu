@@ -62,13 +62,14 @@ typedef struct __attribute__((aligned(16))) { Real at[WIDE]; } Group;
 
 KERNEL_OF(256, FORMAT == F64 ? 1 : 2)
 gemm(GLOBAL Stored *RESTRICT c, const GLOBAL Stored *RESTRICT a, const GLOBAL Stored *RESTRICT b, u32 order,
-     u32 pitch) {
+     u32 pitch, u32 early) {
     // Two stages: one is multiplied while the other is filled. A is transposed, and padded against bank conflicts.
     SHARED Group as[2][DEPTH][TILE / WIDE + 1], bs[2][DEPTH][TILE / WIDE];
-    // The last column and row of tiles come last: where they are mostly padding, they fill the final wave's gaps.
-    const u32 me = thread_id(), inner = pitch / TILE - 1, edge = block_id() - inner * inner;
-    const u32 top = TILE * (block_id() < inner * inner ? block_id() / inner : min(edge, inner));
-    const u32 left = TILE * (block_id() < inner * inner ? block_id() % inner : edge < inner ? inner : edge - inner);
+    // The last column and row of tiles may be mostly padding: `early` of them go first, the rest last.
+    const u32 tile = (block_id() + grid_blocks() - early) % grid_blocks();
+    const u32 me = thread_id(), inner = pitch / TILE - 1, edge = tile - inner * inner;
+    const u32 top = TILE * (tile < inner * inner ? tile / inner : min(edge, inner));
+    const u32 left = TILE * (tile < inner * inner ? tile % inner : edge < inner ? inner : edge - inner);
     // A warp of 4 x 8 threads covers 32 x 64 entries, with its threads' groups interleaved.
     const u32 down = me / 32 % 4 * 4 * GROUPS + me % 32 / 8, across = me / 128 * 8 * GROUPS + me % 8;
     const bool padding = top + down * WIDE >= order || left + across * WIDE >= order;

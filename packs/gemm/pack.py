@@ -47,9 +47,8 @@ def cases(context: Context) -> Iterator[Case]:
 def case(title: str, name: str, size: Size, variants: Any, **detail: Any) -> Case:
     held = 3 * size.count**2 * FORMATS[name].nbytes
     detail = size.detail(precision=name, **detail)
-    return Case(
-        size.name(title), Unit("TFLOP/s", 1e12), 2 * size.count**3, variants, working_set_bytes=held, detail=detail
-    )
+    unit, work = Unit("TFLOP/s", 1e12), 2 * size.count**3
+    return Case(size.name(title), unit, work, variants, choose=True, working_set_bytes=held, detail=detail)
 
 
 def program(device: Device, name: str) -> Program:
@@ -111,8 +110,9 @@ class Product:
             entries = self.c.read(self.kind.dtype, self.order, row * self.pitch)
         return entries.astype(np.float64)
 
-    def variant(self, name: str) -> Variant:
-        launch = self.kernel("gemm").bind((self.pitch // TILE) ** 2, THREADS, self.c, self.a, self.b, *self._sizes)
+    def variant(self, name: str, early: int = 0) -> Variant:
+        arguments = (self.c, self.a, self.b, *self._sizes, np.uint32(early))
+        launch = self.kernel("gemm").bind((self.pitch // TILE) ** 2, THREADS, *arguments)
         return Variant(name, launch, self.check, self.reset, detail={"headline": False})
 
     def cublas(self, library: Library) -> Launch:
@@ -147,5 +147,10 @@ class Product:
 def _variants(device: Device, name: str, order: int) -> Iterator[Variant | Absent]:
     product = Product(device, name, order)
     yield product.variant("portable")
+    if order % TILE:
+        # Which order leaves the fewest multiprocessors idle in the last wave depends on the card and the size.
+        side = product.pitch // TILE
+        yield product.variant("portable, half the edge first", side)
+        yield product.variant("portable, edge first", 2 * side - 1)
     for title, build in (("cuBLAS", product.cublas), ("PyTorch", product.torch)):
         yield competitor(device, title, build, product.check, product.reset, sheet=f"{name}_tflops")
