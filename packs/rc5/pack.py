@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from gpubench.errors import GpubenchError
-from gpubench.harness.pack import Absent, Case, Context, Measurement, Program, Settings, Unit, Variant, ratio
+from gpubench.harness.pack import Absent, Case, Context, Failure, Measurement, Program, Settings, Unit, Variant, ratio
 from gpubench.packs.rc5 import cipher
 from gpubench.packs.rc5.search import MAX_COUNT, MAX_HITS, RSA_KEY, Job, Search
 
@@ -103,12 +103,16 @@ def _benchmark(context: Context, job: Job) -> Iterator[Variant | Absent]:
     search = Search(context.device, context.log)
     for core, built in programs.items():
         yield _variant(search, built, core, job)
-    if old_program:
-        variant = _variant(search, old_program, DEFAULT, job)
-        variant.detail["note"] = f"{DEFAULT.name} compiled for {oldest}"
-        yield replace(variant, name=OLDEST, role="competitor")
-    else:
+    if not old_program:
         yield Absent(OLDEST, "OpenCL compiles for the device itself; only CUDA has older targets")
+        return
+    try:
+        variant = _variant(search, old_program, DEFAULT, job)
+    except Failure as error:  # it is PTX, which a driver older than the toolkit refuses though it runs the others
+        yield Absent(OLDEST, str(error))
+        return
+    variant.detail["note"] = f"{DEFAULT.name} compiled for {oldest}"
+    yield replace(variant, name=OLDEST, role="competitor")
 
 
 def _oldest_target(context: Context) -> str | None:

@@ -123,6 +123,16 @@ def test_the_benchmark_names_its_default_and_fastest_cores(device, monkeypatch):
     assert gain.status == "skipped" and "only CUDA" in gain.reason
 
 
+def test_a_driver_that_refuses_the_old_target_costs_only_that_row(device, monkeypatch):
+    program = pack.program
+    monkeypatch.setitem(pack.COUNT, "cpu", 1 << 16)
+    monkeypatch.setattr(pack, "QUICK_CORES", [pack.DEFAULT])
+    monkeypatch.setattr(pack, "_oldest_target", lambda context: "sm_50")
+    monkeypatch.setattr(pack, "program", lambda *how: device.compile("refused") if how[2:] else program(*how))
+    _, rows = run(device)
+    assert [(row.variant, row.status) for row in rows] == [(pack.DEFAULT.name, "ok"), (pack.OLDEST, "skipped")]
+
+
 def test_the_gain_compares_one_core_with_itself(device):
     rows = [
         Measurement(stage="", pack="", case=pack.BENCHMARK, backend="opencl", status="ok", variant=name, value=value)
