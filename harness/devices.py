@@ -100,7 +100,7 @@ def _discover(backends: tuple[str, ...]) -> tuple[list[Lane], dict[str, str]]:
         if not devices:
             absent[name] = f"no {name} device"
     # Cards in different PCI domains can share a bus number, which then names none of them.
-    buses = Counter((lane.info.backend, lane.info.pci_bus) for lane in found)
+    buses: Counter[tuple[str, int | None]] = Counter((lane.info.backend, lane.info.pci_bus) for lane in found)
     for lane in found:
         if any(buses[name, lane.info.pci_bus] > 1 for name in BACKENDS):
             lane.info.pci_bus = None

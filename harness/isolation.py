@@ -43,6 +43,10 @@ class Lost(GpubenchError):
     """The process crashed, hung or lost its device, and has been ended."""
 
 
+class Hung(Lost):
+    """It gave no sign of life."""
+
+
 def python(module: str, *arguments: str) -> list[str]:
     """A command that runs one of our modules from this very tree, whatever the current folder holds."""
     start = f"import runpy, sys; sys.path[0] = {str(ROOT)!r}; runpy.run_module({module!r}, run_name='__main__')"
@@ -106,7 +110,7 @@ class Executor:
         self.close()
         if self._room < 0:
             raise Lost(f"it printed more than the limit of {MAX_OUTPUT_BYTES >> 20} MiB")
-        raise Lost(f"it hung: no sign of life for {silence_s:g} s")
+        raise Hung(f"it hung: no sign of life for {silence_s:g} s")
 
     def _hears(self, silence_s: float) -> bool:
         """Waits for an event. What the process prints meanwhile is passed on, and is no sign of life."""

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections import Counter
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -13,13 +14,14 @@ import msgspec
 from gpubench.errors import GpubenchError
 from gpubench.harness import findings, host, ledger, row, telemetry
 from gpubench.harness.folder import Folder, describe, result_line
-from gpubench.harness.isolation import Executor, Job, Lost
+from gpubench.harness.isolation import Executor, Hung, Job, Lost
 from gpubench.harness.manifest import Stage
 from gpubench.harness.record import ALL, FORMAT, Measurement, Run, StageRecord
 from gpubench.harness.request import Pack, Plan, Request
 
 # NVML's load is an average over up to a second, in which our own last run may still show.
 LOAD_WINDOW_S = 1.1
+MAX_HANGS = 3  # with nothing measured between them: then it is the card, and each wait is paid for
 
 
 class _Stopped(GpubenchError):
@@ -56,6 +58,7 @@ class Supervisor:
         self.folder = Folder(out, plan.suite.stages)
         self.executor: Executor | None = None
         self.sampler: telemetry.Sampler | None = None
+        self._hangs = 0
         self._skips_told: set[str | None] = set()
         context = _read_context()
         self.run = Run(
@@ -176,17 +179,23 @@ class Supervisor:
                 remaining = self._attempt(stage, remaining, derive)
         state.seconds = self.clock() - started
         # Figures are shown only now: a wrong answer later in the stage would have withdrawn them.
-        for each in self._judge(state):
-            if each.status != "skipped" or each.reason not in self._skips_told:
-                self.log(describe(each).partition("\n    ok")[0])
-            if each.status == "skipped":
-                self._skips_told.add(each.reason)
+        self._show(self._judge(state))
         for earlier in self.run.stages:
             if earlier.status == "ok" and earlier.name != "gate" and self._judge(earlier) and earlier.reason:
                 self.log(f"{earlier.name}: figures above are WITHDRAWN: {earlier.reason}")
         if stage.kind == "gate":
             self.log(f"OVERALL: {row.verdict(self.run)}")
         self.save()
+
+    def _show(self, rows: list[Measurement]) -> None:
+        """A reason for skipping is told once a run. The stage's file has every row."""
+        skips = Counter(each.reason for each in rows if each.status == "skipped")
+        for each in rows:
+            if each.status != "skipped":
+                self.log(describe(each).partition("\n    ok")[0])
+            elif each.reason not in self._skips_told:
+                self._skips_told.add(each.reason)
+                self.log(describe(each) + (f" ({skips[each.reason]} rows)" if skips[each.reason] > 1 else ""))
 
     def _judge(self, state: StageRecord) -> list[Measurement]:
         """Set a stage's status from its rows, and return them."""
@@ -214,6 +223,7 @@ class Supervisor:
                     if pending is not None:
                         self.save()
                 elif kind == "row":
+                    self._hangs = 0 if payload.status == "ok" else self._hangs
                     ledger.enter(self.run, payload)
         except Lost as lost:
             self.executor = None
@@ -223,6 +233,9 @@ class Supervisor:
                 if blank.pack == current.pack:
                     blank.reason, blank.detail["unreached"] = f"the stage ended at {current.case}: {lost}", True
                     ledger.enter(self.run, blank)
+            self._hangs += isinstance(lost, Hung)
+            if self._hangs == MAX_HANGS:
+                raise _Stopped(f"{MAX_HANGS} cases in a row hung, so the run ends. Try another host.") from lost
             due = {pack.name for pack in packs} if pending is None else {blank.pack for blank in pending}
             return [pack for pack in packs if pack.name in due - {current.pack}]
         return []

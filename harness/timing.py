@@ -66,7 +66,10 @@ class Trial:
         bench.device.activate()
         bench.device.used.clear()
         started = time.perf_counter()
-        offered = [each for each in case.variants() if each.role == "own" or not own_only]
+        offered = []
+        for each in case.variants():
+            offered += [each] if each.role == "own" or not own_only else []
+            bench.alive()  # on a new card, each vendor's library may compile for a minute
         bench.device.sync()
         self._detail = {"build_ms": (time.perf_counter() - started) * 1e3, **case.detail}
         self._entries = [_Entry(each, self._row(each)) for each in offered if isinstance(each, Variant)]

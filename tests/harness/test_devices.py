@@ -1,5 +1,6 @@
 """Cards and drivers that this machine lacks, made up from the description of its OpenCL device."""
 
+import importlib
 import io
 import sys
 from types import SimpleNamespace
@@ -48,6 +49,15 @@ def test_the_rented_cards_data_sheet_fills_what_opencl_does_not_tell(machine, na
     machine(opencl=[{"name": name, "vendor": "amd"}])
     info = devices.choose(card=CARD).first.info
     assert (info.l2_bytes, info.peak_bytes_per_s) == wanted
+
+
+@pytest.mark.parametrize(
+    ("arch", "card", "wanted"),
+    [("sm_120", "sm_120", "sm_120"), ("8.6", "sm_89", "sm_86"), ("SM_86", "sm_120", "compute_86")],
+)
+def test_a_card_gets_machine_code_wherever_it_can_run_it(arch, card, wanted):
+    pytest.importorskip("cuda.bindings.driver", reason="cuda-bindings is not installed")
+    assert importlib.import_module("gpubench.harness.cuda").target(arch, card) == wanted
 
 
 class NoContext(opencl.OpenclDevice):

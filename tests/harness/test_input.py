@@ -8,6 +8,7 @@ import pytest
 
 from gpubench.errors import GpubenchError
 from gpubench.harness import markdown, worker
+from gpubench.harness.faults import Mismatch
 from gpubench.harness.manifest import read_manifest
 from gpubench.harness.request import Request
 from gpubench.harness.settings import Settings
@@ -132,6 +133,17 @@ def test_the_worker_answers_errors_and_carries_on():
         *[["found", "7"]] * 2,
         ["done", "7"],
     ]
+
+
+def test_the_worker_reports_a_wrong_hash_and_answers_nothing_more():
+    class Wrong(Counting):
+        def search(self, *job):
+            raise Mismatch("nonce 3")
+
+    out = io.StringIO()
+    with pytest.raises(Mismatch):
+        worker.serve(Wrong(), io.BytesIO(f"{JOB}\nprepare 5\n".encode()), out)
+    assert out.getvalue() == "error 7 wrong answer: nonce 3\n"
 
 
 def test_every_fuzzed_worker_line_gets_exactly_one_closing_reply():

@@ -31,6 +31,7 @@ def test_a_suite_leaves_a_record_a_row_and_a_file_for_each_stage(harness, suite,
         assert (row.status == "ok") == (row.reason is None)
         if row.samples:
             assert row.value == statistics.median(row.samples)
+            assert row.detail["compile"] == run.device["toolkit"]
             assert row.detail["per_dollar"] == pytest.approx(row.value * 1000)
     chosen = [row for row in run.measurements if (row.stage, row.case, row.role) == ("raw", "third", "own")]
     assert [row.variant for row in chosen] == [max(chosen[0].detail["trial"], key=chosen[0].detail["trial"].get)]
@@ -72,6 +73,13 @@ def test_a_crash_or_a_hang_ends_its_own_stage_and_loses_nothing(harness, suite, 
         "failed",
         "failed",
     ]
+
+
+def test_a_card_on_which_everything_hangs_is_not_waited_for_to_the_end(harness, suite):
+    stages = suite(*(f'name = "s{index}"\ntimeout = 0.5' for index in range(4)))
+    result = harness("--suite", stages, "--set", "fault=hang", "--only", "second")
+    assert (result.code, result.record["stages"][-1]["status"]) == (1, "skipped")
+    assert "3 cases in a row hung" in result.said
 
 
 def test_a_crash_while_deriving_fails_the_run_and_keeps_the_figures(harness, toy):
