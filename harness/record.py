@@ -1,5 +1,6 @@
 """`run.json`: everything that a run measured, and under what conditions. See docs/record.md."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +16,11 @@ ALL = "all"  # the case of a row that stands for a whole pack
 Status = Literal["ok", "skipped", "failed"]
 Better = Literal["higher", "lower"]
 Role = Literal["own", "competitor", "ceiling", "derived"]
+
+
+def usual_name(case: str) -> str:
+    """A case of the user's own size is named like `triad elements=1000`."""
+    return re.sub(r" \w+=\S+$", "", case)
 
 
 class Finding(Struct, frozen=True):

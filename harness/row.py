@@ -1,16 +1,12 @@
 """The results row, worked out from a run's measurements."""
 
 import math
-import re
 from collections.abc import Sequence
 
 from msgspec import structs
 
 from gpubench.harness.manifest import Column
-from gpubench.harness.record import ALL, Cell, Measurement, Run
-
-# A pack names a case of the user's own size so: `triad elements=1000`.
-_SIZED = re.compile(r"(.*?)( \w+=\S+)?", re.DOTALL)
+from gpubench.harness.record import ALL, Cell, Measurement, Run, usual_name
 
 
 def figure(value: float) -> str:
@@ -80,12 +76,16 @@ def _every_case(rows: Sequence[Measurement]) -> list[Column]:
 def _expanded(column: Column, rows: Sequence[Measurement]) -> list[Column]:
     """The column for each case that it stands for, titled so that none is mistaken for the usual one."""
     rows = [row for row in rows if _in_stage(column, row) and row.role == "own" and row.case != ALL]
-    names = [name for case in dict.fromkeys(row.case for row in rows) if (name := _SIZED.fullmatch(case))]
+    cases = dict.fromkeys(row.case for row in rows)
     if "{case}" in column.title:
-        titles = {name[0]: column.title.replace("{case}", name[0]) for name in names}
+        titles = {case: column.title.replace("{case}", case) for case in cases}
         titles = titles or {ALL: column.title.replace("{case}", column.pack or column.stage)}
     else:
-        titles = {name[0]: column.title + name[2] for name in names if name[2] and name[1] == column.case}
+        titles = {
+            case: column.title + case.removeprefix(usual_name(case))
+            for case in cases
+            if usual_name(case) == column.case
+        }
     return [structs.replace(column, title=title, case=case) for case, title in titles.items()] or [column]
 
 

@@ -15,7 +15,7 @@ from gpubench.harness.devices import BACKENDS, Choice, Lane
 from gpubench.harness.faults import CompileError, DeviceError, Skip
 from gpubench.harness.isolation import Job
 from gpubench.harness.pack import Case, Context
-from gpubench.harness.record import ALL, Measurement
+from gpubench.harness.record import ALL, Measurement, usual_name
 from gpubench.harness.request import Pack, plain
 from gpubench.harness.settings import Settings
 from gpubench.harness.stopping import Pace
@@ -97,7 +97,8 @@ class StageRunner:
 
     def _wanted(self, pack: Pack, case: str | None = None) -> bool:
         only = self.job.request.only
-        return only is None or plain(only) in map(plain, (self.stage.name, pack.name, case or pack.name))
+        names = [self.stage.name, pack.name, *([case, usual_name(case)] if case else [])]
+        return only is None or plain(only) in map(plain, names)
 
     def _steps(self, pack: Pack) -> Iterator[_Step]:
         first = self.choice.first.info.backend

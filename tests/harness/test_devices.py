@@ -84,6 +84,13 @@ def test_a_second_driver_that_can_run_nothing_is_skipped_but_one_that_refuses_ou
     assert [row.status for kind, row in events if kind == "row"] == ["ok", status]
 
 
+def test_only_finds_a_case_that_a_size_has_renamed(lane, toy):
+    request, events = Request(only="Sum f32", set=("elements=1001",)), []
+    job = Job(Stage(name="raw"), [find_pack("reduce")], request, "quick", toy, 0)
+    StageRunner(job, devices.Choice(lane, [lane], [], {}), lambda *event: events.append(event)).run()
+    assert {row.case for kind, row in events if kind == "row"} == {"sum f32 elements=1001"}
+
+
 def test_a_card_that_is_gone_after_a_crash_is_not_replaced_by_another_device(suite, tmp_path, monkeypatch):
     class Fickle(supervisor.Executor):
         names = iter(["RTX 4090", "CPU"])

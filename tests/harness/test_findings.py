@@ -70,22 +70,27 @@ def test_a_healthy_card_gets_none(change):
     assert judge(**change) == {}
 
 
-def replay(name, **change):
-    """A real H100's rows and readings, through the ledger. `change` alters every reading."""
+def replay(name):
+    """A real H100's rows and readings, through the ledger."""
     run = record.load(Path(__file__).with_name("traces") / name)
     rows, run.measurements = run.measurements, []
-    run.telemetry = [structs.replace(each, **change) for each in run.telemetry]
     for row in rows:
         ledger.enter(run, row)
     return run.measurements
 
 
-def test_a_recorded_quiet_card_at_its_power_limit_gets_no_finding_until_a_neighbour_joins():
+def test_a_recorded_quiet_card_at_its_power_limit_gets_no_finding():
     own, ceiling = replay("h100-raw.json")
     assert own.findings == ceiling.findings == []
     assert own.detail["watts"] == pytest.approx(699, abs=1)
     assert "watts" not in ceiling.detail
-    assert [each.kind for each in replay("h100-raw.json", neighbours=1)[0].findings] == ["neighbour"]
+
+
+def test_a_recorded_neighbour_is_flagged_though_it_left_early():
+    assert [[each.text for each in row.findings] for row in replay("h100-neighbour.json")] == [
+        ["a neighbour: 1 other process(es) on the card"],
+        ["a neighbour: the card was 98% busy before the run began"],
+    ]
 
 
 def test_a_recorded_power_controller_is_named_as_the_cause_and_is_no_throttling():
