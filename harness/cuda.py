@@ -101,10 +101,9 @@ class CudaKernel(Kernel):
         self.name, self.function, self._stream = name, function, stream
         self._shared_limit = 0
 
-    def resident_blocks(self, threads: int, shared_bytes: int = 0) -> int:
-        """How many blocks one multiprocessor holds at once."""
-        self._allow(shared_bytes)
-        return int(call(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor, self.function, threads, shared_bytes))
+    def prefer_shared(self, percent: int) -> None:
+        carve_out = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+        call(driver.cuFuncSetAttribute, self.function, carve_out, percent)
 
     def _allow(self, shared_bytes: int) -> None:
         if shared_bytes > self._shared_limit:

@@ -95,6 +95,9 @@ class Kernel(ABC):
     def __call__(self, blocks: int, threads: int, *arguments: Argument, shared_bytes: int = 0) -> None:
         self.bind(blocks, threads, *arguments, shared_bytes=shared_bytes)()
 
+    def prefer_shared(self, percent: int) -> None:  # noqa: B027
+        """A hint, on CUDA, of how much of the L1 cache to give to shared memory."""
+
     @abstractmethod
     def _bind(self, blocks: int, threads: int, arguments: Sequence[Argument], shared_bytes: int) -> Launch: ...
 

@@ -25,13 +25,8 @@ class Shape(NamedTuple):
 
     def kernel(self, program: Program) -> Kernel:
         kernel = program.kernel("search")
-        if self.shared_percent and hasattr(kernel, "function"):
-            from cuda.bindings import driver
-
-            from gpubench.harness.cuda import call
-
-            carve_out = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
-            call(driver.cuFuncSetAttribute, kernel.function, carve_out, self.shared_percent)
+        if self.shared_percent:
+            kernel.prefer_shared(self.shared_percent)
         return kernel
 
 
