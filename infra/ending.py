@@ -28,6 +28,8 @@ def end(lease: Lease, why: str, say: Say, copy_s: float = homecoming.COPY_S) -> 
             attempt.doom(why, lease.now() + seconds + TAKEOVER_S)
     for attempt, seconds in plan:
         last_copy(lease, attempt, say, seconds)
+        with lease.editing():
+            attempt.doom(why, lease.now() + TAKEOVER_S)
     finish(lease, say)
 
 
@@ -52,7 +54,7 @@ def last_copy(lease: Lease, attempt: Attempt, say: Say, seconds: float) -> None:
         say(f"Warning: could not copy results from the pod. {error} Whatever was not yet home {fate}.")
         return
     for run in runs:
-        say(f"{'Brought home' if run.finished else 'Brought home, unfinished'}: {run.folder}")
+        say(f"{'Brought home' if run.whole else 'Brought home, unfinished'}: {run.folder}")
         for left in run.left[:5]:
             say(f"Warning: {left}")
     with lease.editing():

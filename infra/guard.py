@@ -204,7 +204,10 @@ class Guard:
         try:
             for run in homecoming.rescue(self.lease, attempt, self._note, seconds):
                 if run.finished:
-                    self._note(f"The guard brought home {run.folder}." + "".join(f" {left}." for left in run.left[:5]))
+                    cut = "" if run.whole else ", unfinished: its job had died"
+                    self._note(
+                        f"The guard brought home {run.folder}{cut}." + "".join(f" {left}." for left in run.left[:5])
+                    )
         except GpubenchError as error:
             if attempt.used:
                 self._note(f"Warning: the guard could not copy results from the pod. {error}")

@@ -10,13 +10,14 @@ import re
 import shlex
 import sys
 import threading
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import msgspec
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import clock, leases, ssh
+from gpubench.infra import clock, leases, listings, ssh
 from gpubench.infra.leases import Attempt, Lease, Say
 
 if TYPE_CHECKING:
@@ -42,12 +43,14 @@ class Copied(msgspec.Struct):
     stamp: str
     folder: Path
     finished: bool  # it had ended before the copy, and all of it that may come home is here, verified
+    whole: bool  # its job saw it to the end, rather than dying with a restart of the pod
     left: list[str] = []  # files that stayed on the pod, each with the reason
 
 
 class _Run(msgspec.Struct, tag="run"):
     stamp: str
     finished: bool
+    whole: bool = True
 
 
 class _File(msgspec.Struct, tag="file"):
@@ -81,7 +84,7 @@ def copy_home(
     import filelock
 
     until = clock.monotonic() + seconds
-    lock = filelock.FileLock(lease.folder / "copy.lock", timeout=seconds)
+    lock = filelock.FileLock(lease.folder / "copy.lock", timeout=max(seconds, 0))  # a negative one would wait for ever
     try:
         lock.acquire()
     except filelock.Timeout:
@@ -111,28 +114,42 @@ def copy_home(
 
 def rescue(lease: Lease, attempt: Attempt, say: Say, seconds: float = COPY_S) -> list[Copied]:
     """`copy_home` for those who must go on to end the pod: it returns or raises within `seconds`, whatever hangs."""
-    outcome: list[list[Copied] | Exception] = []
+    import tenacity
 
-    def copy() -> None:
+    until = clock.monotonic() + seconds
+    outcome: Future[list[Copied]] = Future()
+
+    def relocate(_: object) -> None:
+        listings.relocate(lease, attempt)
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type((ssh.Unreachable, ssh.WrongHostKey)),
+        stop=lambda state: state.attempt_number == 3 or not attempt.used or clock.monotonic() >= until,
+        before_sleep=relocate,
+        wait=tenacity.wait_fixed(0.5),
+        reraise=True,
+    )
+    def copy() -> list[Copied]:
+        if attempt.ended is not None:
+            raise GpubenchError("It is already gone.")
+        with ssh.connect(lease, attempt) as connection:
+            try:
+                return copy_home(lease, attempt, connection, until - clock.monotonic())
+            except OSError as error:
+                spare = leases.home() / "rescued" / lease.stack
+                say(f"Warning: cannot write to {lease.results} ({error.strerror}). Trying {spare}.")
+                return copy_home(lease, attempt, connection, until - clock.monotonic(), spare)
+
+    def work() -> None:
         try:
-            with ssh.connect(lease, attempt) as connection:
-                try:
-                    outcome.append(copy_home(lease, attempt, connection, seconds))
-                except OSError as error:
-                    spare = leases.home() / "rescued" / lease.stack
-                    say(f"Warning: cannot write to {lease.results} ({error.strerror}). Trying {spare}.")
-                    outcome.append(copy_home(lease, attempt, connection, seconds, spare))
-        except Exception as error:
-            outcome.append(error)
+            outcome.set_result(copy())
+        except Exception as error:  # no fault here may keep the pod from being ended
+            outcome.set_exception(GpubenchError(str(error) or repr(error)))
 
-    thread = threading.Thread(target=copy, daemon=True)
-    thread.start()
-    thread.join(seconds)
-    if not outcome:
+    threading.Thread(target=work, daemon=True).start()
+    if not wait([outcome], timeout=seconds).done:
         raise ssh.Unreachable(f"The copy took more than {seconds:.0f} s.")
-    if isinstance(outcome[0], Exception):
-        raise GpubenchError(str(outcome[0]) or repr(outcome[0])) from outcome[0]
-    return outcome[0]
+    return outcome.result()
 
 
 def _script(attempt: Attempt) -> str:
@@ -195,7 +212,7 @@ class Receiver:
                 if len(self.lease.runs) >= MAX_RUNS:
                     raise BadCopy(f"The pod has more than the limit of {MAX_RUNS} runs.")
                 self.lease.runs[run.stamp] = False
-        self.runs.append(Copied(run.stamp, folder, run.finished))
+        self.runs.append(Copied(run.stamp, folder, run.finished, run.finished and run.whole))
 
     def _take(self, file: _File, data: io.BufferedIOBase) -> None:
         run, parts = self.runs[-1], file.path.split("/")

@@ -1,8 +1,9 @@
 """What a listing of the account proves about a lease's pods. Only here does a pod come to count as gone."""
 
+import contextlib
 from typing import NamedTuple
 
-from gpubench.infra import clock, names, quotes
+from gpubench.infra import clock, clouds, names, quotes
 from gpubench.infra.clouds.base import Cloud, CloudError, Pod
 from gpubench.infra.leases import Attempt, Lease
 
@@ -58,6 +59,19 @@ def conclude(lease: Lease, cloud: Cloud, known: Before, pods: list[Pod], *, clai
             f"be of the same account. Set that key. If it is lost, end the pod in the cloud's console, then: "
             f"fab down --stack {lease.stack} --forget"
         )
+
+
+def relocate(lease: Lease, attempt: Attempt) -> bool:
+    """Ask the cloud what became of a pod that does not answer. True if a restart gave it another address."""
+    with contextlib.suppress(CloudError):
+        cloud = clouds.open_for(lease, attempt.cloud)
+        observe(lease, cloud)
+        pod = cloud.get(attempt.pod_id) if attempt.pod_id and attempt.ended is None else None
+        if pod and pod.addresses and attempt.address not in pod.addresses:
+            with lease.editing():
+                attempt.address = pod.addresses[0]
+            return True
+    return False
 
 
 def same_account(attempt: Attempt, cloud: Cloud) -> bool:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from gpubench.errors import GpubenchError
 from gpubench.infra import clock, clouds, ending, guard, homecoming, leases, listings, ssh, uploads
-from gpubench.infra.clouds.base import CloudError
 from gpubench.infra.leases import Attempt, Lease, Say
 
 if TYPE_CHECKING:
@@ -71,7 +70,7 @@ class Rental:
         try:
             return ssh.connect(self.lease, self.attempt)
         except (ssh.Unreachable, ssh.WrongHostKey):
-            if self._moved():
+            if listings.relocate(self.lease, self.attempt):
                 return ssh.connect(self.lease, self.attempt)
             self._check_up()
             raise
@@ -90,19 +89,6 @@ class Rental:
         line = ssh.command_line(self.lease, self.attempt)
         script = f"{setup}\n{command}" if command else f'{setup}\nexec "${{SHELL:-sh}}" -i'
         return [line[0], *([] if command else ["-t"]), *line[1:], shlex.join(["sh", "-c", script])]
-
-    def _moved(self) -> bool:
-        """Ask the cloud what became of the pod. A restart can give it another port."""
-        lease, attempt = self.lease, self.attempt
-        with contextlib.suppress(CloudError):
-            cloud = clouds.open_for(lease, attempt.cloud)
-            listings.observe(lease, cloud)
-            pod = cloud.get(attempt.pod_id) if attempt.pod_id and attempt.ended is None else None
-            if pod and pod.addresses and attempt.address not in pod.addresses:
-                with lease.editing():
-                    attempt.address = pod.addresses[0]
-                return True
-        return False
 
     def _check_up(self) -> None:
         if self.attempt is not self.lease.current or self.lease.closed:

@@ -47,7 +47,7 @@ def files(stamp: str) -> Iterator[str]:
 
 def send_run(stamp: str, request: dict[str, Any]) -> None:
     done = finished(stamp)  # asked first: only then is every file final
-    say(type="run", stamp=stamp, finished=done)
+    say(type="run", stamp=stamp, finished=done, whole=os.path.exists(os.path.join("jobs", stamp, "rc")))
     room = request["max_bytes"]
     for count, path in enumerate(files(stamp)):
         if count >= request["max_files"]:

@@ -5,12 +5,15 @@ import json
 import pathlib
 import random
 
+import msgspec
 import pytest
 
 from gpubench.errors import GpubenchError
 from gpubench.infra import homecoming, leases, names, ssh
 from gpubench.infra.homecoming import BadCopy, Receiver
+from tests.bench.relay import Relay
 from tests.infra.support import STAMP, leave_run, on_pod
+from tests.standins.fixtures import wait_for
 
 
 def line(type, **fields):
@@ -75,6 +78,7 @@ def test_a_run_that_is_home_stays_as_it_is(receiver):
     receiver.receive(io.BytesIO(RUN + file("run.json", b"true") + END))
     with receiver.lease.editing():
         receiver.lease.runs[STAMP] = True
+    receiver = Receiver(receiver.lease, receiver.results)
     receiver.receive(io.BytesIO(RUN + file("run.json", b"forged") + file("extra") + END))
     assert written(receiver.results) == {f"{STAMP}/run.json": b"true"}
 
@@ -171,6 +175,33 @@ def test_a_full_disk_at_home_sends_results_elsewhere(local, home, monkeypatch):
     local.destroy()
     assert (home / ".gpubench" / "rescued" / "local" / STAMP / "log.txt").read_text() == "gate: PASS\n"
     assert "No space left on device" in local.output
+
+
+def test_the_last_copy_survives_a_connection_that_is_cut(local):
+    local.up()
+    leave_run(local.rental, then="head -c 300000 /dev/urandom >z")
+    lease = local.lease
+    with Relay(lease.current.address.port) as relay:
+        relay.cuts = [lambda: relay.received > 100_000]
+        with lease.editing():
+            lease.current.address = msgspec.structs.replace(lease.current.address, port=relay.port)
+        local.destroy()
+        assert not relay.cuts
+    assert (local.results / STAMP / "z").stat().st_size == 300000
+    assert "Warning" not in local.output
+
+
+def test_the_last_copy_follows_a_pod_that_restarted_on_another_port(vast, stack):
+    stack.up()
+    leave_run(stack.rental, finished=False)
+    [pod] = vast.ledger
+    pod.container.port = None
+    (pod.folder / "ready").unlink()
+    vast.restart(pod)
+    wait_for((pod.folder / "ready").exists)
+    stack.destroy()
+    assert '"running"' in (stack.results / STAMP / "run.json").read_text()
+    assert "Brought home, unfinished" in stack.output
 
 
 def test_a_command_is_bounded_in_size_and_in_time(local):
