@@ -49,7 +49,8 @@ class Local(Free):
         address = Address("127.0.0.1", port, pwd.getpwuid(os.getuid()).pw_name)
         with self.lease.editing():
             attempt = self.attempt()
-            attempt.host_key, attempt.address, attempt.machine = host_key, address, {"sshd_pid": server.pid}
+            attempt.host_key, attempt.address = host_key, address
+            attempt.machine = {"sshd_pid": server.pid, "sshd_started": psutil.Process(server.pid).create_time()}
         return self.pod(spec.name, address)
 
     def describe(self, name: str) -> Pod | None:
@@ -81,16 +82,18 @@ class Local(Free):
                     self.lease.note(f"The run {run.name} was kept in {run.rename(spare / run.name)}.")
 
     def _servers(self) -> list[psutil.Process]:
-        config = str(self.lease.folder / "sshd_config")
-        try:
-            server = psutil.Process(int(self.attempt().machine["sshd_pid"]))
-            # Just after it starts, its command line may still be empty.
-            starting = server.ppid() == os.getpid() and server.status() != psutil.STATUS_ZOMBIE
-            return [server] if starting or self.lease.tag in " ".join(server.cmdline()) else []
-        except KeyError:  # whoever started it died before recording it
-            return [each for each in psutil.process_iter(["cmdline"]) if config in " ".join(each.info["cmdline"] or [])]
-        except psutil.Error:
-            return []
+        """sshd rewrites its command line and environment, so it is known by its start or by the log that it holds."""
+        facts, log = self.attempt().machine, str((self.lease.folder / "sshd.log").resolve())
+        found = []
+        for pid in [int(facts["sshd_pid"])] if "sshd_pid" in facts else psutil.pids():
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if process.status() != psutil.STATUS_ZOMBIE and (
+                    process.create_time() == facts.get("sshd_started")  # which moves when the clock is set
+                    or (process.name().startswith("sshd") and any(file.path == log for file in process.open_files()))
+                ):
+                    found.append(process)
+        return found
 
     def _processes(self) -> set[psutil.Process]:
         """The server, and what logins started: detached jobs are no longer its children, but keep its mark."""

@@ -43,8 +43,21 @@ def test_a_home_with_odd_characters(project, tmp_path, monkeypatch):
     try:
         local.up()
         assert subprocess.check_output(local.rental.ssh_command('echo "$HOME"'), text=True).strip() == str(odd)
+        server = local.rental.attempt.machine["sshd_pid"]
     finally:
         local.destroy()
+    wait_for(lambda: not alive(server))
+
+
+@pytest.mark.parametrize("machine", [lambda pid: {}, lambda pid: {"sshd_pid": pid, "sshd_started": 1.0}])
+def test_a_server_whose_start_was_not_recorded_is_still_ended(local, machine):
+    local.up()
+    lease = local.lease
+    server = lease.current.machine["sshd_pid"]
+    with lease.editing():
+        lease.current.machine = machine(server)
+    local.destroy()
+    wait_for(lambda: not alive(server))
 
 
 def test_another_host_key_is_refused_by_both_clients(local):
