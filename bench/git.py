@@ -40,11 +40,14 @@ def export(ref: str, workload: Path, sources: list[Path], into: Path) -> tuple[s
         raise GpubenchError(f"--against: git could not export {ref}.")
     try:
         with tarfile.open(archive) as tar:
-            tar.extractall(into / "tree", filter="data")
+            # Debian 12's Python has no filters. Git's own archive needs none, and its links are checked below.
+            tar.extraction_filter = getattr(tarfile, "tar_filter", None)
+            tar.extractall(into / "tree")
     except tarfile.TarError as error:
         raise GpubenchError(f"--against: {ref} cannot be unpacked: {error}") from error
-    for link in [path for path in (into / "tree").rglob("*") if path.is_symlink() and not path.exists()]:
-        raise GpubenchError(f"--against: in {ref}, {link.name} is a link that leads out of the workload's folder.")
+    for path in (into / "tree").rglob("*"):
+        if not (path.exists() and path.resolve().is_relative_to(into / "tree")):
+            raise GpubenchError(f"--against: in {ref}, {path.name} is a link that leads out of the workload's folder.")
     return commit, {source: into / "tree" / name for source, name in names.items()}
 
 
