@@ -33,6 +33,7 @@ PLUMBING = {
     "gpubench/__init__.py": PACKAGE / "__init__.py",
     "gpubench/bench/__init__.py": BENCH / "__init__.py",
     "gpubench/bench/pod": BENCH / "pod",
+    "gpubench/constraints.txt": BENCH.parent / "constraints.txt",
     "gpubench/errors.py": PACKAGE / "errors.py",
 }
 

@@ -21,14 +21,14 @@ def toolkit_major(folder: Path) -> int | None:
     return max((int(found[1]) for name in names if (found := re.match(r"libnvrtc\.so\.(\d+)", name))), default=None)
 
 
-def driver_major() -> int | None:
-    """The newest CUDA that the NVIDIA driver runs. None without such a driver."""
+def driver() -> tuple[int, int]:
+    """The newest CUDA that the NVIDIA driver runs, such as (12, 8). (0, 0) without such a driver."""
     version = ctypes.c_int()
     try:
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
     except OSError:
-        return None
-    return version.value // 1000 or None
+        return 0, 0
+    return version.value // 1000, version.value % 1000 // 10
 
 
 def has_rocm() -> bool:

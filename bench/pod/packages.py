@@ -17,6 +17,8 @@ from gpubench.errors import GpubenchError
 
 LIBRARIES = ["numpy", "msgspec", "tomli", "blake3", "psutil"]
 NVRTC_WHEELS = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc==13.*"}
+PINNED = [*LIBRARIES, "pyopencl", "nvidia-ml-py", "pocl-binary-distribution"]
+CONSTRAINTS = Path(__file__).resolve().parents[2] / "constraints.txt"
 INSTALL_TIMEOUT_S = 900
 
 Say = Callable[[str], None]
@@ -37,7 +39,7 @@ def overlay(folder: Path) -> Path:
 def requirements(packs: dict[str, list[str]]) -> tuple[list[str], list[str]]:
     """What the run cannot do without, and what only some of its rows need."""
     required, optional = LIBRARIES + packs["pip"], []
-    driver = machine.driver_major() or 0
+    driver, _ = machine.driver()
     toolkit = machine.toolkit()
     toolkit_major = machine.toolkit_major(toolkit) if toolkit else None
     major = _cuda_major(driver, toolkit_major)
@@ -59,6 +61,17 @@ def requirements(packs: dict[str, list[str]]) -> tuple[list[str], list[str]]:
     return missing(required), missing(optional)
 
 
+def pins(names: list[str], own_packages: bool) -> list[str]:
+    """The tested versions of those of our libraries that are about to be installed."""
+    ours = tuple(f"{name}==" for name in PINNED if name in names)
+    lines = [line for line in CONSTRAINTS.read_text(encoding="utf-8").splitlines() if line.startswith(ours)]
+    major, minor = machine.driver()
+    # A driver refuses the PTX of a newer NVRTC. A pack's own packages, such as torch, choose their NVRTC themselves.
+    if major in NVRTC_WHEELS and NVRTC_WHEELS[major] in names and not own_packages:
+        lines.append(f"{NVRTC_WHEELS[major].partition('==')[0]}<{major}.{minor + 1}")
+    return lines
+
+
 def prepare_python(folder: Path, packs: dict[str, list[str]], say: Say) -> Path:
     """Returns the Python to run the harness with."""
     python, settled = folder / "bin" / "python", folder / "settled.json"
@@ -70,6 +83,7 @@ def prepare_python(folder: Path, packs: dict[str, list[str]], say: Say) -> Path:
     if new := [name for name in required + optional if name not in known]:
         say(f"Installing {', '.join(new)}.")
         _remember(settled, [])  # a new version may displace what an earlier run asked for
+        (folder / "pins.txt").write_text("\n".join(pins(required + optional, bool(packs["pip"]))), encoding="utf-8")
         _install(python, required, optional, say)
         _remember(settled, required + optional)
     return python if any(_site_packages(folder).glob("*.dist-info")) else Path(sys.executable)
@@ -96,13 +110,16 @@ def _install(python: Path, required: list[str], optional: list[str], say: Say) -
     if not has_pip and (failure := _failure([str(python), "-m", "ensurepip"])):
         raise GpubenchError(f"{sys.executable} has no pip. Install python3-pip on the pod.\n{failure}")
     pip = [str(python), "-m", "pip", "install", "--quiet", "--no-input", "--disable-pip-version-check"]
-    pip += ["--no-compile", "--no-warn-script-location", "--prefer-binary", "--retries", "2", "--"]
-    if optional and not _failure(pip + required + optional):
+    pip += ["--no-compile", "--no-warn-script-location", "--prefer-binary", "--retries", "2"]
+    pinned = [*pip, "--constraint", str(python.parents[1] / "pins.txt"), "--"]
+    if not _failure(pinned + required + optional):
         return
-    if required and (failure := _failure(pip + required)):
-        raise GpubenchError(f"pip could not install {', '.join(required)}:\n{failure}")
+    if required and (not optional or _failure(pinned + required)):
+        if failure := _failure([*pip, "--", *required]):
+            raise GpubenchError(f"pip could not install {', '.join(required)}:\n{failure}")
+        say("The tested versions of our libraries do not fit this Python or the pack's packages, so pip chose others.")
     for name in optional:
-        if failure := _failure([*pip, name]):
+        if failure := _failure([*pinned, name]):
             say(f"Could not install {name}, so the rows that need it are skipped: {failure.splitlines()[-1]}")
 
 

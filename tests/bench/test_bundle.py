@@ -42,11 +42,12 @@ def test_the_same_sources_give_the_same_checksum_anywhere(tmp_path):
 def test_the_harness_runs_from_the_bundle_alone(tmp_path):
     with tarfile.open(build(tmp_path, pack=write_pack(tmp_path / "mine")).path) as tar:
         assert all(member.isfile() for member in tar)
-        tar.extractall(tmp_path / "pod", filter="data")
+    subprocess.run(["tar", "-xzf", tar.name, "-C", tmp_path], check=True)
     # -S hides the installed product, and every library with it.
     code = "import gpubench.bench.pod.agent, gpubench.bench.pod.runner, harness, gpubench.packs as p; print(p.__file__)"
-    found = subprocess.run([sys.executable, "-S", "-c", code], cwd=tmp_path / "pod", capture_output=True, text=True)
-    assert found.stdout.startswith(str(tmp_path / "pod")), found.stderr
+    found = subprocess.run([sys.executable, "-S", "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert found.stdout.startswith(str(tmp_path)), found.stderr
+    assert (tmp_path / "gpubench" / "constraints.txt").is_file()
 
 
 def test_secrets_stay_here(tmp_path):
@@ -168,3 +169,13 @@ def test_another_commit_brings_its_own_sources_and_packages(tmp_path):
         build(tmp_path, pack=pack, ref="--nope")
     with pytest.raises(GpubenchError, match="is not in HEAD"):
         build(tmp_path, pack=write_pack(tmp_path / "repo" / "newer"), ref="HEAD")
+
+
+@pytest.mark.parametrize("target", ["../../outside.h", "{tmp}/outside.h"])
+def test_another_commit_never_borrows_todays_file_through_a_link(tmp_path, target):
+    pack = write_pack(tmp_path / "repo" / "mine")
+    write(tmp_path, {"outside.h": "today"})
+    (pack / "util.h").symlink_to(target.format(tmp=tmp_path))
+    commit(tmp_path / "repo")
+    with pytest.raises(GpubenchError, match=r"util\.h is a link that leads out"):
+        build(tmp_path, pack=pack, ref="HEAD")

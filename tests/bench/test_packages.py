@@ -57,7 +57,7 @@ def test_cuda_packages_fit_the_driver_and_the_toolkit(
         (tmp_path / "lib64").mkdir()
         (tmp_path / "lib64" / f"libnvrtc.so.{toolkit}.8.93").touch()
     there = dict.fromkeys([*packages.LIBRARIES, "pyopencl", "nvidia-ml-py"], "1") | installed
-    monkeypatch.setattr(machine, "driver_major", lambda: driver)
+    monkeypatch.setattr(machine, "driver", lambda: (driver or 0, 0))
     monkeypatch.setattr(machine, "toolkit", lambda: tmp_path if toolkit else None)
     monkeypatch.setattr(packages, "_version", there.get)
     assert packages.requirements(NOTHING | {"pip_cuda": ["cupy-cuda{cuda}x"]}) == (required, [cupy] if cupy else [])
@@ -75,3 +75,25 @@ def test_the_toolkit_is_put_on_the_paths_that_ssh_leaves_bare(tmp_path, monkeypa
     assert str(tmp_path / "bin") in env["PATH"].split(":")
     assert str(tmp_path / "lib64") in env["LD_LIBRARY_PATH"].split(":")
     assert "" not in env["LD_LIBRARY_PATH"].split(":")
+
+
+def test_our_libraries_get_their_tested_version_unless_the_pack_needs_another(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    for version in (1, 2):
+        wheel(tmp_path, "gadget", version)
+    (tmp_path / "constraints.txt").write_text("gadget==1\n")
+    monkeypatch.setattr(packages, "CONSTRAINTS", tmp_path / "constraints.txt")
+    monkeypatch.setattr(packages, "LIBRARIES", ["gadget"])
+    monkeypatch.setattr(packages, "PINNED", ["gadget"])
+    for pip, version in (([], "1"), (["gadget>=2"], "2")):
+        python = packages.prepare_python(tmp_path / "venv", NOTHING | {"pip": pip}, print)
+        shown = subprocess.check_output([python, "-c", "import gadget; print(gadget.version)"], text=True)
+        assert shown.strip() == version
+
+
+def test_every_library_has_a_pin_and_nvrtc_is_no_newer_than_the_driver(monkeypatch):
+    assert {line.partition("==")[0] for line in packages.pins(packages.PINNED, False)} == set(packages.PINNED)
+    for driver, pin in (((12, 8), "nvidia-cuda-nvrtc-cu12<12.9"), ((13, 0), "nvidia-cuda-nvrtc<13.1")):
+        monkeypatch.setattr(machine, "driver", lambda driver=driver: driver)
+        assert packages.pins([packages.NVRTC_WHEELS[driver[0]]], False) == [pin]
