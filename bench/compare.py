@@ -83,6 +83,10 @@ def compare(runs_a: Sequence[Run], runs_b: Sequence[Run]) -> Comparison:
         )
     same_work = {run.profile for run in runs_a} == {run.profile for run in runs_b}
     left, right = _gather(runs_a), _gather(runs_b)
+    if {run.suite for run in runs_a} != {run.suite for run in runs_b}:
+        for key_a, key_b in _restaged(left, right):
+            right[key_a] = right.pop(key_b)
+            warnings.append(f"The stage of {key_a.pack} differs: A has {key_a.stage}; B has {key_b.stage}.")
     pairs = [
         _judge(name, a, b, allowance, same_work)
         for key in {**left, **right}
@@ -106,6 +110,18 @@ def _gather(runs: Sequence[Run]) -> dict[Benchmark, list[list[Measurement]]]:
 
 
 Rows = list[Measurement]
+
+
+def _restaged(left: dict[Benchmark, list[Rows]], right: dict[Benchmark, list[Rows]]) -> list[list[Benchmark]]:
+    """Cases that `--pack` and a suite file under different stages, where each side leaves only one candidate."""
+    candidates: dict[tuple[str, str, bool], tuple[list[Benchmark], list[Benchmark]]] = defaultdict(lambda: ([], []))
+    for side, (own, other) in enumerate(((left, right), (right, left))):
+        for key, runs in own.items():
+            if key not in other and key.stage != "gate":
+                # A sustained rate and a burst are different figures.
+                sustained = any("levelled" in row.detail for rows in runs for row in rows)
+                candidates[key.pack, key.case, sustained][side].append(key)
+    return [a + b for a, b in candidates.values() if len(a) == len(b) == 1]
 
 
 def _match(key: Benchmark, a: list[Rows], b: list[Rows]) -> list[tuple[str, Rows, Rows]]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 from filelock import FileLock
 from rich import box
+from rich.columns import Columns
 from rich.console import Console
 from rich.table import Table
 
@@ -25,6 +26,7 @@ from gpubench.bench.figures import (
 from gpubench.bench.table import Line, line_of, literal, one_line, to_markdown
 from gpubench.errors import GpubenchError
 from gpubench.harness.record import Cell, Measurement, Run, load
+from gpubench.harness.request import plain
 from gpubench.harness.row import cells
 
 MAX_RECORD_BYTES = 64 << 20
@@ -46,8 +48,10 @@ class Result(NamedTuple):
 
 
 def locate(name: str, results: Path) -> Path | None:
-    """A path as typed, or else one inside the results folder."""
-    return next((path for path in (Path(name).expanduser(), results / name) if name and os.path.exists(path)), None)
+    """A path as typed, or else one inside the results folder, or else a stack however it is spelt."""
+    stacks = [path for path in results.glob("*") if plain(path.name) == plain(name)]
+    places = [Path(name).expanduser(), results / name, *(stacks if len(stacks) == 1 else [])]
+    return next((path for path in places if name and os.path.exists(path)), None)
 
 
 def find_records(place: Path) -> Iterator[Path]:
@@ -115,6 +119,17 @@ def show(run: Run, console: Console | None = None) -> None:
     show_rows(run, console)
     if why := trouble(run):
         console.print(literal(f"{standing(run)}: {why[:4000]}", "bold red"), soft_wrap=True)
+
+
+def show_cells(run: Run) -> None:
+    """The results row, which is too wide for one line of a terminal."""
+    console = Console()
+    known = [cell for cell in run.row if cell.text != "skipped"]
+    labels = [literal(one_line(f"{cell.title}: {cell.text}{' ⚠' * bool(cell.findings)}", 60)) for cell in known]
+    console.print("", Columns(labels, padding=(0, 3), column_first=True))
+    for text in dict.fromkeys(finding.text for cell in known for finding in cell.findings):
+        console.print(literal(one_line(f"⚠ {text}", 400), "yellow"), soft_wrap=True)
+    console.print()
 
 
 def show_rows(run: Run, console: Console) -> None:

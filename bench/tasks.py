@@ -65,6 +65,8 @@ def collect(c: Context, request: Request, stack: str = "", replace: bool = False
             raise
     for damage in results.write_results_md(project / "results"):
         say(f"Warning: left out of results.md: {damage}")
+    if result.run and not result.problem:
+        results.show_cells(result.run)
     folder = collect.shown_path(result.folder)
     say(f"FAILED: {result.problem}\nWhat it wrote is in {folder}" if result.problem else f"Home and verified: {folder}")
     say(collect.closing_notice(rental))

@@ -5,6 +5,7 @@ import pytest
 
 from gpubench.bench.compare import compare, parse_percent
 from gpubench.bench.compare_view import decide, sides
+from gpubench.bench.results import locate
 from gpubench.bench.task import ExitCode
 from gpubench.errors import GpubenchError
 from gpubench.harness.record import Finding
@@ -113,3 +114,23 @@ def test_naming_a_side(tmp_path):
     assert chosen(str(path)) == chosen("card two") == ["h100/1"]
     with pytest.raises(GpubenchError, match="No readable run for 'a100'"):
         chosen("a100")
+
+
+@pytest.mark.parametrize(
+    ("in_suite", "verdicts"),
+    [
+        ([row(110, stage="memory")], ["faster"]),
+        ([row(110, stage="memory", detail={"levelled": True})], ["undecided", "unmatched"]),
+        ([row(110, stage="hot"), row(90, stage="cold")], ["undecided", "unmatched", "unmatched"]),
+        ([row(100), row(200, stage="sweep")], ["same", "unmatched"]),
+    ],
+)
+def test_a_pack_alone_pairs_with_its_one_like_figure_in_a_suite(in_suite, verdicts):
+    comparison = compare([run(row(100), suite="hash")], [run(*in_suite, suite="nightly")])
+    assert [pair.verdict for pair in comparison.pairs] == verdicts
+
+
+def test_a_stack_is_found_as_people_spell_it(tmp_path):
+    save(tmp_path, "rtx4090/20270101T000000Z", run())
+    assert locate("RTX 4090", tmp_path) == tmp_path / "rtx4090"
+    assert locate("RTX 409", tmp_path) is None
