@@ -32,7 +32,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     max_minutes: float = 60.0
     boot_minutes: float = 10.0
     idle_minutes: float = 15.0
-    run_minutes: float = 3.0
+    run_minutes: float = 6.0
     settle_seconds: float = 60.0
     image: str | None = None
     disk_gb: int = 20
@@ -134,6 +134,9 @@ def _file_entries(path: Path) -> list[tuple[str, object]]:
             raise GpubenchError(f"The file is larger than the limit of {MAX_FILE_BYTES >> 10} KiB.")
         # Nodes keep what loading would hide: a name given twice, and `010` before YAML makes it 8.
         text = re.sub(r"(?<=\S) *\t[ \t]*", " ", path.read_text(encoding="utf-8-sig"))  # PyYAML alone refuses tabs here
+        if "\u00a0" in text:  # Pulumi reads the file too, and takes it for a letter
+            line = text.count("\n", 0, text.index("\u00a0")) + 1
+            raise GpubenchError(f"Line {line} has a no-break space, as text from a web page does: retype it.")
         top = pairs(yaml.compose(text, yaml.BaseLoader))
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise GpubenchError(f"Cannot read it: {error}") from None

@@ -65,7 +65,7 @@ def test_the_first_cloud_and_tier_with_stock_is_taken(runpod, vast, stack, proje
         "runpod secure",
     ]
     runpod.stock["community"] = False
-    assert [taken(), taken(budgetUsd=0.09)] == ["runpod secure", "vast community"]
+    assert [taken(), taken(budgetUsd=0.09, runMinutes=3)] == ["runpod secure", "vast community"]
     runpod.stock["secure"] = False
     stack.up()
     assert (len(runpod.ledger), len(vast.ledger)) == (0, 1)

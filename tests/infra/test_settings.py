@@ -74,6 +74,7 @@ def test_a_bad_setting_names_the_file_and_the_cause(tmp_path, line, message):
         (CLEAN + "maxMinutes: 5\n", "Pulumi would ignore `maxMinutes`"),
         ("config:\n  card:rtx4090\n", "with the space"),
         ("config:\n\tcard: rtx4090\n", "Cannot read it"),
+        (CLEAN.replace(": 0.5", ":\u00a00.5"), "Line 4 has a no-break space"),
         (CLEAN.encode("utf-16"), "Cannot read it"),
         ("config:\n  cloud: vast\n", "needs a `card`"),
         ("#" * 100_000, "limit of 64 KiB"),

@@ -26,7 +26,7 @@ def test_cost_without_a_key_marks_its_prices_as_dated(project):
         "list",
         "price,",
         "2026-10-03",
-        "$0.071",
+        "$0.11",
         "$0.70",
         "60",
         "min",
