@@ -1,6 +1,7 @@
 """`pack.toml` and suite files, read into checked types. See docs/packs.md."""
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -62,8 +63,8 @@ class Column(Table):
     pack: str | None = None
     case: str | None = None
     variant: str | None = None
-    backend: str | None = None
-    role: str | None = None  # by default, own and derived rows
+    backend: Literal["cuda", "opencl"] | None = None
+    role: Literal["own", "competitor", "ceiling", "derived"] | None = None  # by default, own and derived rows
     detail: str | None = None  # show this key of its detail in place of its value
 
 
@@ -108,7 +109,7 @@ class Manifest(Table):
 
 
 _TOP_LEVEL = ("pip", "apt", "image", "repeat", "minutes", "timeout")
-_LOWER_CASE_VALUES = ("better", "kind", "on")
+_LOWER_CASE_VALUES = ("better", "kind", "on", "backend", "role")
 T = TypeVar("T", Manifest, Suite)
 
 
@@ -165,8 +166,20 @@ def _read(path: Path) -> dict[str, Any]:
         return dict(_lowered(path, tomli.loads(path.read_text(encoding="utf-8-sig"))))
     except UnicodeDecodeError as error:
         raise GpubenchError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
+    except tomli.TOMLDecodeError as error:
+        raise GpubenchError(f"{path}: {error}{_hint(error)}") from error
     except (OSError, ValueError, RecursionError) as error:
         raise GpubenchError(f"{path}: {error}") from error
+
+
+def _hint(error: tomli.TOMLDecodeError) -> str:
+    """For the two slips that the parser's own words do not explain."""
+    line = error.doc.split("\n")[error.lineno - 1]
+    if "\\" in error.msg:
+        return ". Put a pattern in 'single quotes', where a backslash is itself."
+    if pasted := re.search("[\u00a0\u2018\u2019\u201c\u201d]", line):
+        return f". The line has a {unicodedata.name(pasted[0]).lower()}, as text from a web page does: retype it."
+    return ""
 
 
 def _lowered(path: Path, value: Any, key: str = "") -> Any:

@@ -138,6 +138,7 @@ class Request(Struct, frozen=True, kw_only=True):
             path = _find_suite(self.suite or DEFAULT_SUITE)
             suite = read_suite(path)
             packs = {name: find_pack(name, path.parent) for stage in suite.stages for name in stage.packs}
+            _check_columns(path, suite, packs)
         settings = Settings.parse(self.set)
         if not any(pack.manifest.command for pack in packs.values()):
             valid = {key.lower() for pack in packs.values() for key in pack.manifest.settings}
@@ -145,6 +146,15 @@ class Request(Struct, frozen=True, kw_only=True):
                 if key.lower() not in valid:
                     raise unknown(f"--set key for {suite.name}:", key, valid)
         return Plan(suite, packs, settings, path)
+
+
+def _check_columns(path: Path, suite: Suite, packs: dict[str, Pack]) -> None:
+    """A column that no row can fill would otherwise show only after the run is paid for."""
+    for column in suite.columns:
+        stages = [stage for stage in suite.stages if column.stage in (stage.name, "gate")]
+        names = [packs[name].name for stage in stages for name in stage.packs]
+        if column.pack and column.pack not in names:
+            raise GpubenchError(f"{path}, column {column.title!r}: {unknown('pack', column.pack, names)}")
 
 
 def _find_suite(name: str) -> Path:

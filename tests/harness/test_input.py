@@ -64,6 +64,9 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
         ("3", "0", "repeat"),
         ("(\\d+)", "(\\d+", "pattern of metric 'rate' is not valid"),
         ("(\\d+)", "\\d+", "parentheses"),
+        ("'(\\d+) Mhash/s'", '"(\\d+) Mhash/s"', "line 9.*'single quotes'"),
+        ('"lower"', "\u201clower\u201d", "left double quotation mark"),
+        ("repeat = 3", "repeat =\u00a03", "line 2.*no-break space"),
         ("repeat = 3", 'pip = ["--index-url=x"]', "pip"),
     ],
 )
@@ -78,6 +81,8 @@ def test_a_bad_manifest_names_the_file_the_key_and_the_cause(tmp_path, old, new,
         ('name = "check"\nkind = "gate"', "go together"),
         ('name = "gate"', "go together"),
         ('name = "raw"\n[[column]]\ntitle = "rate"\nstage = "rwa"', "Did you mean 'raw'"),
+        ('name = "raw"\n[[column]]\ntitle = "rate"\nstage = "raw"\npack = "stream"', "Unknown pack 'stream'"),
+        ('name = "raw"\n[[column]]\ntitle = "rate"\nstage = "raw"\nrole = "rival"', r"column\[0\].role"),
     ],
 )
 def test_a_suite_whose_gate_or_column_would_be_ignored_is_refused(suite, stage, message):
