@@ -7,7 +7,7 @@ BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 
-.PHONY: help setup demo test test-slow test-bare soak lint timings bench-renting constraints
+.PHONY: help setup demo standins test test-slow test-bare soak lint timings bench-renting constraints
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s%s\n", $$1, $$2}' Makefile
@@ -16,8 +16,11 @@ setup: .venv/has-product ## Make .venv, install Pulumi, sshd and OpenCL where mi
 	@$(BIN)/gpubench setup
 
 demo: setup ## Rent this machine for nothing, measure it, and end the rental
-	@$(ACTIVATE) trap 'pulumi destroy -s local --yes --skip-preview || exit' EXIT && trap 'exit 130' INT TERM HUP && \
+	@$(ACTIVATE) trap 'pulumi destroy -s local --yes --skip-preview --suppress-outputs || exit' EXIT && trap 'exit 130' INT TERM HUP && \
 		pulumi up -s local --yes --skip-preview && fab collect --stack local
+
+standins: setup .venv/has-dev ## Serve a pretend RunPod and Vast.ai on loopback, to try renting for nothing
+	@$(ACTIVATE) exec python -m tests.standins
 
 test: setup .venv/has-dev ## Run the tests
 	$(ACTIVATE) pytest -n auto --dist loadfile -m 'not slow'

@@ -105,6 +105,11 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
             parameters[flag] = inspect.Parameter(flag, inspect.Parameter.KEYWORD_ONLY, default=None)
         options["help"] = WORKLOAD_FLAGS | options.get("help", {})
         options["iterable"] = ["set", *options.get("iterable", [])]
+    # Other tasks, and Pulumi, take --stack; Invoke would answer it with "No idea what '--stack' is!".
+    takes_stacks = "stacks" in parameters
+    if takes_stacks:
+        parameters["stack"] = inspect.Parameter("stack", inspect.Parameter.KEYWORD_ONLY, default=None)
+        options["help"] = options.get("help", {}) | {"stack": "The same as --stacks."}
 
     @functools.wraps(body)
     def guarded(*args: Any, **flags: Any) -> None:
@@ -119,6 +124,8 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
             use_projects_programs()
             if takes_request:
                 flags["request"] = _request({flag: flags.pop(flag, None) for flag in WORKLOAD_FLAGS})
+            if takes_stacks:
+                flags["stacks"] = ",".join(filter(None, [flags.get("stacks"), flags.pop("stack", None)]))
             code = body(*args, **flags)
         except BrokenPipeError:
             raise Exit(code=ExitCode.ERROR.value) from None

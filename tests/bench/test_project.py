@@ -103,3 +103,9 @@ def test_from_a_wheel(clone, tmp_path):
     activated(mine, f"fab new mine && {THREE_COMMANDS} && gpubench report", env)
     assert [(run.suite, run.status) for run in records(mine)] == [("igneum", "complete"), ("mine", "complete")]
     assert (mine / "results" / "report.html").exists()
+
+
+def test_stack_is_taken_for_stacks(checkout):
+    command = [sys.executable, "-m", "fabric", "cost", "--stack", "RTX 4090", "--stacks", "h100"]
+    lines = subprocess.check_output(command, cwd=checkout, text=True).splitlines()
+    assert {line.split()[0] for line in lines if " runpod " in line} == {"rtx4090", "h100"}

@@ -7,8 +7,6 @@ import json
 import re
 from http import HTTPStatus
 
-import jsonschema
-
 from tests.standins.cloud import PAGE, StandIn
 from tests.standins.server import Reply
 
@@ -226,6 +224,8 @@ class RunPodStandIn(StandIn):
         return functools.reduce(dict.get, node["$ref"].split("/")[1:], self.spec) if "$ref" in node else node
 
     def _errors(self, schema, value):
+        import jsonschema  # a `dev` package, which the stand-ins need only where the schema is at hand
+
         validator = jsonschema.Draft202012Validator({**schema, "components": self.spec["components"]})
         return [f"{error.json_path}: {error.message}" for error in validator.iter_errors(value)]
 
