@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 1 << 30
 MAX_FILES = 10_000
+MAX_DEPTH = 32
+FULL_RUNS_A_COPY = 8  # runs at those limits; a stream with more is taken for endless
 MAX_RUNS = 1000
 COPY_S = 120.0
 
@@ -172,7 +174,7 @@ class Receiver:
         self.lease, self.results = lease, results
         self.runs: list[Copied] = []
         self.mismatched: list[str] = []
-        self.room = MAX_BYTES
+        self.run_bytes = self.all_bytes = 0
         self.busy = True  # the pod has, or will have, more than came home
 
     def request(self) -> bytes:
@@ -183,10 +185,11 @@ class Receiver:
                 if path.is_file():
                     status = path.stat()
                     have[path.relative_to(self.results).as_posix()] = [status.st_size, status.st_mtime_ns]
-        return msgspec.json.encode({"have": have, "max_bytes": MAX_BYTES, "max_files": MAX_FILES})
+        limits = {"max_bytes": MAX_BYTES, "max_files": MAX_FILES, "max_depth": MAX_DEPTH, "stamp": STAMP.pattern}
+        return msgspec.json.encode({"have": have, **limits})
 
     def receive(self, data: io.BufferedIOBase) -> None:
-        for _ in range(4 * MAX_FILES):
+        for _ in range(FULL_RUNS_A_COPY * MAX_FILES):
             event = _read(data, _EVENTS)
             if isinstance(event, _End):
                 self.busy = event.busy or not all(run.finished for run in self.runs)
@@ -207,20 +210,34 @@ class Receiver:
         folder = self.results / run.stamp
         with self.lease.editing():
             if run.stamp not in self.lease.runs:
-                if folder.is_symlink() or (folder.exists() and not (folder.is_dir() and not any(folder.iterdir()))):
+                if not self._may_fill(folder):
                     raise BadCopy(f"The pod's run would overwrite {folder}, which did not come from it.")
                 if len(self.lease.runs) >= MAX_RUNS:
                     raise BadCopy(f"The pod has more than the limit of {MAX_RUNS} runs.")
                 self.lease.runs[run.stamp] = False
         self.runs.append(Copied(run.stamp, folder, run.finished, run.finished and run.whole))
+        self.run_bytes = 0
+
+    def _may_fill(self, folder: Path) -> bool:
+        """It is new, or holds what this pod uploaded and `fab logs` read back."""
+        if folder.is_symlink():
+            return False
+        if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+            return True
+        try:
+            pod_id = msgspec.json.decode((folder / "run.json").read_bytes())["rental"]["pod_id"]
+        except (OSError, LookupError, TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+            return False
+        return any(pod_id == attempt.pod_id for attempt in self.lease.billing if attempt.pod_id)
 
     def _take(self, file: _File, data: io.BufferedIOBase) -> None:
         run, parts = self.runs[-1], file.path.split("/")
-        if len(parts) > 32 or not all(_PATH_PART.fullmatch(part) and len(part.encode()) < 256 for part in parts):
+        if len(parts) > MAX_DEPTH or not all(_PATH_PART.fullmatch(part) and len(part.encode()) < 256 for part in parts):
             raise BadCopy(f"The pod named a file {file.path!r:.200}, which is not a plain path inside its run.")
-        self.room -= file.size or 0
-        if self.room < 0:
-            raise BadCopy(f"The pod sent more than the limit of {MAX_BYTES >> 20} MiB.")
+        self.run_bytes += file.size or 0
+        self.all_bytes += file.size or 0
+        if self.run_bytes > MAX_BYTES or self.all_bytes > FULL_RUNS_A_COPY * MAX_BYTES:
+            raise BadCopy(f"The pod sent more than {MAX_BYTES >> 20} MiB a run, or {FULL_RUNS_A_COPY} times that.")
         target = run.folder.joinpath(*parts)
         # A run that is home stays as it is, whatever the pod says later.
         if self.lease.runs[run.stamp]:

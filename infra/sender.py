@@ -1,12 +1,15 @@
 """The pod's end of the copy home. Its text is sent with each copy, so it needs only Python's standard library.
 
-In: {"have": {path: [size, mtime_ns]}, "max_bytes": n, "max_files": n}. Out: one JSON line per event. A `file` with
-a `size` is followed by that many bytes, and every `file` then by a line with its SHA-256.
+In: {"have": {path: [size, mtime_ns]}} and the desk's limits, since one file that it refused would end the copy.
+Out: one JSON line per event. A `file` with a `size` is followed by that many bytes, and every `file` then by a line
+with its SHA-256.
 """
 
+import fcntl
 import hashlib
 import json
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterator
@@ -25,14 +28,21 @@ def finished(stamp: str) -> bool:
     """Whether nothing writes to the run any more: its job ended, or died with a restart of the pod."""
     if os.path.exists(os.path.join("jobs", stamp, "rc")):
         return True
+    # By the lock that the job's processes hold from before its pid is written. After a restart, pids are reused.
+    if not os.path.exists(os.path.join("jobs", stamp, "pid")):
+        return False
     try:
-        with open(os.path.join("jobs", stamp, "pid")) as file:
-            os.kill(int(file.read()), 0)
-    except ProcessLookupError:
-        return True
-    except (OSError, ValueError):
-        pass
-    return False
+        with open(os.path.join("jobs", stamp, "order.json"), "rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
+def plain(path: str) -> str:
+    """A name that the desk takes: control characters, and bytes that are not UTF-8, become %XX."""
+    text = os.fsencode(path).decode(errors="surrogateescape")
+    return re.sub(r"[\x00-\x1f\x7f\udc80-\udcff]", lambda odd: f"%{ord(odd[0]) & 0xFF:02X}", text)
 
 
 def files(stamp: str) -> Iterator[str]:
@@ -49,13 +59,14 @@ def send_run(stamp: str, request: dict[str, Any]) -> None:
     done = finished(stamp)  # asked first: only then is every file final
     say(type="run", stamp=stamp, finished=done, whole=os.path.exists(os.path.join("jobs", stamp, "rc")))
     room = request["max_bytes"]
-    for count, path in enumerate(files(stamp)):
+    for count, source in enumerate(files(stamp)):
+        path = plain(source)
         if count >= request["max_files"]:
             say(type="left", path=path, why=f"it and the rest are past the limit of {request['max_files']} files")
             break
         try:
             # Not through a link, and never waiting on a pipe.
-            descriptor = os.open(os.path.join("runs", stamp, path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            descriptor = os.open(os.path.join("runs", stamp, source), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except FileNotFoundError:
             continue
         except OSError:
@@ -67,8 +78,8 @@ def send_run(stamp: str, request: dict[str, Any]) -> None:
                 say(type="left", path=path, why="it is not a plain file")
             elif status.st_size > room:
                 say(type="left", path=path, why=f"it is past the limit of {request['max_bytes'] >> 20} MiB a run")
-            elif path != path.encode(errors="replace").decode():
-                say(type="left", path=path.encode(errors="replace").decode(), why="its name is not UTF-8")
+            elif path.count("/") >= request["max_depth"] or max(map(len, path.encode().split(b"/"))) > 255:
+                say(type="left", path=path, why="its name is too long, or its folders too deep")
             else:
                 room -= status.st_size
                 known = request["have"].get(f"{stamp}/{path}") == [status.st_size, status.st_mtime_ns]
@@ -91,7 +102,7 @@ def send_file(path: str, file: Any, status: os.stat_result, with_body: bool) -> 
 
 def main() -> None:
     request = json.load(sys.stdin)
-    for stamp in sorted(listed("runs"), reverse=True):
+    for stamp in sorted(filter(re.compile(request["stamp"], re.ASCII).fullmatch, listed("runs")), reverse=True):
         if os.path.isdir(os.path.join("runs", stamp)) and not os.path.exists(os.path.join("jobs", stamp, "home")):
             send_run(stamp, request)
     # A job that is still installing its packages has no run yet.

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import signal
+import sys
 import threading
 from unittest import mock
 
@@ -76,12 +77,11 @@ def on_pod(rental, script):
 
 def leave_run(rental, stamp=STAMP, finished=True, then="true"):
     """A run as the harness leaves it. `then` runs in its folder, before it ends."""
-    record = json.dumps({"format": 1, "status": "complete" if finished else "running", "measurements": []})
-    job = (
-        f"echo 0 >jobs/{stamp}/rc"
-        if finished
-        else f"(sleep 600 >/dev/null 2>&1 </dev/null & echo $! >jobs/{stamp}/pid)"
-    )
+    status, origin = "complete" if finished else "running", {"pod_id": rental.attempt.pod_id}
+    record = json.dumps({"format": 1, "status": status, "rental": origin, "measurements": []})
+    lock = f"exec 9>order.json && '{sys.executable}' -S -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX)'"
+    alive = f"(cd jobs/{stamp} && {lock}; sleep 600 >/dev/null 2>&1 </dev/null & echo $! >pid)"
+    job = f"echo 0 >jobs/{stamp}/rc" if finished else alive
     files = f"echo '{record}' >run.json && echo 'gate: PASS' >log.txt && {then}"
     on_pod(rental, f"mkdir -p jobs/{stamp} draft runs && (cd draft && {files}) && {job} && mv draft runs/{stamp}")
 

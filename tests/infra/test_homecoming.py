@@ -1,7 +1,9 @@
 import errno
+import fcntl
 import hashlib
 import io
 import json
+import os
 import pathlib
 import random
 
@@ -9,8 +11,9 @@ import msgspec
 import pytest
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import homecoming, leases, names, ssh
+from gpubench.infra import homecoming, leases, names, sender, ssh, uploads
 from gpubench.infra.homecoming import BadCopy, Receiver
+from tests.bench.helpers import write
 from tests.bench.relay import Relay
 from tests.infra.support import STAMP, leave_run, on_pod
 from tests.standins.fixtures import wait_for
@@ -104,8 +107,8 @@ def test_a_cut_or_corrupt_file_leaves_the_earlier_copy(receiver, ending):
     ],
     ids=["one line", "one file", "files", "events", "runs"],
 )
-def test_an_endless_stream_is_refused(receiver, start, piece):
-    receiver.room = 1 << 20
+def test_an_endless_stream_is_refused(receiver, start, piece, monkeypatch):
+    monkeypatch.setattr(homecoming, "MAX_BYTES", 1 << 20)
     with pytest.raises(BadCopy):
         receiver.receive(io.BufferedReader(Endless(start, piece)))
 
@@ -210,3 +213,45 @@ def test_a_command_is_bounded_in_size_and_in_time(local):
         ssh.run(connection, "yes")
     with local.rental.connect() as connection, pytest.raises(ssh.Unreachable, match="took more than"):
         ssh.run(connection, "while echo .; do sleep 0.1; done", seconds=1)
+
+
+def test_no_name_on_the_pod_holds_back_a_result(local):
+    """A script saved with CRLF writes to `out.txt\\r`."""
+    local.up()
+    leave_run(local.rental, "20270102T110000Z")
+    odd = r"""echo a >"$(printf 'out.txt\r')" && echo b >out.txt && echo c >"$(printf 'x\377')" """
+    leave_run(local.rental, then=f"{odd} && mkdir -p {'d/' * 40} && echo >{'d/' * 40}deep")
+    on_pod(local.rental, "mkdir 'runs/my notes' && echo >'runs/my notes/x'")
+    local.destroy()
+    home = written(local.results / STAMP)
+    assert (home["out.txt%0D"], home["out.txt"], home["x%FF"]) == (b"a\n", b"b\n", b"c\n")
+    assert "deep' stayed on the pod" in local.output
+    assert {path.name for path in local.results.iterdir()} == {"20270102T110000Z", STAMP}
+
+
+def test_the_size_limit_is_each_runs_own(local, monkeypatch):
+    monkeypatch.setattr(homecoming, "MAX_BYTES", 1 << 20)
+    local.up()
+    for stamp in ("20270102T110000Z", STAMP):
+        leave_run(local.rental, stamp, then="head -c 700000 /dev/zero >big")
+    local.destroy()
+    assert [path.stat().st_size for path in local.results.glob("*/big")] == [700_000] * 2
+
+
+@pytest.mark.parametrize(("alive", "pid"), [(False, os.getpid()), (True, 1 << 30)], ids=["pid reused", "runner killed"])
+def test_a_run_has_ended_when_its_lock_is_free_whatever_its_pid(tmp_path, monkeypatch, alive, pid):
+    """A restarted container counts its pids from 1 again, which a stand-in's does not."""
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "jobs" / STAMP, {"pid": str(pid), "order.json": "{}"})
+    with (tmp_path / "jobs" / STAMP / "order.json").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if alive else fcntl.LOCK_UN)
+        assert sender.finished(STAMP) == (not alive)
+
+
+def test_reading_a_runs_upload_does_not_shut_out_the_run_itself(runpod, intake, stack):
+    stack.up(uploadUrl=intake.url)
+    leave_run(stack.rental, then="echo >raw.txt")
+    wait_for(lambda: "/gpubench-rtx5090/index.txt" in intake.files)
+    uploads.read_back(intake.url, stack.name, stack.results)  # as `fab logs` does while the pod does not answer
+    stack.destroy()
+    assert set(written(stack.results / STAMP)) == {"run.json", "log.txt", "raw.txt"}
