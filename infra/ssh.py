@@ -64,7 +64,7 @@ def connect(lease: Lease, attempt: Attempt, address: Address | None = None) -> C
 
     # Paramiko's thread logs a traceback for every refused or broken connection.
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)
-    limits = {"timeout": CONNECT_S, "banner_timeout": CONNECT_S, "auth_timeout": CONNECT_S}
+    limits = {"banner_timeout": CONNECT_S, "auth_timeout": CONNECT_S}
     try:
         if attempt.cloud == "ssh":
             connection = _to_own_box(lease, limits)
@@ -77,6 +77,8 @@ def connect(lease: Lease, attempt: Attempt, address: Address | None = None) -> C
             config = fabric.Config({"run": {"in_stream": False}}, ssh_config=paramiko.SSHConfig(), lazy=True)
             login = {"pkey": key, "look_for_keys": False, "allow_agent": False, **limits}
             connection = fabric.Connection(target.host, target.user, target.port, config, connect_kwargs=login)
+        # Not among `limits`: Fabric refuses a timeout there beside a ConnectTimeout of the user's.
+        connection.connect_timeout = CONNECT_S
         connection.client.set_missing_host_key_policy(_Pin(lease, attempt))
         try:
             connection.open()
@@ -85,7 +87,7 @@ def connect(lease: Lease, attempt: Attempt, address: Address | None = None) -> C
             raise
     except paramiko.BadHostKeyException:
         raise WrongHostKey(f"The host key of {lease.settings.host} is not the one in your known_hosts.") from None
-    except (paramiko.SSHException, OSError, EOFError) as error:
+    except (paramiko.SSHException, OSError, EOFError, ValueError) as error:  # the last for a malformed key
         raise Unreachable(f"Cannot log in to the pod of {lease.stack}: {error or 'it hung up'}") from None
     connection.transport.set_keepalive(15)
     if isinstance(connection.transport.sock, socket.socket):
@@ -180,7 +182,9 @@ def config_path(path: Path) -> str:
 
 
 def _to_own_box(lease: Lease, limits: dict[str, float]) -> Connection:
+    """Like OpenSSH, and unlike Paramiko, it passes over missing key files and lines that it cannot read."""
     import fabric
+    from paramiko.hostkeys import HostKeyEntry
 
     user, name, port = parse_host(lease.settings.host or "")
     config = fabric.Config({"run": {"in_stream": False}}, lazy=True)
@@ -188,8 +192,13 @@ def _to_own_box(lease: Lease, limits: dict[str, float]) -> Connection:
     connection = fabric.Connection(name, user, port, config, forward_agent=False, connect_kwargs=limits)
     files = shlex.split(connection.ssh_config.get("userknownhostsfile", "~/.ssh/known_hosts"))
     for file in (Path(each).expanduser() for each in ["/etc/ssh/ssh_known_hosts", *files]):
-        if file.is_file():
-            connection.client.load_system_host_keys(str(file))
+        for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines() if file.is_file() else []:
+            with contextlib.suppress(Exception):  # its errors here share no other base
+                if not line.lstrip().startswith("#") and (entry := HostKeyEntry.from_line(" ".join(line.split()))):
+                    for host in entry.hostnames:
+                        connection.client.get_host_keys().add(host, entry.key.get_name(), entry.key)
+    keys = connection.connect_kwargs.get("key_filename", [])
+    connection.connect_kwargs["key_filename"] = [key for key in keys if Path(key).is_file()]
     return connection
 
 

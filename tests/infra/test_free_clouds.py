@@ -8,7 +8,9 @@ import pytest
 
 from gpubench.errors import GpubenchError
 from gpubench.infra import guard, leases, rentals, ssh
-from tests.infra.support import STAMP, Stack, bring_deadline, leave_run, on_pod
+from gpubench.infra.settings import Settings
+from tests.bench.helpers import rates, records, write_pack
+from tests.infra.support import STAMP, Stack, bring_deadline, leave_run, on_pod, task
 from tests.standins.fixtures import wait_for
 
 
@@ -154,3 +156,29 @@ def test_a_box_must_be_a_known_host(box, local, home):
         box.up(host="mine")
     box.destroy()
     assert not (home / ".gpubench-pod").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("config", "Host *\n ConnectTimeout 5\n"),
+        ("config", "Host *\n IdentityFile ~/.ssh/never-made\n"),
+        ("known_hosts", "@cert-authority *.corp ssh-ed25519 AAAA\nold ssh-rsa A\nolder ssh-ed25519 AAAA\n# \udce9\n"),
+    ],
+    ids=["a timeout", "a key that is not there", "lines that Paramiko cannot read"],
+)
+def test_ssh_settings_that_openssh_takes(box, home, name, text):
+    path = home / ".ssh" / name
+    path.write_text(text + path.read_text(), errors="surrogateescape")
+    lease = leases.Lease(tag="", stack="box", settings=Settings(cloud=("ssh",), host="mine"))
+    with ssh.connect(lease, leases.Attempt(name="", cloud="ssh", key_id="", created=0, deadline=0)) as connection:
+        assert ssh.run(connection, "echo in").text == "in\n"
+
+
+def test_collect_on_the_users_box(box, project):
+    (project / "stacks" / f"Pulumi.{box.name}.yaml").write_text("config:\n  gpubench:host: mine\n")  # any device
+    box.up()
+    write_pack(project / "mine")
+    assert "Home and verified" in task("collect", "--stack", box.name, "--pack", "mine")
+    [run] = records(project, box.name)
+    assert (run.rental["cloud"], rates(run)) == ("ssh", [42])
