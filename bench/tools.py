@@ -26,6 +26,14 @@ export PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="${{PULUMI_DISABLE_AUTOMATIC_
 if [ -n "$HOME" ] && [ "$HOME" != {account_home} ] && [ -z "$PULUMI_BACKEND_URL" ]; then
   export PULUMI_BACKEND_URL="file://${{HOME%/}}/.gpubench/state?create_dir=true"
 fi
+# Pulumi looks for the plugin from the working folder, so `destroy` would fail below the project's root.
+case " $* " in
+  *" -C"* | *" --cwd"*) ;;
+  " up "* | " preview "* | " refresh "* | " destroy "*)
+    root=$(pwd -P)
+    while [ -n "$root" ] && [ ! -f "$root/Pulumi.yaml" ]; do root=${{root%/*}}; done
+    [ -z "$root" ] || cd "$root" ;;
+esac
 exec {pulumi} "$@"
 """
 

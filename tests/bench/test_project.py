@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpubench.bench import project
+from gpubench.bench import project, tools
 from gpubench.errors import GpubenchError
 from tests.bench.helpers import finish, git, kill_processes_of, rates, records, start, write, write_pack
 
@@ -109,3 +109,14 @@ def test_stack_is_taken_for_stacks(checkout):
     command = [sys.executable, "-m", "fabric", "cost", "--stack", "RTX 4090", "--stacks", "h100"]
     lines = subprocess.check_output(command, cwd=checkout, text=True).splitlines()
     assert {line.split()[0] for line in lines if " runpod " in line} == {"rtx4090", "h100"}
+
+
+@pytest.mark.parametrize(
+    ("words", "folder"), [("destroy", "."), ("up -s a", "."), ("up -C ..", "a b"), ("stack export --file x", "a b")]
+)
+def test_pulumi_ends_a_pod_from_any_folder_of_the_project(tmp_path, words, folder):
+    write(tmp_path, {"Pulumi.yaml": "", "a b/file": "", "cli": "#!/bin/sh\npwd -P\n"})
+    (tmp_path / "cli").chmod(0o755)
+    tools._write_wrapper(tmp_path / "pulumi", tmp_path / "cli")
+    where = subprocess.check_output([tmp_path / "pulumi", *words.split()], cwd=tmp_path / "a b", text=True)
+    assert Path(where.strip()) == (tmp_path / folder).resolve()
