@@ -91,6 +91,7 @@ def compare(runs_a: Sequence[Run], runs_b: Sequence[Run]) -> Comparison:
         _judge(name, a, b, allowance, same_work)
         for key in {**left, **right}
         for name, a, b in _match(key, left.get(key, []), right.get(key, []))
+        if any(row.role == "own" or row.status != "skipped" for row in a + b)
     ]
     return Comparison(pairs, list(dict.fromkeys(warnings)), complete)
 

@@ -111,15 +111,16 @@ def _install(python: Path, required: list[str], optional: list[str], say: Say) -
         raise GpubenchError(f"{sys.executable} has no pip. Install python3-pip on the pod.\n{failure}")
     pip = [str(python), "-m", "pip", "install", "--quiet", "--no-input", "--disable-pip-version-check"]
     pip += ["--no-compile", "--no-warn-script-location", "--prefer-binary", "--retries", "2"]
-    pinned = [*pip, "--constraint", str(python.parents[1] / "pins.txt"), "--"]
-    if not _failure(pinned + required + optional):
+    install = [*pip, "--constraint", str(python.parents[1] / "pins.txt"), "--"]
+    if not _failure(install + required + optional):
         return
-    if required and (not optional or _failure(pinned + required)):
-        if failure := _failure([*pip, "--", *required]):
+    if required and (not optional or _failure(install + required)):
+        install = [*pip, "--"]  # for the optional ones too, or a pin would displace what the pack asked for
+        if failure := _failure(install + required):
             raise GpubenchError(f"pip could not install {', '.join(required)}:\n{failure}")
         say("The tested versions of our libraries do not fit this Python or the pack's packages, so pip chose others.")
     for name in optional:
-        if failure := _failure([*pinned, name]):
+        if failure := _failure([*install, name]):
             say(f"Could not install {name}, so the rows that need it are skipped: {failure.splitlines()[-1]}")
 
 

@@ -130,6 +130,11 @@ def test_a_pack_alone_pairs_with_its_one_like_figure_in_a_suite(in_suite, verdic
     assert [pair.verdict for pair in comparison.pairs] == verdicts
 
 
+def test_a_competitor_that_neither_side_has_is_left_out():
+    record = run(row(100), row(None, variant="library", role="competitor"))
+    assert [pair.verdict for pair in compare([record], [record]).pairs] == ["same"]
+
+
 def test_a_stack_is_found_as_people_spell_it(tmp_path):
     save(tmp_path, "rtx4090/20270101T000000Z", run())
     assert locate("RTX 4090", tmp_path) == tmp_path / "rtx4090"

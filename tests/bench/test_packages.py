@@ -86,8 +86,9 @@ def test_our_libraries_get_their_tested_version_unless_the_pack_needs_another(tm
     monkeypatch.setattr(packages, "CONSTRAINTS", tmp_path / "constraints.txt")
     monkeypatch.setattr(packages, "LIBRARIES", ["gadget"])
     monkeypatch.setattr(packages, "PINNED", ["gadget"])
-    for pip, version in (([], "1"), (["gadget>=2"], "2")):
-        python = packages.prepare_python(tmp_path / "venv", NOTHING | {"pip": pip}, print)
+    monkeypatch.setattr(machine, "has_rocm", lambda: True)
+    for asked, version in (({}, "1"), ({"pip": ["gadget>=2"], "pip_rocm": ["gadget"], "pip_cuda": ["gadget"]}, "2")):
+        python = packages.prepare_python(tmp_path / "venv", NOTHING | asked, print)
         shown = subprocess.check_output([python, "-c", "import gadget; print(gadget.version)"], text=True)
         assert shown.strip() == version
 
