@@ -19,6 +19,7 @@ from gpubench.infra.settings import FREE_CLOUDS, Settings
 
 FORMAT = 1
 MAX_NOTES = 20
+OWN_STATE = "file://~/.gpubench/state"
 
 Say = Callable[[str], None]
 
@@ -83,7 +84,9 @@ class Lease(msgspec.Struct, kw_only=True):
     budget_from: int = 0  # the first attempt of the latest `up`
     runs: dict[str, bool] = {}  # by stamp: whether it is finished and home
     attendant: int | None = None  # a process that is copying results itself
+    refused_key: str | None = None  # the fingerprint of the guard's key, once the cloud has refused it
     closed: bool = False  # nothing more may be rented
+    forgotten: bool = False  # the user's word stands for a listing
     notes: list[str] = []  # what the guard did while nobody was looking
     failure: tuple[str, str] | None = None  # the kind and text of the error that ended the latest `up`
 
@@ -177,6 +180,11 @@ def backend() -> str:
     """Empty for our own. Set-up spells that one out where Pulumi, which ignores HOME, would expand `~` otherwise."""
     url = os.environ.get("PULUMI_BACKEND_URL", "")
     return "" if url == f"file://{home()}/state?create_dir=true" else url
+
+
+def has_own_state(project: Path) -> bool:
+    """Whether Pulumi's state is this user's alone: neither the variable nor Pulumi.yaml names another back end."""
+    return not backend() and OWN_STATE in (project / "Pulumi.yaml").read_text(encoding="utf-8-sig", errors="replace")
 
 
 def create(tag: str, stack: str, project: Path) -> Lease:

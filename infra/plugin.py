@@ -109,15 +109,18 @@ def main() -> None:
     if not addresses:
         sys.exit("Pulumi starts this plugin itself. Try: pulumi preview -s local")
     provider, workers = Provider(addresses[-1]), ThreadPoolExecutor(4)
+    signals: list[int] = []
     for each in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
-        signal.signal(each, lambda *_: provider.stopping.set())
+        signal.signal(each, lambda number, _: signals.append(number))
     server = grpc.server(workers)
     provider_pb2_grpc.add_ResourceProviderServicer_to_server(provider, server)
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     print(port, flush=True)
-    while not provider.orphaned():
-        time.sleep(0.2)
-    # The CLI was killed. A create now ends its pod and a delete runs to its end; then nothing is left of us.
+    # Newer CLIs dismiss a plugin with SIGINT, and wait 5 s for it.
+    while not signals and not provider.orphaned():
+        time.sleep(0.05)
+    # A create now ends its pod and a delete runs to its end; then nothing is left of us.
+    provider.stopping.set()
     workers.shutdown()
-    os._exit(1)
+    os._exit(0)

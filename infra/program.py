@@ -1,8 +1,10 @@
 """The Pulumi program: check the settings, show the cost, then declare a Lease and a Pod."""
 
+import contextlib
 import importlib.util
 import json
 import os
+import pwd
 import subprocess
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from gpubench.infra.settings import Settings
 def main() -> None:
     try:
         project, stack = settings.project_root(), pulumi.get_stack()
+        _check_state(project)
         selecting = _select(project, stack)
         try:
             _declare(project, stack, _settings(project, stack))
@@ -26,6 +29,18 @@ def main() -> None:
                 pulumi.log.warn(f"Could not select this stack. Name it when you end it: pulumi destroy -s {stack}")
     except GpubenchError as error:
         raise pulumi.RunError(str(error)) from None
+
+
+def _check_state(project: Path) -> None:
+    """Pulumi takes `~` from the password file. Under another HOME, a later `destroy` could find an empty stack."""
+    if os.environ.get("PULUMI_BACKEND_URL") or not leases.has_own_state(project):
+        return
+    with contextlib.suppress(KeyError):
+        if Path(pwd.getpwuid(os.getuid()).pw_dir).resolve() != Path.home().resolve():
+            raise GpubenchError(
+                "HOME is not your account's home folder, so this `pulumi` keeps its state where `fab` does not look. "
+                "Use the project's own: source .venv/bin/activate"
+            )
 
 
 def _select(project: Path, stack: str) -> subprocess.Popen[bytes] | None:

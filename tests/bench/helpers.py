@@ -53,7 +53,7 @@ def start(folder, *words, **options):
 def finish(process, code=0, typed=None):
     output = process.communicate(typed)[0]
     assert "Traceback" not in output, output
-    assert process.returncode == code, output
+    assert process.returncode != 0 if code is None else process.returncode == code, output
     return output
 
 

@@ -19,6 +19,7 @@ from tests.standins.fixtures import wait_for
 
 UP = ("up", "--yes", "--skip-preview", "--stack")
 DESTROY = ("destroy", "--yes", "--skip-preview")
+FAILS = None  # with 255 in older CLIs, and with a status for each cause in newer ones
 slow = pytest.mark.slow
 
 
@@ -46,7 +47,7 @@ def test_a_preview_without_a_key_shows_dated_list_prices(project):
 )
 def test_a_bad_stack_is_refused_before_anything_exists(project, runpod, values, message):
     set_up_stack(project, "rtx5090", **values)
-    assert message in pulumi(project, "up", "--yes", "--stack", "rtx5090", code=255)
+    assert message in pulumi(project, "up", "--yes", "--stack", "rtx5090", code=FAILS)
     assert not runpod.ledger
 
 
@@ -102,7 +103,7 @@ def test_could_not_check_keeps_the_state(project, runpod):
     set_up_stack(project, "rtx5090", settleSeconds=1)
     pulumi(project, *UP, "rtx5090")
     runpod.fail("list", "503", None)
-    assert "NOT shown to be gone" in pulumi(project, *DESTROY, code=255)
+    assert "NOT shown to be gone" in pulumi(project, *DESTROY, code=FAILS)
     assert resources_in_state(project, "rtx5090") == ["gpubench:index:Lease", "gpubench:index:Pod"]
 
 
@@ -203,14 +204,14 @@ def test_two_terminals_on_one_stack(project, runpod):
     set_up_stack(project, "rtx5090")
     first = start(project, "pulumi", *UP, "rtx5090")
     wait_for(lambda: runpod.count("list"))
-    assert "locked" in pulumi(project, *UP, "rtx5090", code=255)
+    assert "locked" in pulumi(project, *UP, "rtx5090", code=FAILS)
     assert "booting" in task("status")
     assert "unsatisfied condition" in task("logs")
     os.kill(first.pid, signal.SIGSTOP)  # a live process's lock is not ours to clear
     assert "locked" in task("down", code=2)
     assert not runpod.billing()
     os.kill(first.pid, signal.SIGCONT)
-    finish(first, code=255)
+    finish(first, code=FAILS)
     assert len(runpod.ledger) == 1
 
 
