@@ -103,11 +103,9 @@ def shares(quoted: list[Quote], budget_usd: float, spoken_for_usd: float = 0.0) 
 
 def check_unused(project: Path, stacks: list[str]) -> None:
     """A run ends its stacks afterwards, so it must never take one that is somebody else's."""
-    in_shared_state = pulumi_cli.unclean_stacks(project) if leases.backend() else set()
     for stack in stacks:
-        known = leases.of_stack(stack)
-        in_use = any(lease.current and renting.is_alive(lease) for lease in known)
-        if in_use or (stack in in_shared_state and not known):
+        in_use = any(lease.current and renting.is_alive(lease) for lease in leases.of_stack(stack))
+        if in_use or pulumi_cli.is_colleagues(project, stack):
             raise GpubenchError(
                 f"{stack} is in use by another command, or from another machine. "
                 f"Wait for it, or end it with `fab down --stack {stack}`."

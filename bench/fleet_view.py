@@ -14,7 +14,7 @@ from gpubench.bench.collect import shown_path
 from gpubench.bench.fleet_quote import Seat
 from gpubench.bench.table import literal, one_line
 from gpubench.bench.task import printable
-from gpubench.infra import clock, leases, quotes, rentals
+from gpubench.infra import clock, leases, quotes, reaping
 from gpubench.infra.quotes import usd
 
 PLAIN_EVERY_S = 30.0
@@ -134,11 +134,14 @@ def last_lines(seats: list[Seat]) -> Iterator[tuple[str, str]]:
             rate, until = usd(seat.rental.attempt.usd_per_hour), clock.moment(seat.rental.attempt.deadline)
             ways = f"`fab ssh --stack {seat.stack}` logs in; `fab down --stack {seat.stack}` ends it"
             yield f"{seat.stack} is kept, and bills {rate}/h until {until} at the latest. {ways}.", "bold yellow"
-    others = sorted(set(rentals.live()) - {seat.stack for seat in open_seats})
+    # A pod of a job that was killed has no lease here, so the accounts are asked, unless one has just failed us.
+    paid = {name for seat in seats if not seat.settings.free for name in seat.settings.cloud}
+    up = reaping.stacks_up(leases.everything(), () if any(seat.still_billing for seat in seats) else sorted(paid))
+    others = sorted(set(up.stacks) - {seat.stack for seat in open_seats})
     if others:
         yield f"Also up, and not this run's to end: {', '.join(others)}. See `fab status`.", "bold yellow"
     if not open_seats:
-        yield "Nothing from this run is billing." if others else "Nothing is billing.", "bold"
+        yield "Nothing from this run is billing." if others or not up.complete else "Nothing is billing.", "bold"
 
 
 def _elapsed(seat: Seat) -> str:

@@ -86,6 +86,25 @@ def unclean_stacks(project: Path) -> set[str]:
     return {each["name"] for each in listed if each.get("resourceCount")} | {lock.parent.name for lock in locks}
 
 
+def is_colleagues(project: Path, stack: str) -> bool:
+    """Whether shared state holds what another machine put there. A lease here proves nothing: a preview leaves one."""
+    if leases.has_own_state(project):
+        return False
+    try:
+        deployment = json.loads(run(project, "stack", "export", "--stack", stack))["deployment"]
+    except PulumiFailed as error:
+        if "no stack named" in str(error):
+            return False
+        raise
+    states = {each["type"]: each.get("outputs") for each in (deployment or {}).get("resources") or []}
+    pod = states.get("gpubench:index:Pod")
+    if not (state := pod or states.get("gpubench:index:Lease")):
+        return False
+    known = [lease for lease in leases.of_stack(stack) if lease.tag == state["tag"]]
+    rented = [each.created for lease in known for each in lease.attempts if not each.foreign]
+    return pod["created"] not in rented if pod else not known
+
+
 def _update(
     project: Path,
     stack: str,

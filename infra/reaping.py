@@ -1,5 +1,6 @@
 """Finding and ending our pods by their names alone, in every account that there is a key for."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpubench.infra import clock, clouds, ending, listings, names, quotes
@@ -49,15 +50,27 @@ class Survey(NamedTuple):
     problems: list[CloudError]  # why the others, or some lease, could not be checked
 
 
-def survey(known: list[Lease]) -> Survey:
+class Up(NamedTuple):
+    stacks: list[str]
+    complete: bool  # every account that there is a key for was listed
+
+
+def survey(known: list[Lease], among: Iterable[str] = PAID_CLOUDS, attempts: int = 6) -> Survey:
     """One listing a cloud, which also brings the `known` leases up to date."""
     result = Survey([], [], [])
-    for name in PAID_CLOUDS:
+    for name in among:
         try:
-            _survey(clouds.open_paid(name), known, result)
+            _survey(clouds.open_paid(name), known, result, attempts)
         except CloudError as error:
             result.problems.append(error)
     return result
+
+
+def stacks_up(known: list[Lease], among: Iterable[str]) -> Up:
+    """For a command's last line, which should not wait long for a cloud."""
+    surveyed = survey(known, among, attempts=2)
+    stacks = {lease.stack for lease in known if lease.billing} | {found.name.stack for found in surveyed.found}
+    return Up(sorted(stacks), not failures(surveyed))
 
 
 def failures(surveyed: Survey) -> list[CloudError]:
@@ -82,10 +95,10 @@ def reap(targets: list[Found], say: Say) -> None:
                 found.attempt.ended = found.attempt.ended or found.lease.now()
 
 
-def _survey(cloud: Cloud, known: list[Lease], result: Survey) -> None:
+def _survey(cloud: Cloud, known: list[Lease], result: Survey, attempts: int) -> None:
     here = [lease for lease in known if any(attempt.cloud == cloud.name for attempt in lease.attempts)]
     earlier = [listings.before(lease, cloud) for lease in here]
-    pods = clock.patiently(cloud.pods)
+    pods = clock.patiently(cloud.pods, attempts)
     result.checked.append(cloud.name)
     for lease, before in zip(here, earlier, strict=True):
         try:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import leases, pulumi_cli, quotes, rentals, settings
+from gpubench.infra import leases, pulumi_cli, quotes, reaping, rentals, settings
 from gpubench.infra.leases import Lease, Say
 
 MAX_AT_ONCE = 64
@@ -14,28 +14,33 @@ MAX_AT_ONCE = 64
 
 def everything_down(only: str | None, say: Say) -> bool:
     """Returns whether nothing is left: no pod, no state and no lock."""
-    mine = [lease for lease in leases.everything(say) if only in (None, lease.stack)]
+    known = leases.everything(say)
+    mine = [lease for lease in known if (lease.stack == only if only else not _is_foreign(lease))]
     ended = _each(say, [(lease.stack, partial(_end, lease)) for lease in mine])
     billing = {lease.stack for lease, done in zip(mine, ended, strict=True) if not done}
     here = [lease for lease in mine if lease.backend == leases.backend()]
     project = _project(here)
     stacks = {only} if only else {lease.stack for lease in here}
     if not only:
-        others = pulumi_cli.unclean_stacks(project) - stacks
-        if others and leases.backend():
-            say(f"Left alone, since they may be a colleague's: {', '.join(sorted(others))}. Name one with --stack.")
-        else:
-            stacks |= others
+        stacks |= pulumi_cli.unclean_stacks(project)
+        if theirs := {stack for stack in stacks if pulumi_cli.is_colleagues(project, stack)}:
+            say(f"Left alone, since they are a colleague's: {', '.join(sorted(theirs))}. Name one with --stack.")
+        stacks -= theirs
     cleared = _each(say, [(stack, partial(_clear, project, stack)) for stack in sorted(stacks - billing)])
     damaged: list[str] = []
-    left = sorted({lease.stack for lease in leases.everything(damaged.append) if lease.billing})
+    known = leases.everything(damaged.append)
     if billing or damaged or not all(cleared):
         return False
-    if left:
-        say(f"{only} is down. Still up: {', '.join(left)}.")
+    # A pod whose lease and state were lost shows only in its account.
+    if left := reaping.stacks_up(known, settings.PAID_CLOUDS).stacks:
+        say(f"{f'{only} is down. ' if only else ''}Still up: {', '.join(left)}. See `fab status`; `fab reap` ends any.")
     else:
         say("Nothing that this machine rented is billing.")
     return True
+
+
+def _is_foreign(lease: Lease) -> bool:
+    return any(attempt.foreign for attempt in lease.billing)
 
 
 def _end(lease: Lease, say: Say) -> None:

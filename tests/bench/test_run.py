@@ -136,11 +136,17 @@ def test_a_colleagues_pod_in_shared_state_is_left_alone(desk, runpod, tmp_path, 
     (tmp_path / "shared").mkdir()
     monkeypatch.setenv("PULUMI_BACKEND_URL", (tmp_path / "shared").as_uri())
     theirs = {"HOME": str(tmp_path / "their home"), tools.HAND_OVER_ENV: "1"}
+    monkeypatch.setenv("GPUBENCH_SETTINGS", '{"settleSeconds": 1}')
     try:
         pulumi_cli.run(desk, "stack", "init", "rtx4090", env=theirs)
         pulumi_cli.run(desk, "up", "--yes", "--skip-preview", env=theirs)
+        pulumi_cli.run(desk, "preview", "--stack", "rtx4090")  # which leaves a lease on this machine too
+        assert "Left alone, since they are a colleague's: rtx4090" in fab(desk, "down")
+        runpod.end(runpod.ledger[0])
+        pulumi_cli.run(desk, "up", "--yes", "--skip-preview", env=theirs)
         assert "from another machine" in fab(desk, *RUN, "rtx4090", code=2)
-        assert len(runpod.billing()) == len(runpod.ledger) == 1
+        assert runpod.billing() == runpod.ledger[1:] != []
+        assert not any(pod.touched for pod in runpod.ledger)
     finally:
         kill_processes_of(theirs["HOME"])
 
