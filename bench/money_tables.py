@@ -50,7 +50,7 @@ def show_status(warn: Say) -> bool:
         for name in {attempt.cloud for attempt in lease.billing if attempt.free}:
             listings.observe(lease, clouds.open_for(lease, name))
         if rentals.revive_guard(lease):
-            lease.note("The guard was not running, and was started again.")
+            lease.note("The guard was not running, or its key was revoked, and was started again.")
     listed = {found.attempt for found in survey.found}
     rows = [_lease_row(lease, each, each in listed or each.free) for lease in known for each in lease.billing]
     rows += [(found.name.stack, *_pod_row(found), "elsewhere") for found in survey.found if not found.attempt]

@@ -1,6 +1,5 @@
 """Ending pods: results home first, then terminate, then a listing that no longer shows them."""
 
-import contextlib
 import math
 from functools import partial
 
@@ -150,10 +149,14 @@ def last_look(lease: Lease, say: Say) -> set[str]:
     """End anything else that carries the tag. Returns the other stacks that have pods in the same accounts."""
     others: set[str] = set()
     for name in dict.fromkeys(attempt.cloud for attempt in lease.attempts if not attempt.free):
-        # Every pod that we know of is already shown to be gone, so a failure here takes nothing away.
-        with contextlib.suppress(CloudError):
+        try:
             cloud = clouds.open_for(lease, name)
             pods = clock.patiently(partial(listings.observe, lease, cloud, claim_strays=True), 3)
+        except CloudError as error:
+            # The machine that rented knows every pod of the tag, and has shown each to be gone. No other does.
+            if any(attempt.foreign for attempt in lease.attempts) and not lease.forgotten:
+                raise StillBilling(f"Could not check {name} for other pods of {lease.tag}. {error}") from None
+        else:
             others |= {ours.stack for pod in pods if (ours := names.parse(pod.name)) and ours.tag != lease.tag}
     finish(lease, say)
     return others

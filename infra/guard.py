@@ -18,7 +18,7 @@ import msgspec
 
 from gpubench.errors import GpubenchError
 from gpubench.infra import booting, clock, deadlines, ending, homecoming, leases, listings
-from gpubench.infra.clouds.base import CloudError
+from gpubench.infra.clouds.base import BadKey, Cloud, CloudError
 from gpubench.infra.leases import Attempt, Lease
 
 TICK_S = 1.0
@@ -75,6 +75,10 @@ def stop(lease: Lease) -> None:
     if running := pid(lease):
         with contextlib.suppress(ProcessLookupError):
             os.kill(running, signal.SIGKILL)
+        for _ in range(200):  # until its lock is free for another
+            if pid(lease) != running:
+                break
+            clock.sleep(0.01)
 
 
 def _take(lock: IO[str]) -> bool:
@@ -194,11 +198,20 @@ class Guard:
         before = [attempt for attempt in self.lease.billing if attempt.ready]
         with contextlib.suppress(CloudError):
             for name in dict.fromkeys(attempt.cloud for attempt in self.lease.billing):
-                listings.observe(self.lease, self.sweeper.cloud(name))
+                self._list(self.sweeper.cloud(name))
             self.clock_jumped = False
         for attempt in before:
             if attempt.ended is not None and not attempt.doomed:
                 self._note(f"{attempt.name} is gone: its watchdog, the cloud or another user ended it.")
+
+    def _list(self, cloud: Cloud) -> None:
+        try:
+            listings.observe(self.lease, cloud)
+        except BadKey as error:
+            with self.lease.editing():
+                self.lease.refused_key = cloud.key_id
+            self._note(f"Warning: the guard could not end the pod with its key. `fab status` gives it yours. {error}")
+            raise
 
     def _copy(self, attempt: Attempt, seconds: float) -> None:
         try:

@@ -115,10 +115,15 @@ def live() -> list[str]:
 
 def revive_guard(lease: Lease) -> bool:
     """A restart of this machine kills the guard. One without the right key would only be in a better one's way."""
-    if all(each.foreign and not each.doomed for each in lease.billing) or guard.pid(lease):
+    if all(each.foreign and not each.doomed for each in lease.billing) or (guard.pid(lease) and not lease.refused_key):
         return False
     with contextlib.suppress(GpubenchError):
-        if all(listings.same_account(each, clouds.open_for(lease, each.cloud)) for each in lease.billing):
+        opened = [(each, clouds.open_for(lease, each.cloud)) for each in lease.billing]
+        if all(listings.same_account(each, cloud) for each, cloud in opened):
+            if lease.refused_key not in (None, *(cloud.key_id for _, cloud in opened)):
+                guard.stop(lease)
+                with lease.editing():
+                    lease.refused_key = None
             return guard.ensure(lease)
     return False
 
@@ -172,6 +177,7 @@ def release(lease: Lease, say: Say) -> set[str]:
 def forget(lease: Lease) -> None:
     """Take the user's word that the lease's pods are gone."""
     with lease.editing(must_save=True):
+        lease.forgotten = True
         for attempt in lease.billing:
             attempt.ended = lease.now()
 

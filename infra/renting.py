@@ -70,7 +70,9 @@ def apply_limits(lease: Lease, attempt: Attempt) -> None:
     budget_usd = lease.settings.budget_usd - (lease.spent_usd() - attempt.cost_usd(lease.now()))
     paid_s = quotes.paid_seconds(attempt.usd_per_hour, attempt.usd_once, budget_usd)
     deadline = min(attempt.created + min(paid_s, lease.settings.max_minutes * 60), attempt.limit)
-    deadlines.move(lease, attempt, deadline, budget_usd)
+    # Given a time in the past, the watchdog would end the pod before the guard had made its last copy.
+    soonest = min(attempt.deadline, lease.now() + quotes.RESERVE_S)
+    deadlines.move(lease, attempt, max(deadline, soonest), budget_usd)
 
 
 @contextlib.contextmanager

@@ -73,7 +73,9 @@ class LeaseResource(Resource):
             lease.settings = Settings(settle_seconds=state["settleSeconds"])
             for name, key_id in state["keys"].items():
                 settled = now + lease.settings.settle_seconds
-                unknown = Attempt(name=lease.tag, cloud=name, key_id=key_id, created=now, deadline=now, settled=settled)
+                unknown = Attempt(
+                    name=lease.tag, cloud=name, key_id=key_id, created=now, deadline=now, settled=settled, foreign=True
+                )
                 lease.attempts.append(unknown)
         ending.last_look(lease, self.say)
 
@@ -83,14 +85,15 @@ class PodResource(Resource):
         return self._rent(self.lease(inputs)[0], inputs)
 
     def diff(self, state: Properties, inputs: Properties) -> Change:
-        changed = {name for name, value in inputs["settings"].items() if state["settings"].get(name) != value}
-        if state["tag"] != inputs["tag"] or changed - set(_ADJUSTABLE):
+        # As settings, not as stored: one that the state's release did not have then takes its default.
+        before, after = _settings(state), _settings(inputs)
+        if state["tag"] != inputs["tag"] or _built_in(before) != _built_in(after):
             return "replace"
         lease = self._known(state)
         if not renting.is_alive(lease):
             return "replace"
         rentals.revive_guard(lease)
-        return "update" if changed or self._unfinished(lease) else "none"
+        return "update" if before != after or self._unfinished(lease) else "none"
 
     def update(self, state: Properties, inputs: Properties) -> Properties:
         lease = self._known(state)

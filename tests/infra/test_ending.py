@@ -51,6 +51,7 @@ def test_reap_alone_with_no_state(standin, stack, home):
     stack.up()
     kill_guard(stack.lease)
     shutil.rmtree(home / ".gpubench")
+    assert "Still up: rtx5090" in task("down")
     assert "is past its deadline" in task("reap", "--expired", "--yes")
     assert standin.billing()
     standin.clock = lambda: time.time() + 2 * 3600
@@ -280,3 +281,39 @@ def test_uploads_come_home_from_a_pod_that_is_gone(runpod, intake, stack):
     shutil.rmtree(stack.results)
     stack.destroy()
     assert (stack.results / STAMP / "run.json").exists()
+
+
+def test_a_limit_lowered_into_the_past_leaves_time_for_a_last_copy(runpod, stack):
+    stack.up()
+    leave_run(stack.rental)
+    stack.up(maxMinutes=0.001)
+    assert int((runpod.ledger[0].folder / "deadline").read_text()) > time.time() + 20
+    wait_for((stack.results / STAMP / "run.json").exists)
+
+
+def test_a_tag_whose_pods_are_not_known_here_needs_a_listing_of_its_own(runpod, stack, monkeypatch, tmp_path):
+    """The state names a host that failed to boot, and only the renter's lease names the next."""
+    runpod.real_pods = False
+    monkeypatch.setenv("GPUBENCH_HAND_OVER", "1")
+    stack.up(**IMPATIENT)
+    kill_guard(stack.lease)
+    runpod.plant(names.pod_name(stack.lease.tag, time.time() + 600))
+    monkeypatch.setenv("HOME", str(tmp_path / "colleague"))
+    stack.pods.delete(stack.state.pop("pod"))
+    runpod.fail("list", "503", None)
+    with pytest.raises(StillBilling, match="Could not check"):
+        stack.destroy()
+    runpod.heal()
+    stack.destroy()
+    assert not runpod.billing()
+
+
+def test_a_guard_whose_key_was_revoked_gets_the_new_one(runpod, stack, monkeypatch):
+    runpod.watchdog = False
+    stack.up()
+    runpod.accounts["rotated"] = runpod.accounts.pop(runpod.key)
+    guard.Guard(stack.lease)._observe()  # its next round, without the wait
+    monkeypatch.setenv("RUNPOD_API_KEY", "rotated")
+    assert "could not end the pod with its key" in task("status")
+    bring_deadline(stack.lease, 0)
+    wait_for(lambda: not runpod.billing())
