@@ -105,6 +105,8 @@ class Collector:
                         self.rc = self._follow(connection)
                     return self._bring_home(connection, self.rc)
             except ssh.Unreachable as error:
+                if not self.broken:  # a long copy or upload brings no events, yet is not silence
+                    self.heard = time.monotonic()
                 silent_s = time.monotonic() - self.heard
                 if silent_s > PATIENCE_S:
                     raise ssh.Unreachable(f"{error} No word from it for {clock.duration(silent_s)}.") from None

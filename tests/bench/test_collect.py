@@ -133,6 +133,21 @@ def test_a_link_that_goes_silent_is_noticed(desk, relayed, monkeypatch):
     assert "Trying again" in messages[0]
 
 
+def test_a_cut_late_in_a_long_copy_is_tried_again(desk, rent, monkeypatch):
+    rental = rent()
+    write_pack(desk / "mine")
+    with workload.prepared(Request(pack=str(desk / "mine")), desk) as work:
+        collector = collect.Collector(rental, work, print, print)
+
+        def cut_once(*_):
+            monkeypatch.delattr(rental, "copy_home")
+            collector.heard -= 2 * collect.PATIENCE_S
+            raise collect.ssh.Unreachable("The connection broke.")
+
+        monkeypatch.setattr(rental, "copy_home", cut_once)
+        assert rates(collector.collect().run) == [42]
+
+
 def test_two_terminals_share_one_run_and_take_turns_with_another(desk, rent, tmp_path):
     rent()
     write_pack(desk / "mine", run=held_command(tmp_path))
