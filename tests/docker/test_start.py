@@ -43,6 +43,8 @@ def move_deadline(rental, epoch):
 
 
 def go_idle(rental):
+    # A tick that began before the test's last step would judge the old state by the new date.
+    survives(rental, ticks=1)
     os.utime(rental.folder / "active", (1, 1))
 
 
