@@ -3,6 +3,7 @@ description: One rented GPU per stack, with a budget and a deadline
 runtime:
   name: python
   options:
+    toolchain: pip # newer CLIs would take uv or Poetry from a lock file in any folder above
     virtualenv: .venv
 main: infra/
 stackConfigDir: stacks

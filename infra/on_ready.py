@@ -14,7 +14,7 @@ from gpubench.infra import pulumi_process
 from gpubench.infra.leases import Attempt, Say
 from gpubench.infra.rentals import Rental
 
-_PROJECT = "name: gpubench-on-ready\nruntime: python\n"
+_PROJECT = "name: gpubench-on-ready\nruntime: {name: python, options: {toolchain: pip}}\n"
 # A local command that runs `ssh`: a remote one knows nothing of the user's SSH settings.
 _PROGRAM = """
 import os

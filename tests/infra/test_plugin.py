@@ -7,6 +7,7 @@ from pathlib import Path
 
 import grpc
 import pytest
+import yaml
 from pulumi.runtime.proto import provider_pb2, provider_pb2_grpc
 
 from gpubench.errors import GpubenchError
@@ -41,3 +42,9 @@ def test_a_cli_whose_state_lies_under_another_home_rents_nothing(project, monkey
     monkeypatch.delenv("PULUMI_BACKEND_URL")
     with pytest.raises(GpubenchError, match="where `fab` does not look"):
         program._check_state(project)
+
+
+def test_a_lock_file_above_the_project_cannot_choose_its_python(project):
+    """Without a toolchain, Pulumi 3.260 looks upwards for uv.lock and poetry.lock."""
+    options = yaml.safe_load((project / "Pulumi.yaml").read_text())["runtime"]["options"]
+    assert options == {"toolchain": "pip", "virtualenv": ".venv"}
