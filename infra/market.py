@@ -56,7 +56,7 @@ def options(project: Path, settings: Settings) -> Iterator[Option]:
     if settings.free:
         need(project, settings, settings.tier[0])
         if settings.cloud == ("ssh",) and not settings.host:
-            raise GpubenchError("The `ssh` cloud needs your box: pulumi config set host user@name:port -s STACK")
+            raise GpubenchError("The `ssh` cloud needs your box: set the stack's `host` to user@name:port.")
         offer = Offer(cloud=settings.cloud[0], tier=settings.tier[0], id="", usd_per_hour=0.0, stock="your own")
         yield Option(offer.cloud, offer.tier, quotes.quote(offer, settings))
         return
