@@ -35,6 +35,7 @@ def pytest_configure(config):
     os.environ.update(
         **home_env(scratch),
         PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        TMPDIR=str(scratch),  # a process that a test kills cannot clear up after itself
         RUNPOD_API_BASE_URL=nowhere,
         VAST_URL=nowhere,
         GPUBENCH_POD_PYTHON=sys.executable,  # so that no pod installs anything

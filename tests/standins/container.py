@@ -116,7 +116,7 @@ class Container:
         kept = {
             name: value
             for name, value in os.environ.items()
-            if name.startswith(("POCL_", "OCL_", "OPENBLAS_")) or name.lower().endswith("_proxy")
+            if name.startswith(("POCL_", "OCL_", "OPENBLAS_", "TMPDIR")) or name.lower().endswith("_proxy")
         }
         return {**kept, "HOME": str(self.home), "PATH": ":".join(map(str, path)), "STANDIN_CONTAINER": self._mark}
 
