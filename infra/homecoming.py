@@ -174,6 +174,7 @@ class Receiver:
         self.lease, self.results = lease, results
         self.runs: list[Copied] = []
         self.mismatched: list[str] = []
+        self.spellings: dict[str, Path] = {}
         self.run_bytes = self.all_bytes = 0
         self.busy = True  # the pod has, or will have, more than came home
 
@@ -238,7 +239,7 @@ class Receiver:
         self.all_bytes += file.size or 0
         if self.run_bytes > MAX_BYTES or self.all_bytes > FULL_RUNS_A_COPY * MAX_BYTES:
             raise BadCopy(f"The pod sent more than {MAX_BYTES >> 20} MiB a run, or {FULL_RUNS_A_COPY} times that.")
-        target = run.folder.joinpath(*parts)
+        target = self._place(run.folder.joinpath(*parts))
         # A run that is home stays as it is, whatever the pod says later.
         if self.lease.runs[run.stamp]:
             _checksum(data, file.size or 0)
@@ -247,6 +248,13 @@ class Receiver:
         intact = self._verify(target, data) if file.size is None else self._store(file, target, data)
         if run.finished and not intact:  # a file of a live run may change as it is read
             self.mismatched.append(f"{run.stamp}/{file.path}")
+
+    def _place(self, target: Path) -> Path:
+        """A Mac's disk takes `Out` and `out` for one name, so there the second file gets another."""
+        first = self.spellings.setdefault(str(target).casefold(), target)
+        if first != target and first.exists() and target.exists() and target.samefile(first):
+            return target.with_name(f"{target.name[:60]}~{hashlib.sha256(bytes(target)).hexdigest()[:8]}")
+        return target
 
     def _verify(self, target: Path, data: io.BufferedIOBase) -> bool:
         if not target.is_file():

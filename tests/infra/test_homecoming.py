@@ -54,6 +54,16 @@ def written(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def test_names_that_a_disk_takes_for_one_are_both_kept(receiver):
+    receiver.receive(io.BytesIO(RUN + END))
+    folder = receiver.results / STAMP
+    folder.mkdir(parents=True)
+    (folder / "out").symlink_to("Out")  # what a disk that ignores letter case makes of the two
+    Receiver(receiver.lease, receiver.results).receive(io.BytesIO(RUN + file("Out", b"1") + file("out", b"2") + END))
+    assert (folder / "Out").read_bytes() == b"1"
+    assert [path.read_bytes() for path in folder.glob("out~*")] == [b"2"]
+
+
 @pytest.mark.parametrize(
     "path", ["../x", "a/../../x", "/tmp/x", "", ".", "a//b", "a\0b", "\x1b[2J", "a/" * 40 + "b", "é" * 200]
 )
