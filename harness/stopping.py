@@ -9,6 +9,8 @@ from gpubench.harness.manifest import Effort, Profile
 # Two windows must agree this closely. Each is a third of the time run so far, so a slow climb is still seen.
 LEVEL_RATE = 0.003
 LEVEL_CELSIUS = 1.0
+# A server's card creeps up by a degree or two for minutes at a steady rate; a heating desktop card is far steeper.
+CREEP_CELSIUS_PER_S = 0.1
 MIN_SAMPLES = 3
 
 _SECONDS = {"quick": 0.05, "standard": 0.3, "full": 2.0}
@@ -61,4 +63,5 @@ def levelled(times: Sequence[float], rates: Sequence[float], celsius: Sequence[f
     if not abs(after - before) <= LEVEL_RATE * before:
         return False
     cooler, warmer = ([c for index in window if (c := celsius[index]) is not None] for window in (middle, last))
-    return not (cooler and warmer) or abs(statistics.fmean(warmer) - statistics.fmean(cooler)) <= LEVEL_CELSIUS
+    allowed = max(LEVEL_CELSIUS, CREEP_CELSIUS_PER_S * span / 3)
+    return not (cooler and warmer) or abs(statistics.fmean(warmer) - statistics.fmean(cooler)) <= allowed

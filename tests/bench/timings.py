@@ -185,7 +185,7 @@ def renting(desk):
                 timed(desk, line, f"{line}, {link}")
             earlier = len(both[0].ledger)
             timed(desk, f"fab {four}", f"fab run, four cards, {link}")
-            measured = {run.rental["tag"]: run.seconds for run in records(desk)}
+            measured = {run.rental.get("tag"): run.seconds for run in records(desk)}
             ledger = both[0].ledger[earlier:] + both[1].ledger
             extra = [each.ended - each.created - measured[each.name.rpartition("-")[0]] for each in ledger]
             row(f"  billed beyond measuring, the worst card, {link}", f"{max(extra):.1f} s", "boot included")
