@@ -24,7 +24,9 @@ def cost(c: Context, request: Request, stacks: str = "") -> int:
     from gpubench.bench import money_tables
     from gpubench.infra import settings
 
-    minutes = request.plan().minutes(request.profile_for("gpu"))
+    plan = request.plan()
+    plan.validate()
+    minutes = plan.minutes(request.profile_for("gpu"))
     names = [name.strip() for name in stacks.split(",") if name.strip()]
     return ExitCode.OK if money_tables.show_costs(settings.project_root(), names, minutes) else ExitCode.ERROR
 

@@ -18,6 +18,7 @@ from gpubench.errors import GpubenchError
 from gpubench.harness.manifest import Manifest
 from gpubench.harness.record import FORMAT, Measurement, Run, load
 from gpubench.harness.request import Plan, Request
+from gpubench.harness.row import unmatched
 
 
 def check_run(request: Request, results: Path, keep: Path | None) -> ExitCode:
@@ -44,10 +45,10 @@ def check_run(request: Request, results: Path, keep: Path | None) -> ExitCode:
         if not (out / "run.json").exists():
             raise GpubenchError(complaint.strip().removeprefix("error: ")[-2000:] or "The harness left no record.")
         run = load(out / "run.json")
-    return _verdict(run, packed.manifests, harness.returncode, kept=bool(keep))
+    return _verdict(run, plan, packed.manifests, harness.returncode, kept=bool(keep))
 
 
-def _verdict(run: Run, manifests: list[Manifest], code: int, kept: bool) -> ExitCode:
+def _verdict(run: Run, plan: Plan, manifests: list[Manifest], code: int, kept: bool) -> ExitCode:
     # A kernel pack may import what only a pod installs.
     installs = any(each.pip or each.pip_cuda or each.pip_rocm or each.image for each in manifests)
     for row in run.measurements:
@@ -62,6 +63,7 @@ def _verdict(run: Run, manifests: list[Manifest], code: int, kept: bool) -> Exit
     unchecked = [
         f"{joined([row.pack, row.variant], ' ')}: {row.reason}" for row in run.measurements if row.status == "skipped"
     ]
+    unchecked += unmatched(run, plan.users_columns)
     if run.device.get("kind") == "cpu":
         unchecked.append("its speed on a GPU")
         if any(not each.command for each in manifests):

@@ -3,6 +3,7 @@
 A pack's module defines `cases(context) -> Iterable[Case]`, and may define:
 
     validate(settings) -> None                        refuse a bad --set, with no device, before renting
+    names(settings) -> Iterable[str]                  every case that a device may give: checks --only likewise
     derive(context, rows) -> Iterable[Measurement]    ratios and the like, from the pack's rows so far
     fresh(context) -> Fresh                           for a `recompile` stage
     miner(context) -> Miner                           for `worker --serve` and a `serve` stage

@@ -6,14 +6,28 @@ import importlib.util
 import re
 import sys
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from msgspec import Struct, structs
 
 from gpubench.errors import GpubenchError, unknown
-from gpubench.harness.manifest import PROFILES, SILENCE_S, Manifest, Profile, Stage, Suite, read_manifest, read_suite
+from gpubench.harness.manifest import (
+    PROFILES,
+    SILENCE_S,
+    Column,
+    Effort,
+    Manifest,
+    Profile,
+    Stage,
+    Suite,
+    read_manifest,
+    read_suite,
+)
+from gpubench.harness.record import usual_name
 from gpubench.harness.settings import Settings
 
 PACKS = (Path(__file__).parent.parent / "packs").resolve()
@@ -49,12 +63,28 @@ class Pack:
             sys.modules.setdefault(package, importlib.util.module_from_spec(spec))
         return importlib.import_module(f"{package}.{Path(self.manifest.module).stem}")
 
-    def settings(self, given: Settings) -> Settings:
+    def settings(self, given: Settings, effort: Effort | None = None) -> Settings:
         """A kernel pack gets only its own keys, in lower case; a command gets them all as they were typed."""
-        if self.manifest.command:
-            return given
-        own = {key.lower() for key in self.manifest.settings}
-        return Settings.parse(f"{key.lower()}={value}" for key, value in given.items() if key.lower() in own)
+        if not self.manifest.command:
+            own = {key.lower() for key in self.manifest.settings}
+            given = Settings.parse(f"{key.lower()}={value}" for key, value in given.items() if key.lower() in own)
+        defaults = {key: str(value) for key, value in effort.set.items()} if effort else {}
+        return Settings(defaults | given)
+
+    def hook(self, name: str) -> Callable[[Settings], Any] | None:
+        """One of a kernel pack's functions that need no device."""
+        try:
+            return None if self.manifest.command else getattr(self.module(), name, None)
+        except Exception:  # it may need the pod's packages; the run itself reports a broken one
+            return None
+
+    def case_names(self, given: Settings, effort: Effort) -> list[str] | None:
+        """None where only a run can tell."""
+        if metrics := self.manifest.metrics:
+            from_output = any("case" in re.compile(metric.pattern).groupindex for metric in metrics)
+            return None if from_output else [metric.name for metric in metrics]
+        names = self.hook("names")
+        return list(names(self.settings(given, effort))) if names else None
 
 
 def find_pack(name: str, base: Path = Path()) -> Pack:
@@ -78,21 +108,40 @@ class Plan:
     packs: dict[str, Pack]  # by the name that the stages use
     settings: Settings
     suite_file: Path | None
+    only: str | None
+
+    @property
+    def users_columns(self) -> list[Column]:
+        return [] if self.suite_file and self.suite_file.parent == SUITES else self.suite.columns
 
     def minutes(self, profile: Profile) -> float:
         """What a quote should allow."""
         return self.suite.minutes.get(profile) or sum(pack.manifest.minutes for pack in self.packs.values())
 
     def validate(self) -> None:
-        """Let each kernel pack judge the values of --set. This imports the packs, and needs no device."""
+        """Let the packs judge --set and --only. This imports them, and needs no device."""
         for pack in self.packs.values() if self.settings else ():
-            if not pack.manifest.command:
-                try:
-                    module = pack.module()
-                except Exception:  # it may need the pod's packages; the run itself reports a broken one
-                    continue
-                if hasattr(module, "validate"):
-                    module.validate(pack.settings(self.settings))
+            if validate := pack.hook("validate"):
+                validate(pack.settings(self.settings))
+        if self.only is not None:
+            self._check_only(self.only)
+
+    def _check_only(self, only: str) -> None:
+        valid = [stage.name for stage in self.suite.stages] + [pack.name for pack in self.packs.values()]
+        if plain(only) in map(plain, valid):
+            return
+        for stage in self.suite.stages:
+            if stage.kind == "recompile":
+                from gpubench.harness.recompile import COMPILERS
+
+                valid += COMPILERS
+            for name in stage.packs if stage.kind in ("measure", "sustain") else ():
+                for profile in PROFILES:
+                    if (cases := self.packs[name].case_names(self.settings, stage.effort(profile))) is None:
+                        return
+                    valid += cases
+        if plain(usual_name(only)) not in map(plain, valid):
+            raise unknown(f"--only case, pack or stage of {self.suite.name}:", only, valid)
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -145,7 +194,7 @@ class Request(Struct, frozen=True, kw_only=True):
             for key in settings:
                 if key.lower() not in valid:
                     raise unknown(f"--set key for {suite.name}:", key, valid)
-        return Plan(suite, packs, settings, path)
+        return Plan(suite, packs, settings, path, self.only)
 
 
 def _check_columns(path: Path, suite: Suite, packs: dict[str, Pack]) -> None:

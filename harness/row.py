@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
+from gpubench.errors import unknown
 from gpubench.harness.manifest import Column
 from gpubench.harness.record import ALL, Cell, Measurement, Run, usual_name
+from gpubench.harness.request import plain
 
 
 def figure(value: float) -> str:
@@ -42,13 +44,43 @@ def cells(run: Run, columns: Sequence[Column]) -> list[Cell]:
         "profile": " ".join([run.profile, *settings, *only]),
     }
     row = [Cell(title=title, text=text) for title, text in head.items()]
-    row += [_cell(each, run) for column in columns or _every_case(rows) for each in _expanded(column, rows)]
+    columns = [_respelt(column, rows) for column in columns] or _every_case(rows)
+    row += [_cell(each, run) for column in columns for each in _expanded(column, rows)]
     row.append(Cell(title="vectors", text=_vectors(run)))
     cost = run.rental.get("cost_usd")
     row.append(Cell(title="cost USD", text="unknown" if cost is None else f"{cost:.3f}", value=cost))
     if run.status != "complete":
         row.append(Cell(title="status", text="partial" if run.status == "running" else run.status))
     return row
+
+
+def unmatched(run: Run, columns: Sequence[Column]) -> list[str]:
+    """Columns that name what no row of a finished stage has: a slip, or else something that only other cards give."""
+    if any(flag.startswith("--only=") for flag in run.arguments):
+        return []
+    finished = {stage.name for stage in run.stages if stage.status == "ok"}
+    return [
+        f"column {column.title!r}: {unknown(key, wanted, names)}"
+        for column in (_respelt(each, run.measurements) for each in columns if each.stage in finished)
+        for key, names in _names(column, run.measurements).items()
+        if (wanted := getattr(column, key)) and wanted not in names and ALL not in names
+    ]
+
+
+def _names(column: Column, rows: Sequence[Measurement]) -> dict[str, set[str]]:
+    rows = [row for row in rows if _in_stage(column, row)]
+    return {
+        "case": {name for row in rows for name in (row.case, usual_name(row.case))},
+        "variant": {row.variant for row in rows if row.variant},
+    }
+
+
+def _respelt(column: Column, rows: Sequence[Measurement]) -> Column:
+    """With its names as the rows write them, where only letter case or separators differ."""
+    for key, names in _names(column, rows).items():
+        if (wanted := getattr(column, key)) and len(same := [n for n in names if plain(n) == plain(wanted)]) == 1:
+            column = structs.replace(column, **{key: same[0]})
+    return column
 
 
 def _vectors(run: Run) -> str:

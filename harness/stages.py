@@ -92,8 +92,7 @@ class StageRunner:
         return Context(lane.device, pack.folder, self.job.profile, self._settings(pack), group, self.log)
 
     def _settings(self, pack: Pack) -> Settings:
-        defaults = {key: str(value) for key, value in self.stage.effort(self.job.profile).set.items()}
-        return Settings(defaults | pack.settings(Settings.parse(self.job.request.set)))
+        return pack.settings(Settings.parse(self.job.request.set), self.stage.effort(self.job.profile))
 
     def _wanted(self, pack: Pack, case: str | None = None) -> bool:
         only = self.job.request.only

@@ -126,6 +126,8 @@ class Supervisor:
         except _Stopped as error:  # the terminal still gets the row
             run.status, run.reason, code = "failed", str(error), 1
             run.row = row.cells(run, self.plan.suite.columns)
+        for slip in row.unmatched(run, self.plan.users_columns):
+            self.say(f"Warning: nothing filled {slip}")
         if run.reason:
             self.say(f"error: {run.reason}")
         self.say(result_line(run))

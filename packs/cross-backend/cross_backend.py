@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from gpubench.harness.pack import Case, Context, Measurement, Variant
+from gpubench.harness.pack import Case, Context, Measurement, Settings, Variant
 from gpubench.packs.common.sizes import Knob, memory_case
 from gpubench.packs.common.sums import Sum
 from gpubench.packs.gemm import pack as gemm
 from gpubench.packs.stream import pack as stream
 
 SAXPY = "saxpy"
+
+
+def names(settings: Settings) -> list[str]:
+    return [SAXPY, "reduce", "gemm"]
 
 
 def cases(context: Context) -> Iterator[Case]:

@@ -10,7 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Mismatch, Program, Unit, Variant, expect
+from gpubench.harness.pack import (
+    Absent,
+    Case,
+    Context,
+    Device,
+    Launch,
+    Mismatch,
+    Program,
+    Settings,
+    Unit,
+    Variant,
+    expect,
+)
 from gpubench.packs.common.arrays import NOISE, POISON, THREADS, blocks_for, noise, require_f64
 from gpubench.packs.common.competitors import Library, competitor
 from gpubench.packs.common.sizes import Knob, Size
@@ -36,6 +48,10 @@ FORMATS = {
 }
 
 validate = ORDER.validate
+
+
+def names(settings: Settings) -> list[str]:
+    return list(FORMATS)
 
 
 def cases(context: Context) -> Iterator[Case]:

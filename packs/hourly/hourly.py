@@ -16,6 +16,7 @@ from gpubench.packs.igneumhash.miner import PuzzleMiner, fresh_program
 from gpubench.packs.igneumhash.puzzle import FOLDER, MAX_HEIGHT, Puzzle, Shape
 from gpubench.packs.igneumhash.reference import Words
 from gpubench.packs.igneumhash.stages import derive as derive
+from gpubench.packs.igneumhash.stages import names as names
 from gpubench.packs.igneumhash.stages import validate as validate
 
 HERE = Path(__file__).parent

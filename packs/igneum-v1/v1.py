@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gpubench.harness.device import Info
-from gpubench.harness.pack import MIB, Buffer, Case, Context, Device, Measurement, Miner, ratio
+from gpubench.harness.pack import MIB, Buffer, Case, Context, Device, Measurement, Miner, Settings, ratio
 from gpubench.harness.source import Source
 from gpubench.packs.igneumhash import reference, stages, vectors
 from gpubench.packs.igneumhash.igneum import HEADERS, Igneum
@@ -13,6 +13,7 @@ from gpubench.packs.igneumhash.puzzle import FOLDER, Shape
 from gpubench.packs.igneumhash.stages import validate as validate
 
 BATCH = 1 << 24
+INLINE_CASES = ("inline", "inline in L2")
 INLINE_BATCH = 1 << 17
 SMALL_CACHE_MIB = 1  # fits the L2 of every card, so that cards compare
 
@@ -58,6 +59,10 @@ class Inline(V1):
         return self.check_cache()
 
 
+def names(settings: Settings) -> list[str]:
+    return [*stages.names(settings), *INLINE_CASES]
+
+
 def cases(context: Context) -> list[Case]:
     puzzle = V1(*stages.sizes(context, vectors.V1))
     if context.group != "inline":
@@ -74,7 +79,7 @@ def cases(context: Context) -> list[Case]:
 def derive(context: Context, rows: Sequence[Measurement]) -> Iterator[Measurement]:
     yield from stages.derive(context, rows)
     if context.group == "inline":
-        for name in ("inline", "inline in L2"):
+        for name in INLINE_CASES:
             inline = [row for row in rows if row.case == name]
             if inline:
                 yield ratio(f"{name} over raw", inline, stages.own(rows, "raw"))

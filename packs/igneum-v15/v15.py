@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass, replace
 
 from gpubench.harness.device import Info
-from gpubench.harness.pack import Case, Context, Fresh, Miner
+from gpubench.harness.pack import Case, Context, Fresh, Miner, Settings
 from gpubench.harness.source import Source
 from gpubench.packs.igneumhash import reference, stages, vectors
 from gpubench.packs.igneumhash.igneum import HEADERS, Igneum
@@ -49,6 +49,10 @@ class V15(Igneum):
         ]
         program = f"DEVICE void run_program(u32 *r) {{\n{''.join(lines)}}}\n"
         return [*HEADERS, FOLDER / "search.cl", FOLDER.with_name("igneum-v15") / "walk-v15.cl", program]
+
+
+def names(settings: Settings) -> list[str]:
+    return [*stages.names(settings), f"{stages.dataset_mib(settings, vectors.V15.dataset_mib)} MiB"]
 
 
 def cases(context: Context) -> list[Case]:

@@ -39,6 +39,11 @@ def validate(settings: Settings) -> None:
     batch_setting(settings, MIN_BATCH)
 
 
+def names(settings: Settings) -> list[str]:
+    every = [1 << power for power in range(SWEEP_MIB[-1].bit_length())]
+    return [f"{size} MiB" for size in ([dataset_mib(settings, 1)] if "dataset_mib" in settings else every)]
+
+
 def sizes(context: Context, public: Params) -> tuple[int, int]:
     """The dataset's and the cache's, in MiB."""
     dataset, cache = (QUICK_DATASET_MIB, QUICK_CACHE_MIB) if context.quick else (public.dataset_mib, public.cache_mib)

@@ -6,9 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Unit, Variant, expect
+from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Settings, Unit, Variant, expect
 
 LAUNCHES = 10_000
+
+
+def names(settings: Settings) -> list[str]:
+    return ["empty kernel"]
 
 
 def cases(context: Context) -> Iterator[Case]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubench.harness.pack import Case, Context, Device, Mismatch, Program, Unit, Variant
+from gpubench.harness.pack import Case, Context, Device, Mismatch, Program, Settings, Unit, Variant
 from gpubench.packs.common.arrays import POISON, THREADS, blocks_for, require_f64
 from gpubench.packs.common.sizes import Knob
 
@@ -19,6 +19,10 @@ TOLERANCE = 1e-5  # the share of pixels that may differ: the host has no fused m
 PIXELS = Knob("pixels", 65536)
 
 validate = PIXELS.validate
+
+
+def names(settings: Settings) -> list[str]:
+    return ["mandelbrot"]
 
 
 def cases(context: Context) -> Iterator[Case]:

@@ -22,6 +22,10 @@ def validate(settings: Settings) -> None:
     jobs.requested(settings, quick=False)
 
 
+def names(settings: Settings) -> list[str]:
+    return [f"M{job.exponent}" for quick in (False, True) for job in jobs.requested(settings, quick)]
+
+
 def cases(context: Context) -> Iterator[Case]:
     if not context.device.info.f64:
         raise Skip(f"{context.device.info.name} has no double precision")

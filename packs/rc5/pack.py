@@ -53,6 +53,10 @@ def _asked(settings: Settings, default_count: int) -> Job | None:
     return Job(blocks[0], blocks[1], start, count) if blocks else Job.plant(start + count - 1, start, count)
 
 
+def names(settings: Settings) -> list[str]:
+    return [SEARCH if _asked(settings, 1) else BENCHMARK]
+
+
 def cases(context: Context) -> Iterator[Case]:
     count = COUNT[context.device.info.kind]
     if job := _asked(context.settings, count):

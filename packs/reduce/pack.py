@@ -4,12 +4,16 @@ import importlib
 from collections.abc import Iterator
 from functools import partial
 
-from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Variant
+from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Settings, Variant
 from gpubench.packs.common.competitors import Library, competitor
 from gpubench.packs.common.sizes import ELEMENTS, memory_case
 from gpubench.packs.common.sums import Sum
 
 validate = ELEMENTS.validate
+
+
+def names(settings: Settings) -> list[str]:
+    return ["sum f32"]
 
 
 def cases(context: Context) -> Iterator[Case]:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from gpubench.harness.pack import Absent, Case, Context, Skip, Unit, Variant, expect
+from gpubench.harness.pack import Absent, Case, Context, Settings, Skip, Unit, Variant, expect
 from gpubench.packs.common.sizes import ELEMENTS
 from gpubench.packs.rng import curand, reference
 from gpubench.packs.rng.fill import LAYOUTS, Expected, Kernels, Output
@@ -52,6 +52,10 @@ FILLS = (
 
 
 validate = ELEMENTS.validate
+
+
+def names(settings: Settings) -> list[str]:
+    return [fill.name for fill in FILLS]
 
 
 def cases(context: Context) -> Iterator[Case]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpubench.harness.pack import Case, Context, Device, Launch, Program, Unit, Variant, expect
+from gpubench.harness.pack import Case, Context, Device, Launch, Program, Settings, Unit, Variant, expect
 from gpubench.packs.common import arrays
 from gpubench.packs.common.arrays import POISON, Array, Term, blocks_for, noise
 from gpubench.packs.common.shapes import C_TYPES, defines
@@ -31,6 +31,10 @@ class Shape(NamedTuple):
 SHAPE = Shape()
 
 validate = ELEMENTS.validate
+
+
+def names(settings: Settings) -> list[str]:
+    return list(DTYPES)
 
 
 def cases(context: Context) -> Iterator[Case]:

@@ -9,7 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpubench.harness.pack import MIB, Absent, Case, Context, Device, Launch, Mismatch, Program, Variant, expect
+from gpubench.harness.pack import (
+    MIB,
+    Absent,
+    Case,
+    Context,
+    Device,
+    Launch,
+    Mismatch,
+    Program,
+    Settings,
+    Variant,
+    expect,
+)
 from gpubench.packs.common import arrays
 from gpubench.packs.common.arrays import POISON, THREADS, Array, Term, blocks_for, noise
 from gpubench.packs.common.competitors import Library, competitor
@@ -31,6 +43,10 @@ SHAPES = (Shape(256, 8, 5), Shape(128, 16, 6))
 PREFETCH_BYTES = 5 * MIB  # further ahead, lines leave the L2 before they are used
 
 validate = ELEMENTS.validate
+
+
+def names(settings: Settings) -> list[str]:
+    return ["scan i32"]
 
 
 def cases(context: Context) -> Iterator[Case]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Mismatch, Program, Variant
+from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Mismatch, Program, Settings, Variant
 from gpubench.packs.common import arrays, sums
 from gpubench.packs.common.arrays import Array, blocks_for
 from gpubench.packs.common.competitors import Library, competitor
@@ -42,6 +42,10 @@ OPERATIONS = {
 SHAPES = (Shape(256, 1), Shape(256, 4), Shape(1024, 1))
 
 validate = ELEMENTS.validate
+
+
+def names(settings: Settings) -> list[str]:
+    return [*OPERATIONS, "dot", "saxpy"]
 
 
 def cases(context: Context) -> Iterator[Case]:

@@ -71,6 +71,14 @@ def test_the_manuals_suite_runs_with_variants_of_ones_own(fab, tmp_path, checkou
     assert [cell.value for cell in record.row if cell.title == "my GB/s"] == [max(rows.values())]
 
 
+def test_a_misspelt_column_is_named(fab, tmp_path):
+    fab("new", "mine", "--kind", "command")
+    suite = 'name = "s"\n[[stage]]\nname = "a"\npacks = ["mine"]\n[[column]]\ntitle = "t"\nstage = "a"\ncase = "raet"'
+    (tmp_path / "s.toml").write_text(suite)
+    assert "Did you mean 'rate'?" in fab("check", "--suite", "s.toml", "--out", "kept")[1]
+    assert "nothing filled column 't'" in (tmp_path / "kept/log.txt").read_text()
+
+
 def test_a_file_that_the_pod_would_not_get_is_missed_here(fab, tmp_path):
     fab("new", "mine", "--kind", "command")
     (tmp_path / "mine/.gitignore").write_text("main.py\n")

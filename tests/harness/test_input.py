@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from gpubench.errors import GpubenchError
-from gpubench.harness import markdown, worker
+from gpubench.harness import markdown, record, worker
 from gpubench.harness.faults import Mismatch
 from gpubench.harness.manifest import read_manifest
 from gpubench.harness.request import Request
@@ -156,6 +156,42 @@ def test_every_fuzzed_worker_line_gets_exactly_one_closing_reply():
     for _ in range(2000):
         line = mutated(JOB, rng).replace("\n", " ")
         assert [words[0] for words in talk(line) if words[0] != "found"] in (["done"], ["error"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"suite": "device", "only": "traid"}, "Did you mean 'triad'"),
+        ({"only": "1000 MiB"}, "Did you mean '1"),
+        ({"only": "64 MiB", "set": ("dataset_mib=2048",)}, "2048 MiB"),
+        ({"suite": "classic", "only": "M57885161", "set": ("exponent=9941",)}, "M9941"),
+        ({"pack": "rc5", "only": "search"}, "RC5-72"),
+    ],
+)
+def test_a_misspelt_only_is_refused_with_no_device(flags, message):
+    with pytest.raises(GpubenchError, match=message):
+        Request(**flags).plan().validate()
+
+
+def test_only_takes_every_case_that_a_card_has_given(checkout):
+    rows = set()
+    for path in checkout.glob("docs/runs/*/*/run.json"):
+        run = record.load(path)
+        if run.suite in ("igneum", "device", "classic"):
+            timed = [row for row in run.measurements if row.role == "own" and row.stage not in ("gate", "serve")]
+            rows |= {(run.suite, row.pack, row.case.removesuffix(" cold")) for row in timed if row.status == "ok"}
+    assert {pack for _, pack, _ in rows} == {path.parent.name for path in checkout.glob("packs/*/pack.toml")}
+    for suite, _, case in rows:
+        Request(suite=suite, only=case.upper()).plan().validate()
+
+
+def test_a_command_packs_cases_are_its_metrics_unless_its_output_names_them(tmp_path):
+    read(tmp_path, MANIFEST)
+    request = Request(pack=str(tmp_path), only="raet")
+    with pytest.raises(GpubenchError, match="Did you mean 'rate'"):
+        request.plan().validate()
+    read(tmp_path, MANIFEST.replace("Mhash/s", "(?P<case>.+)"))
+    request.plan().validate()
 
 
 def test_names_stay_text_in_markdown():

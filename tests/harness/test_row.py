@@ -63,6 +63,20 @@ def test_a_case_that_the_user_chose_shows_under_its_own_name():
     ]
 
 
+def test_a_columns_names_are_read_however_they_are_typed_and_a_slip_is_named():
+    rows = [measured("sum f32", variant="two pass", samples=[2]), measured("triad elements=9", samples=[2])]
+    right = [Column("a", "raw", case="Sum_F32", variant="Two-Pass"), Column("b", "raw", case="TRIAD")]
+    wrong = [Column("c", "raw", case="traid"), Column("d", "raw", variant="too pass")]
+    cells = texts(rows, *right, *wrong)
+    assert [cells[title] for title in ("a", "b elements=9", "c", "d")] == ["2.000", "2.000", "skipped", "skipped"]
+    run = Run(format=1, measurements=rows, stages=[StageRecord(name="raw", status="ok")])
+    case, variant = row.unmatched(run, right + wrong)
+    assert "column 'c': Unknown case 'traid'. Did you mean 'triad'?" in case
+    assert "Did you mean 'two pass'?" in variant
+    run.arguments = ["--only=triad"]
+    assert row.unmatched(run, wrong) == []
+
+
 def test_a_count_has_no_decimals_and_a_free_pod_no_rate_per_dollar():
     assert describe(measured("same", unit="devices")) == "p same: 2 devices"
     column = Column("c", "raw", detail="per_dollar")
