@@ -4,7 +4,7 @@ import math
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpubench.harness.faults import Failure, Mismatch
@@ -17,7 +17,7 @@ MAX_CASES = 1000
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufeff]")
 
-# Marks that can only separate thousands. A plain space also separates columns, so it counts only inside a capture.
+# Marks that can only separate thousands. A plain space also separates columns: see `_refuse_spaced`.
 _GROUPING = "_'\u2019\u00a0\u2009\u202f"
 _MINUS = "\u2212"
 _NUMBER = {
@@ -29,12 +29,12 @@ _NUMBER = {
     )
     for decimal, thousands in (".,", ",.")
 }
-_BEFORE = (
-    re.compile(rf"(?:(?<![^\s=:(\[])[-{_MINUS}])?(?:\d+[.,{_GROUPING}]|\d+[eE][-+]?)*\d*\Z"),
-    # Digits and a space before a number are usually another column, but not straight after a colon.
-    re.compile(r"(?<=: )\d{1,3} (?:\d{3} )*\Z"),
-)
+_BEFORE = re.compile(rf"(?:(?<![^\s=:(\[])[-{_MINUS}])?(?:\d+[.,{_GROUPING}]|\d+[eE][-+]?)*\d*\Z")
 _AFTER = re.compile(rf"\A\d*(?:[.,{_GROUPING}]\d+)*(?:[eE][-+]?\d+)?")
+_SPACED_BEFORE = re.compile(r"(?<![\w.,#/-])(?<!\d:)\d+ \Z")
+_SPACED_AFTER = re.compile(r" \d+(?:[.,]\d+)?")
+# A pattern that opens with a repeated class in a group of its own, as `([\d,.]+) GB/s` does.
+_OPENING_RUN = re.compile(r"\((?:\?P<\w+>)?(\\[dwS]|\[\^?(?:\\.|[^\\\]])+\])\+\)(?![?*{])")
 
 
 class Match(NamedTuple):
@@ -102,7 +102,8 @@ def find(metric: Metric, text: str, time: float) -> list[Match]:
     others = [index for name, index in named.items() if name not in ("case", "answer")]
     groups = [named["value"]] if "value" in named else unnamed or others
     found: list[Match] = []
-    for match in pattern.finditer(text):
+    spaced: list[tuple[str, str, str]] = []
+    for match in _matches(pattern, text):
         taken = [index for index in groups if match[index] is not None]
         if not taken:
             raise Failure(f"its pattern matched {match[0][:80]!r}, but no group holds the number")
@@ -112,26 +113,79 @@ def find(metric: Metric, text: str, time: float) -> list[Match]:
         if len(numeric) > 1:
             raise Failure(f"its pattern takes several numbers from {match[0][:80]!r}; name one (?P<value>...)")
         number = _whole_number(match, numeric[0])
+        spaced.append(_spaced(match, numeric[0]))
         parts = {name: " ".join(part.split())[:200] for name, part in match.groupdict("").items()}
         found.append(Match(parts.get("case", ""), number, parts.get("answer") or None, time))
         if len(found) > MAX_MATCHES:
             raise Failure(f"its pattern matches more than the limit of {MAX_MATCHES} times")
     if not found:
         raise Failure(f"its pattern `{metric.pattern}` matches nothing in the output")
+    _refuse_spaced(spaced)
     return found
+
+
+def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """`finditer`, which alone would try every start inside a row of progress dots, in quadratic time.
+
+    Where the opening class fails from the start of a run, it fails from the middle too, so those starts are left out.
+    """
+    opening = _OPENING_RUN.match(pattern.pattern)
+    if not opening or re.search(r"\||\\[1-9]|\(\?P=", pattern.pattern):
+        yield from pattern.finditer(text)
+        return
+    from_starts, end = re.compile(f"(?<!{opening[1]}){pattern.pattern}", pattern.flags), 0
+    # The last match may have ended in the middle of a run.
+    while first := pattern.match(text, end) or from_starts.search(text, end):
+        match = pattern.match(text, first.start())
+        assert match
+        yield match
+        end = match.end()
 
 
 def _trimmed(capture: str) -> str:
     return capture.strip().rstrip(".,")  # `[\d,.]+` also takes the punctuation after a number
 
 
+def _span(match: re.Match[str], group: int) -> tuple[int, int]:
+    number = _trimmed(match[group])
+    start = match.string.index(number, match.start(group))
+    return start, start + len(number)
+
+
+def _spaced(match: re.Match[str], group: int) -> tuple[str, str, str]:
+    """The number, between the digits that stand one space away and that the pattern does not ask for."""
+    text, (start, end) = match.string, _span(match, group)
+
+    def stray(found: re.Match[str] | None) -> str:
+        if not found:
+            return ""
+        inside = match.start() <= found.start() and found.end() <= match.end()
+        without = text[match.start() : found.start()] + text[found.end() : match.end()]
+        return "" if inside and not match.re.match(without) else found[0]
+
+    before, after = _SPACED_BEFORE.search(text, max(0, start - 32), start), _SPACED_AFTER.match(text, end, end + 32)
+    return stray(before), text[start:end], stray(after)
+
+
+def _refuse_spaced(found: Sequence[tuple[str, str, str]]) -> None:
+    """`1 234.5` is one number or two columns. One program prints one way, so `64 98.5` or `1234.5` settles it."""
+    if any(re.match(r"[-+]?\d{4}", number) for _, number, _ in found):
+        return
+    for side in (slice(0, 2), slice(1, 3)):
+        pairs = [(each[1], whole) for each in found if (whole := "".join(each[side])) != each[1]]
+        if pairs and all(readings(whole) for _, whole in pairs):
+            number, whole = pairs[0]
+            raise Failure(
+                f"its pattern takes {number!r} out of {whole!r}, which is one number or two columns; let the group "
+                "take it all, as (\\d[\\d ,.]*) does, or spell out the other column, as \\d+ ([\\d,.]+) does"
+            )
+
+
 def _whole_number(match: re.Match[str], group: int) -> str:
     """`([0-9.]+)` finds 234.5 in `1,234.5`: refuse a capture that is only part of the number that was printed."""
-    text, number = match.string, _trimmed(match[group])
-    start = text.index(number, match.start(group))
-    end = start + len(number)
-    lead = text[max(0, start - 32) : start]
-    before = max((found[0] for shape in _BEFORE if (found := shape.search(lead))), key=len)
+    text, (start, end) = match.string, _span(match, group)
+    number = text[start:end]
+    before = "".join(_BEFORE.findall(text[max(0, start - 32) : start]))
     after = "".join(_AFTER.findall(text[end : end + 32]))
     before = "" if before and _spelt_out(match, group, start - 1) else before
     after = "" if after and _spelt_out(match, group, end) else after

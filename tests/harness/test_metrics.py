@@ -77,6 +77,12 @@ def test_what_is_no_number_is_refused(numbers):
         (r"([\d,.]+) GB/s", "rate -5 GB/s"),
         (r"([\d,.]+) GB/s", "1\u202f234 GB/s"),
         (r"([\d,.]+) GB/s", "rate: 1 234.5 GB/s"),
+        (r"([\d,.]+) GB/s", "rate 987.5 GB/s\nrate 1 234.5 GB/s"),
+        (r"([\d,.]+) GB/s", "12 345 678 GB/s"),
+        (r"rate ([\d,.]+)", "rate 1 234.5"),
+        (r"rate ([\d,.]+)\s", "rate 1 234.5"),
+        (r"\s([\d,.]+) GB/s", "rate 1 234.5 GB/s"),
+        (r"rate.* ([\d,.]+) GB/s", "rate 1 234.5 GB/s"),
     ],
 )
 def test_part_of_a_number_is_never_taken_for_the_whole(pattern, output):
@@ -89,7 +95,16 @@ def test_part_of_a_number_is_never_taken_for_the_whole(pattern, output):
     [
         (r"^\d+,([\d.]+),", "5,123.5,678"),
         (r"^[^,]*,([^,]*),", "5,123.5,678"),
-        (r"([\d.]+) GB/s", "64 123.5 GB/s"),
+        (r"\d+ ([\d.]+) GB/s", "64 123.5 GB/s"),
+        (r"^copy \S+ ([\d.]+)$", "copy 64 123.5"),
+        (r"(?P<case>\d+) (?P<value>[\d.]+)", "64 123.5"),
+        (r"([\d.]+) GB/s", "64  123.5 GB/s"),
+        (r"([\d.]+) GB/s", "H100 123.5 GB/s"),
+        (r"([\d.]+) GB/s", "12:00:59 123.5 GB/s"),
+        (r"([\d.]+) GB/s", "64 123.5 GB/s\n1024 123.5 GB/s"),
+        (r"([\d.]+) GB/s", "1 99.5 GB/s\n2 123.5 GB/s\n3 200.5 GB/s"),
+        (r"([\d.]+) GB/s", "1 100.5 GB/s\n2 123.5 GB/s\n3 2000.5 GB/s"),
+        (r"rate ([\d.]+)", "rate 123.5 678"),
         (r"([\d.]+) GB/s", "core-123.5 GB/s"),
         (r"rate ([\d,.]+)", "rate 123.5, next"),
         (r"(copy|add) (\d+(\.\d+)?)", "add 123.5"),
@@ -108,6 +123,25 @@ def test_fields_and_punctuation_are_not_part_of_the_number(pattern, output):
 def test_a_pattern_that_gives_no_clear_number(pattern, cause):
     with pytest.raises(Failure, match=cause):
         rows("10 20", pattern=pattern)
+
+
+def test_both_ways_out_of_a_spaced_number_work():
+    assert rows("rate 1 234.5 GB/s", pattern=r"(\d[\d ,.]*) GB/s")[0].value == 1234.5
+    assert rows("rate 1 234.5 GB/s", pattern=r"\d+ ([\d,.]+) GB/s")[0].value == 234.5
+
+
+def test_a_long_row_of_progress_dots_is_read():
+    assert rows("." * 2_000_000 + "\n280.5 Mhash/s")[0].value == 280.5
+
+
+def test_leaving_out_starts_loses_no_match():
+    rng = random.Random(3)
+    openings = [r"([\d,.]+)", r"(?P<value>\d+)", r"(\w+)", r"(\S+)", r"([^x\]]+)", r"(\d+)?", r"(\d+)+", r"(\d+x)*"]
+    endings = ["", " x", "x,", r"x\1", r"\.(\d)", "x|,", "$", r"(?<!1)x", r"\b,"]
+    for _ in range(5000):
+        pattern = re.compile(rng.choice(openings) + rng.choice(endings), re.MULTILINE)
+        text = "".join(rng.choices("112,. x]\n", k=rng.randint(0, 16)))
+        assert [each.regs for each in metrics._matches(pattern, text)] == [each.regs for each in pattern.finditer(text)]
 
 
 def test_matches_are_samples_and_the_figure_is_their_median():
