@@ -1,9 +1,11 @@
 """The process in which kernels run, so that one that hangs or crashes cannot take the record with it."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -67,7 +69,9 @@ class Executor:
         """`card` is the rented one. `printed` gets what the process writes to standard output and error."""
         self._printed, self._room = printed, MAX_OUTPUT_BYTES
         self._pipe, theirs = Pipe()
-        command = python(__name__, str(theirs.fileno()))
+        # It ends by a kill, so it cannot clear up after itself.
+        self._scratch = tempfile.TemporaryDirectory(prefix="gpubench-", ignore_cleanup_errors=True)
+        command = python(__name__, str(theirs.fileno()), self._scratch.name)
         with theirs:
             # Nothing is written to its input, which closes when we die and so tells it to follow.
             self._process = subprocess.Popen(
@@ -76,6 +80,7 @@ class Executor:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
+                env={**os.environ, "TMPDIR": self._scratch.name},
             )
         assert self._process.stdout
         self._outputs = [self._process.stdout.fileno()]  # until it ends
@@ -141,18 +146,20 @@ class Executor:
         for end in (self._pipe, self._process.stdin, self._process.stdout):
             if end:
                 end.close()
+        self._scratch.cleanup()
         return self._process.returncode or 0
 
 
-def _follow_parent(lifeline: int) -> None:
+def _follow_parent(lifeline: int, scratch: str) -> None:
     os.read(lifeline, 1)
     _kill_descendants(os.getpid())
+    shutil.rmtree(scratch, ignore_errors=True)
     os._exit(1)
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipe: Connection, scratch: str) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)  # the parent ends us, after saving the record
-    threading.Thread(target=_follow_parent, args=[os.dup(0)], daemon=True).start()
+    threading.Thread(target=_follow_parent, args=[os.dup(0), scratch], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = open(1, "w", buffering=1, encoding="utf-8", errors="replace")  # noqa: SIM115  (we end by a kill)
     from gpubench.harness import devices, stages
@@ -177,4 +184,4 @@ def _serve(pipe: Connection) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _serve(Connection(int(sys.argv[1])), sys.argv[2])

@@ -67,7 +67,9 @@ def connect(lease: Lease, attempt: Attempt, address: Address | None = None) -> C
     limits = {"banner_timeout": CONNECT_S, "auth_timeout": CONNECT_S}
     try:
         if attempt.cloud == "ssh":
-            connection = _to_own_box(lease, limits)
+            from gpubench.infra.ssh_settings import connection_to
+
+            connection = connection_to(lease.settings.host or "", limits)
         else:
             target = address or attempt.address
             if not target:
@@ -179,27 +181,6 @@ def config_word(text: object) -> str:
 def config_path(path: Path) -> str:
     """The same, for the options in which `%` starts a token."""
     return config_word(path).replace("%", "%%")
-
-
-def _to_own_box(lease: Lease, limits: dict[str, float]) -> Connection:
-    """Like OpenSSH, and unlike Paramiko, it passes over missing key files and lines that it cannot read."""
-    import fabric
-    from paramiko.hostkeys import HostKeyEntry
-
-    user, name, port = parse_host(lease.settings.host or "")
-    config = fabric.Config({"run": {"in_stream": False}}, lazy=True)
-    config.load_ssh_config()
-    connection = fabric.Connection(name, user, port, config, forward_agent=False, connect_kwargs=limits)
-    files = shlex.split(connection.ssh_config.get("userknownhostsfile", "~/.ssh/known_hosts"))
-    for file in (Path(each).expanduser() for each in ["/etc/ssh/ssh_known_hosts", *files]):
-        for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines() if file.is_file() else []:
-            with contextlib.suppress(Exception):  # its errors here share no other base
-                if not line.lstrip().startswith("#") and (entry := HostKeyEntry.from_line(" ".join(line.split()))):
-                    for host in entry.hostnames:
-                        connection.client.get_host_keys().add(host, entry.key.get_name(), entry.key)
-    keys = connection.connect_kwargs.get("key_filename", [])
-    connection.connect_kwargs["key_filename"] = [key for key in keys if Path(key).is_file()]
-    return connection
 
 
 def _spelt(key: PKey) -> str:

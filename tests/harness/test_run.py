@@ -180,3 +180,20 @@ def test_a_killed_run_keeps_its_rows_says_that_it_is_partial_and_leaves_no_proce
         "ok",
         "ok",
     ]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_command_leaves_no_copy_of_its_folder(tmp_path, checkout, monkeypatch, number):
+    for name in ("mine", "tmp"):
+        (tmp_path / name).mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    manifest = 'name = "mine"\n[command]\nrun = "sleep 600"\n[[metric]]\nname = "rate"\npattern = "(1)"\n'
+    (tmp_path / "mine/pack.toml").write_text(manifest)
+    command = [sys.executable, "-m", "harness", "run", "--pack", tmp_path / "mine", "--out", tmp_path / "out"]
+    with subprocess.Popen(command, cwd=checkout, stdout=subprocess.PIPE, text=True) as process:
+        assert any("run 1 of 1" in line for line in process.stdout)
+        children = psutil.Process(process.pid).children()
+        assert list(tmp_path.glob("tmp/**/pack.toml"))
+        process.send_signal(number)
+    psutil.wait_procs(children, timeout=20)
+    assert list((tmp_path / "tmp").iterdir()) == []

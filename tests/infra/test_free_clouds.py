@@ -175,6 +175,22 @@ def test_ssh_settings_that_openssh_takes(box, home, name, text):
         assert ssh.run(connection, "echo in").text == "in\n"
 
 
+def test_included_ssh_settings_are_followed(box, home):
+    config, folder = home / ".ssh/config", home / ".ssh/my hosts"
+    folder.mkdir()
+    first, _, last = config.read_text().partition(" Port")
+    (folder / "a.conf").write_text(f"{first}Include deeper\n Port{last}")
+    (home / ".ssh/deeper").write_text("Host other\n Port 1\n")
+    config.write_text('include "my hosts/*.conf" ~/.ssh/absent\n')
+    lease = leases.Lease(tag="", stack="box", settings=Settings(cloud=("ssh",), host="mine"))
+    attempt = leases.Attempt(name="", cloud="ssh", key_id="", created=0, deadline=0)
+    with ssh.connect(lease, attempt) as connection:
+        assert ssh.run(connection, "echo in").text == "in\n"
+    (home / ".ssh/deeper").write_text("Include config\n")
+    with pytest.raises(ssh.Unreachable, match="circle"):
+        ssh.connect(lease, attempt)
+
+
 def test_collect_on_the_users_box(box, project):
     (project / "stacks" / f"Pulumi.{box.name}.yaml").write_text("config:\n  gpubench:host: mine\n")  # any device
     box.up()
