@@ -1,6 +1,7 @@
 """The results folder: finding its runs, deriving `results.md`, and showing one run in the terminal."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -161,3 +162,7 @@ def _notes(row: Measurement) -> str:
     return joined(
         (one_line(note, 240) for note in [*(f"⚠ {each.text}" for each in remarks(row)), *notes] if note), "\n"
     )
+
+
+if __name__ == "__main__":  # for `pulumi destroy` and the guard, which bring runs home and know nothing of tables
+    write_results_md(Path(sys.argv[1]))

@@ -39,25 +39,26 @@ def abandon(lease: Lease, attempt: Attempt, why: str, say: Say) -> None:
     finish(lease, say)
 
 
-def last_copy(lease: Lease, attempt: Attempt, say: Say, seconds: float) -> None:
-    """Failing here never keeps a pod billing: what is lost is named instead."""
+def last_copy(lease: Lease, attempt: Attempt, say: Say, seconds: float) -> bool:
+    """Returns whether a run came home. Failing here never keeps a pod billing: what is lost is named instead."""
     if not attempt.ready or attempt.emptied:
-        return
+        return False
     try:
         runs = homecoming.rescue(lease, attempt, say, seconds)
     except GpubenchError as error:
         if not attempt.used:
             say("The pod no longer answers. Every run that was started on it is already home.")
-            return
+            return False
         fate = "stays where it is" if attempt.free else "is lost with the pod, unless it was uploaded"
         say(f"Warning: could not copy results from the pod. {error} Whatever was not yet home {fate}.")
-        return
+        return False
     for run in runs:
         say(f"{'Brought home' if run.whole else 'Brought home, unfinished'}: {run.folder}")
         for left in run.left[:5]:
             say(f"Warning: {left}")
     with lease.editing():
         attempt.emptied = True
+    return bool(runs)
 
 
 def finish(lease: Lease, say: Say) -> None:

@@ -17,7 +17,7 @@ from typing import IO
 import msgspec
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import booting, clock, deadlines, ending, homecoming, leases, listings
+from gpubench.infra import booting, clock, deadlines, ending, homecoming, leases, listings, tools
 from gpubench.infra.clouds.base import BadKey, Cloud, CloudError
 from gpubench.infra.leases import Attempt, Lease
 
@@ -99,6 +99,7 @@ class Guard:
         self.clock_jumped = False
         self.done: set[tuple[float, float, float]] = set()
         self.noted: set[str] = set()
+        self.table_due = False
 
     def watch(self, release: Callable[[], None]) -> None:
         lease = self.lease
@@ -151,7 +152,7 @@ class Guard:
         if step not in self.done:
             self.done.add(step)
             if attempt.doomed:
-                ending.last_copy(lease, attempt, self._note, ending.SHORTEST_COPY_S)
+                self.table_due |= ending.last_copy(lease, attempt, self._note, ending.SHORTEST_COPY_S)
             else:
                 self._copy(attempt, max(attempt.deadline - now - 1, 3.0))
 
@@ -186,6 +187,13 @@ class Guard:
             self._observe()
             if attempt is lease.current:
                 self._copy(attempt, min(max(spare_s, ending.SHORTEST_COPY_S), homecoming.COPY_S))
+                if attempt.deadline - lease.now() > LAST_COPIES_S[0] + tools.TABLE_S:
+                    self.tabulate()
+
+    def tabulate(self) -> None:
+        if self.table_due:
+            self.table_due = False
+            tools.rewrite_table(self.lease.results.parent)
 
     def _attended(self) -> bool:
         try:
@@ -216,6 +224,7 @@ class Guard:
     def _copy(self, attempt: Attempt, seconds: float) -> None:
         try:
             for run in homecoming.rescue(self.lease, attempt, self._note, seconds):
+                self.table_due = True
                 if run.finished:
                     cut = "" if run.whole else ", unfinished: its job had died"
                     self._note(
@@ -240,7 +249,9 @@ def main() -> None:
         keys, lease = {}, leases.load(tag)
     os.environ.update(keys)
     if lease:
-        Guard(lease).watch(release=lambda: os.close(lock))
+        guard = Guard(lease)
+        guard.watch(release=lambda: os.close(lock))
+        guard.tabulate()
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import clouds, leases, rentals, settings, ssh, uploads
+from gpubench.infra import clouds, leases, rentals, settings, ssh, tools, uploads
 from gpubench.infra.leases import Say
 
 MAX_BYTES = 1 << 20  # of a log's end
@@ -42,6 +42,7 @@ def lines(project: Path, stack: str, say: Say, follow: bool = False) -> Iterator
             for run in uploads.read_back(url, stack, results):
                 if run.stored:
                     say(f"Read back from {url}{'' if run.finished else ', unfinished'}: {results / run.stamp}")
+            tools.rewrite_table(results.parent)
         except GpubenchError as error:
             if not any(results.glob("*/log.txt")):
                 raise

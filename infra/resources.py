@@ -111,11 +111,15 @@ class PodResource(Resource):
         pods = [attempt for attempt in lease.attempts[lease.budget_from :] if attempt.pod_id and not attempt.free]
         if any(attempt.foreign for attempt in lease.billing):
             self.say("Warning: this machine has no SSH key for the pod, so results that are still on it are lost.")
+        home = {stamp for stamp, whole in lease.runs.items() if whole}
         rentals.end(lease, self.say)
+        arrived = lease.runs.keys() - home
         rentals.report(lease, self.say)
         if pods:
             gone = f"a complete listing of the {pods[-1].cloud} account no longer shows {pods[-1].name}"
             self.say(f"Billing has stopped: {gone}. It cost at most {quotes.usd(lease.spent_usd())}.")
+        if arrived:
+            tools.rewrite_table(lease.results.parent)
 
     def _rent(self, lease: Lease, inputs: Properties, new_limits: bool = False) -> Properties:
         settings = _settings(inputs)

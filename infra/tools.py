@@ -1,7 +1,9 @@
 """The programs that we run, wherever set-up put them."""
 
+import contextlib
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from gpubench.errors import GpubenchError
 
 # Set by a caller of the CLI that waits for the boot itself, and that leaves the user's selected stack alone.
 HAND_OVER_ENV = "GPUBENCH_HAND_OVER"
+TABLE_S = 20.0
 
 
 def find(program: str) -> str:
@@ -17,3 +20,11 @@ def find(program: str) -> str:
     if not (found := shutil.which(program, path=path)):
         raise GpubenchError(f"Cannot find the program `{program}`. `make setup` installs it without root.")
     return found
+
+
+def rewrite_table(results: Path) -> None:
+    """Have the desk's program derive results.md again. A failure loses nothing: the next collect writes it too."""
+    command = [sys.executable, "-m", "gpubench.bench.results", str(results)]
+    if results.is_dir():
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=TABLE_S)

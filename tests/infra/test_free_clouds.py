@@ -106,6 +106,9 @@ def test_the_guard_ends_a_local_pod_after_a_last_copy(local):
     assert (local.results / STAMP / "log.txt").exists()
     with pytest.raises(rentals.NotUp, match=rf"(?s)its deadline has come.*{STAMP} is partial"):
         rentals.find("local")
+    table = local.results.parent / "results.md"
+    wait_for(table.exists)
+    assert STAMP in table.read_text()
 
 
 @pytest.fixture

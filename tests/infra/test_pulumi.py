@@ -30,6 +30,7 @@ def test_a_bare_destroy_means_the_stack_that_was_brought_up(project):
     leave_run(rentals.find("local"))
     assert "Brought home" in pulumi(project, *DESTROY)
     assert (project / "results" / "local" / STAMP / "run.json").exists()
+    assert STAMP in (project / "results" / "results.md").read_text()
     assert not leases.everything()
 
 
