@@ -82,8 +82,11 @@ def clear(project: Path, stack: str) -> None:
 def unclean_stacks(project: Path) -> set[str]:
     """Those with resources in Pulumi's state, or with a lock in our own back end."""
     listed = json.loads(run(project, "stack", "ls", "--json") or "[]")
-    locks = [] if leases.backend() else leases.home().glob("state/.pulumi/locks/*/gpubench/*/*.json")
-    return {each["name"] for each in listed if each.get("resourceCount")} | {lock.parent.name for lock in locks}
+    return {each["name"] for each in listed if each.get("resourceCount")} | {lock.parent.name for lock in _locks()}
+
+
+def _locks() -> list[Path]:
+    return [] if leases.backend() else list(leases.home().glob("state/.pulumi/locks/*/gpubench/*/*"))
 
 
 def is_colleagues(project: Path, stack: str) -> bool:
@@ -126,6 +129,10 @@ def _update(
         elif (owners := _LOCK_OWNER.findall(str(error))) and all(_is_dead(*owner) for owner in owners):
             # `cancel` removes any lock, a live update's too.
             run(project, "cancel", "--yes", "--stack", stack)
+        elif drafts := [lock for lock in _locks() if lock.parent.name == stack and lock.suffix == ".tmp"]:
+            # A full disk leaves half a lock, which Pulumi can neither read nor pass. It was never anyone's.
+            for draft in drafts:
+                draft.unlink(missing_ok=True)
         else:
             raise
     return run(project, *arguments, env=env, cancelled=cancelled)

@@ -216,6 +216,16 @@ def test_two_terminals_on_one_stack(project, runpod):
     assert len(runpod.ledger) == 1
 
 
+def test_half_a_lock_from_a_full_disk_does_not_block_a_stack_for_good(project, home):
+    set_up_stack(project, "local")
+    locks = home / ".gpubench/state/.pulumi/locks/organization/gpubench/local"
+    locks.mkdir(parents=True, exist_ok=True)
+    (locks / "372df899.json.18f6fe4d4402f120.tmp").touch()
+    assert "JSON" in pulumi(project, *UP, "local", code=FAILS)
+    task("down")
+    assert not list(locks.glob("*"))
+
+
 def test_driving_a_replica_changes_no_file_and_no_selection(project, vast):
     def files():
         return {path.name: path.read_bytes() for path in (project / "stacks").iterdir()}
