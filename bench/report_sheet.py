@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubench.bench.figures import card_name, joined, number, remarks, speaks_for_card
-from gpubench.harness.record import Finding, Measurement, Run
+from gpubench.harness.record import Finding, Measurement, Run, usual_name
 from gpubench.harness.row import figure
 from gpubench.infra.cards import Card
 
@@ -62,17 +62,20 @@ def gauges(run: Run, rows: Iterable[Measurement], card: Mapping[str, Any]) -> li
             if row.detail.get("sheet") == key and row.unit in scales
         ]
         if stated and measured:
-            value, row = max(measured, key=lambda pair: pair[0])
+            value, row = max(measured, key=lambda pair: (_has_usual_size(pair[1]), pair[0]))
             text = f"{figure(value)} of {stated:.5g} {unit}"
             source = joined([row.pack, row.case, row.variant], " ")
-            # The quick profile's sizes fit in the cache or do not fill the card.
-            found.append(
-                Gauge(title, text, value / stated, None if run.profile == "quick" else floor, source, remarks(row))
-            )
+            # A quick figure is timed before the clocks have risen, and a size of the user's may not fill the card.
+            judged = run.profile != "quick" and _has_usual_size(row)
+            found.append(Gauge(title, text, value / stated, floor if judged else None, source, remarks(row)))
     limit, rated = number(run.device.get("limit_watts")), number(sheet.get("watts"))
     if limit and rated:
         found.append(Gauge("Power limit", f"{limit:.0f} of {rated:.0f} W", limit / rated, _FULL_POWER, "", []))
     return found
+
+
+def _has_usual_size(row: Measurement) -> bool:
+    return row.case == usual_name(row.case)
 
 
 def facts(run: Run) -> str:

@@ -6,6 +6,7 @@ from statistics import median, quantiles
 from typing import Any
 
 from gpubench.harness.record import Finding, Measurement, Reading
+from gpubench.harness.stopping import JUDGED_SAMPLES, MIN_SAMPLES
 
 CLOCK_GAP = 0.10
 CLOCK_SLACK_S = 0.002  # waking the host after a launch
@@ -20,6 +21,7 @@ BUSY_PERCENT = 50
 IDLE_PERCENT = 5
 SMALL_MEMORY = 0.85  # ECC and the driver take up to an eighth
 READING_GAP_S = 0.25
+OVER_SHEET = 1.25  # a GeForce runs up to a fifth above the boost clock that its sheet assumes
 
 _BYTES_PER_S = {f"{prefix}b/s": 1e3**power for power, prefix in enumerate("mgt", 2)} | {
     f"{prefix}ib/s": 1024.0**power for power, prefix in enumerate("mgt", 2)
@@ -32,12 +34,12 @@ def judge(
     """Everything that speaks against one figure. `readings` is the whole run's."""
     window = during(row, readings)
     found = [_with_cause(each, window) for each in spread(row.samples)]
-    found += [*unsettled(row), *above_peak(row, device), *wrong_card(device, card)]
+    found += [*unsettled(row), *above_peak(row, device), *above_sheet(row, card), *wrong_card(device, card)]
     if device.get("kind") == "gpu":
         # A host that locks the clock low does so for the whole run, so the card's rated clock counts too.
         highest = max(known([device.get("clock_mhz"), *(each.clock_mhz for each in readings)]), default=0)
         found += [*throttled(window, highest), *power_capped(window, device), *neighbour(window, device)]
-        found += unreadable(window, device)
+        found += [*slow_memory(window, device.get("memory_clock_mhz")), *unreadable(window, device)]
     return found
 
 
@@ -65,8 +67,10 @@ def clocks(timings: Sequence[tuple[float, float]]) -> list[Finding]:
 
 def spread(samples: Sequence[float]) -> list[Finding]:
     """Drift, two humps or plain noise: the first that explains the samples."""
-    if len(samples) < 6 or not (middle := abs(median(samples))):
+    if len(samples) < MIN_SAMPLES or not (middle := abs(median(samples))):
         return []
+    if len(samples) < JUDGED_SAMPLES:
+        return _no_majority(sorted(samples), middle)
     third = len(samples) // 3
     first, last = samples[:third], samples[-third:]
     change = (median(last) - median(first)) / middle
@@ -83,6 +87,13 @@ def spread(samples: Sequence[float]) -> list[Finding]:
     return []
 
 
+def _no_majority(ordered: Sequence[float], middle: float) -> list[Finding]:
+    """A few samples show no shape, but most of them must still agree."""
+    noise = min(high - low for low, high in zip(ordered, ordered[len(ordered) // 2 :], strict=False)) / middle
+    text = f"noisy: even the closest {len(ordered) // 2 + 1} of the {len(ordered)} samples span {noise:.0%}"
+    return [Finding("noisy", text, noise)] if noise > NOISE else []
+
+
 def _with_cause(finding: Finding, window: Sequence[Reading]) -> Finding:
     """The samples do differ, but a card's power controller is no fault of its host."""
     busy = _busy(window)
@@ -94,8 +105,9 @@ def _with_cause(finding: Finding, window: Sequence[Reading]) -> Finding:
 
 
 def _busy(window: Sequence[Reading]) -> list[Reading]:
-    """An idle card lowers its clock by itself."""
-    return [each for each in window if each.busy_percent is None or each.busy_percent >= BUSY_PERCENT]
+    """An idle card lowers its clock by itself. A short case, or one that rests, may never look fully busy."""
+    loaded = [each for each in window if each.busy_percent is None or each.busy_percent > IDLE_PERCENT]
+    return [each for each in loaded if each.busy_percent is None or each.busy_percent >= BUSY_PERCENT] or loaded
 
 
 def _at_power_limit(busy: Sequence[Reading]) -> bool:
@@ -127,6 +139,15 @@ def above_peak(row: Measurement, device: Mapping[str, Any]) -> list[Finding]:
     return [Finding("above-peak", text, rate / peak)]
 
 
+def above_sheet(row: Measurement, card: Mapping[str, Any] | None) -> list[Finding]:
+    precision = row.detail.get("precision")
+    peak = (card or {}).get("sheet", {}).get(f"{precision}_tflops")
+    if row.unit != "TFLOP/s" or not peak or not row.value or row.value <= OVER_SHEET * peak:
+        return []
+    text = f"{row.value:.4g} TFLOP/s is above the card's {precision} peak of {peak:g}"
+    return [Finding("above-peak", text, row.value / peak)]
+
+
 def wrong_card(device: Mapping[str, Any], card: Mapping[str, Any] | None) -> list[Finding]:
     if not card:
         return []
@@ -141,8 +162,9 @@ def wrong_card(device: Mapping[str, Any], card: Mapping[str, Any] | None) -> lis
 def throttled(window: Sequence[Reading], highest: float) -> list[Finding]:
     busy = _busy(window)
     speeds = known(each.clock_mhz for each in busy)
-    braked = sum(bool(set(each.throttle or ()) - {"power"}) for each in busy)
     slow = bool(speeds) and median(speeds) < (SLOW_CLOCK_AT_LIMIT if _at_power_limit(busy) else SLOW_CLOCK) * highest
+    busy = busy or list(window)  # a brake counts at any load
+    braked = sum(bool(set(each.throttle or ()) - {"power"}) for each in busy)
     if not slow and braked <= THROTTLED_SHARE * len(busy):
         return []
     text = "throttled"
@@ -153,6 +175,13 @@ def throttled(window: Sequence[Reading], highest: float) -> list[Finding]:
     if celsius := known(each.celsius for each in busy):
         text += f" at {max(celsius):.0f} C"
     return [Finding("throttled", text, median(speeds) if speeds else None)]
+
+
+def slow_memory(window: Sequence[Reading], rated: float | None) -> list[Finding]:
+    speeds = known(each.memory_clock_mhz for each in _busy(window))
+    if not speeds or not rated or (speed := median(speeds)) >= SLOW_CLOCK * rated:
+        return []
+    return [Finding("throttled", f"throttled: the memory ran at {speed:.0f} MHz against {rated:.0f}", speed)]
 
 
 def power_capped(window: Sequence[Reading], device: Mapping[str, Any]) -> list[Finding]:

@@ -21,11 +21,18 @@ def enter(run: Run, row: Measurement) -> None:
         if row.status == "ok" and "started" in row.detail and "device" not in row.detail:
             row.findings += findings.judge(row, run.telemetry, run.device, run.rental.get("card"))
             _add_economy(run, row)
-        run.measurements.append(row)
+        run.measurements = [*(each for each in run.measurements if not _is_draft_of(row, each)), row]
     if wrong := next(
         (each for each in run.measurements if each.pack == row.pack and each.detail.get("mismatch")), None
     ):
         withdraw(run, row.pack, f"withdrawn, since {wrong.pack} gave a wrong answer: {wrong.reason}")
+
+
+def _is_draft_of(row: Measurement, earlier: Measurement) -> bool:
+    def key(each: Measurement) -> tuple[object, ...]:
+        return each.stage, each.pack, each.case, each.variant, each.backend, each.times[:1]
+
+    return "launches" in row.detail and key(earlier) == key(row)
 
 
 def _enter_gate(run: Run, row: Measurement) -> None:

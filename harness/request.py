@@ -29,10 +29,12 @@ from gpubench.harness.manifest import (
 )
 from gpubench.harness.record import usual_name
 from gpubench.harness.settings import Settings
+from gpubench.harness.stopping import Pace
 
 PACKS = (Path(__file__).parent.parent / "packs").resolve()
 SUITES = PACKS / "suites"
 DEFAULT_SUITE = "igneum"
+FULL_FACTOR = 4  # `full` times each variant nearly seven times as long, and compiles and gates no more
 
 
 def plain(name: str) -> str:
@@ -116,7 +118,16 @@ class Plan:
 
     def minutes(self, profile: Profile) -> float:
         """What a quote should allow."""
-        return self.suite.minutes.get(profile) or sum(pack.manifest.minutes for pack in self.packs.values())
+        if stated := self.suite.minutes.get(profile):
+            return stated
+        manifests = [pack.manifest for pack in self.packs.values()]
+        usual = sum(each.minutes * (FULL_FACTOR if profile == "full" and not each.command else 1) for each in manifests)
+        sustained = [
+            bounds[1] / 60 * len(stage.packs)
+            for stage in self.suite.stages
+            if (bounds := Pace.of(stage.effort(profile), profile, stage.kind == "sustain").sustain)
+        ]
+        return max(usual, sum(sustained) + 1) if sustained else usual
 
     def validate(self) -> None:
         """Let the packs judge --set and --only. This imports them, and needs no device."""

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from gpubench.errors import unknown
 from gpubench.harness.manifest import Column
-from gpubench.harness.record import ALL, Cell, Measurement, Run, usual_name
+from gpubench.harness.record import ALL, Cell, Finding, Measurement, Run, usual_name
 from gpubench.harness.request import plain
 
 
@@ -97,7 +97,14 @@ def _due(run: Run, stage: str) -> bool:
 
 
 def _every_case(rows: Sequence[Measurement]) -> list[Column]:
-    cases = {(row.stage, row.pack, row.case): row.unit for row in rows if row.stage != "gate"}
+    """Without what is never the card's figure, or an absent back end beside a present one."""
+    rows = [row for row in rows if row.stage != "gate" and row.detail.get("headline", True)]
+    named = {(row.stage, row.pack) for row in rows if row.case != ALL}
+    cases = {
+        (row.stage, row.pack, row.case): row.unit
+        for row in rows
+        if row.case != ALL or row.status == "failed" or (row.stage, row.pack) not in named
+    }
     several = len({pack for _, pack, _ in cases}) > 1
     return [
         Column(title=" ".join(filter(None, (pack if several else "", case, unit))), stage=stage, pack=pack, case=case)
@@ -150,11 +157,21 @@ def _cell(column: Column, run: Run) -> Cell:
         value = "free"
     if not isinstance(value, int | float):
         return Cell(title=column.title, text="unknown" if value is None else str(value))
+    findings = best.findings
     if column.detail == "ceiling_share":
-        text = f"{value:.1%}"
+        text, findings = f"{value:.1%}", findings + _ceilings_findings(best, nearby)
     else:
         text = str(value) if isinstance(value, int) else value_text(best, value)
-    return Cell(title=column.title, text=text, value=value, findings=best.findings)
+    return Cell(title=column.title, text=text, value=value, findings=findings)
+
+
+def _ceilings_findings(own: Measurement, rows: Sequence[Measurement]) -> list[Finding]:
+    """A share is no better than the ceiling under it, which may have been timed at another moment."""
+    same = (own.pack, own.case, own.backend, "ceiling")
+    ceiling = Measurement.best(row for row in rows if (row.pack, row.case, row.backend, row.role) == same)
+    said = {finding.kind for finding in own.findings}
+    found = ceiling.findings if ceiling else []
+    return [structs.replace(each, text=f"its ceiling: {each.text}") for each in found if each.kind not in said]
 
 
 def _absence(rows: Sequence[Measurement], due: bool) -> str:

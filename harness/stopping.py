@@ -12,6 +12,7 @@ LEVEL_CELSIUS = 1.0
 # A server's card creeps up by a degree or two for minutes at a steady rate; a heating desktop card is far steeper.
 CREEP_CELSIUS_PER_S = 0.1
 MIN_SAMPLES = 3
+JUDGED_SAMPLES = 6  # the fewest in which drift or two humps can be told from chance
 
 _SECONDS = {"quick": 0.05, "standard": 0.3, "full": 2.0}
 _SAMPLES = {"quick": 5, "standard": 11, "full": 21}
@@ -26,14 +27,17 @@ class Pace:
     samples: int
     exact_samples: bool = False
     sustain: tuple[float, float] | None = None  # the least and the most seconds
+    least_samples: int = MIN_SAMPLES
 
     @classmethod
     def of(cls, effort: Effort, profile: Profile, sustain: bool = False) -> "Pace":
+        fewest = MIN_SAMPLES if profile == "quick" else JUDGED_SAMPLES
         if not sustain:
-            return cls(effort.seconds or _SECONDS[profile], effort.samples or _SAMPLES[profile], bool(effort.samples))
+            seconds, samples = effort.seconds or _SECONDS[profile], effort.samples or _SAMPLES[profile]
+            return cls(seconds, samples, bool(effort.samples), least_samples=fewest)
         least, most = _SUSTAINED_SECONDS[profile]
         bounds = (effort.seconds or least, max(effort.max_seconds or effort.seconds or most, effort.seconds or least))
-        return cls(_SECONDS[profile], _SAMPLES[profile], sustain=bounds)
+        return cls(_SECONDS[profile], _SAMPLES[profile], sustain=bounds, least_samples=fewest)
 
     @property
     def warm_up_s(self) -> float:
@@ -43,7 +47,7 @@ class Pace:
         """Slow launches get fewer samples, so that the time spent stays bounded."""
         if self.exact_samples:
             return self.samples
-        return max(MIN_SAMPLES, min(self.samples, round(2 * self.seconds / launch_s)))
+        return max(self.least_samples, min(self.samples, round(2 * self.seconds / launch_s)))
 
 
 def launches(sample_s: float, launch_s: float) -> int:

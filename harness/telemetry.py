@@ -73,6 +73,7 @@ class Nvml(Sensor):
     def describe(self) -> dict[str, Any]:
         return {
             "driver": self._nvml.nvmlSystemGetDriverVersion(),
+            "memory_clock_mhz": self._get("MaxClockInfo", self._nvml.NVML_CLOCK_MEM),
             "limit_watts": self._watts("EnforcedPowerLimit"),
             "default_limit_watts": self._watts("PowerManagementDefaultLimit"),
         }

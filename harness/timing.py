@@ -130,7 +130,8 @@ class Trial:
             return None
         return row
 
-    def measure(self, pace: Pace) -> list[Measurement]:
+    def measure(self, pace: Pace) -> Iterator[Measurement]:
+        """A sustained row comes twice if more is timed after it, so that a crash there cannot take it."""
         if self.case.once:
             for entry in self._standing():
                 self._sample(entry, 1, last=True)
@@ -141,16 +142,20 @@ class Trial:
             sustained = [entry for entry in self._standing() if pace.sustain and entry.variant.role == "own"]
             for entry in sustained:
                 self._sustain(entry, pace)
+                if entry.standing and not all(each.taken for each in self._standing()):
+                    self._conclude(entry)
+                    yield entry.row
             self._rounds([entry for entry in self._standing() if not entry.taken], pace)
         for entry in self._standing():
-            self._conclude(entry)
+            if entry.row.status != "ok":
+                self._conclude(entry)
         rows = [entry.row for entry in self._entries] + self._absent
         ceiling = Measurement.best(row for row in rows if row.role == "ceiling")
         for row in rows:
             if ceiling and ceiling.value and row.value and row.role != "ceiling":
                 share = row.value / ceiling.value
                 row.detail["ceiling_share"] = share if row.better == "higher" else 1 / share
-        return rows
+        yield from rows
 
     def _warm_up(self, pace: Pace) -> None:
         """By time, not by count: clocks take as long to rise for a short kernel as for a long one."""

@@ -28,7 +28,8 @@ def names(settings: Settings) -> list[str]:
 def cases(context: Context) -> Iterator[Case]:
     size = PIXELS.fit(context, 16000, 2000, 1, lambda pixels: pixels**2)
     variants = partial(_variants, context.device, size.count)
-    yield Case(size.name("mandelbrot"), Unit("Gpixel/s", 1e9), size.count**2, variants, detail=size.detail())
+    unit, pixels = Unit("Gpixel/s", 1e9), size.count**2  # a byte each
+    yield Case(size.name("mandelbrot"), unit, pixels, variants, working_set_bytes=pixels, detail=size.detail())
 
 
 def program(device: Device) -> Program:

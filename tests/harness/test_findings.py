@@ -8,6 +8,7 @@ from msgspec import structs
 
 from gpubench.harness import findings, ledger, record, telemetry
 from gpubench.harness.record import Measurement, Reading
+from gpubench.infra.cards import load_cards
 
 DEVICE = {
     "name": "NVIDIA GeForce RTX 4090",
@@ -16,7 +17,7 @@ DEVICE = {
     "peak_bytes_per_s": 1008e9,
     "default_limit_watts": 450,
 }
-CARD = {"name": "RTX 4090", "device_pattern": "RTX 4090$", "memory_gb": 24}
+CARD = {"name": "RTX 4090", "device_pattern": "RTX 4090$", "memory_gb": 24, "sheet": {"f32_tflops": 82.6}}
 QUIET = Reading(
     t=0, clock_mhz=2700, celsius=60, watts=300, limit_watts=450, busy_percent=100, throttle=[], neighbours=0
 )
@@ -37,6 +38,12 @@ def judge(samples=(100,) * 11, unit="Mhash/s", detail=(), device=(), **later):
         ({"clock_mhz": 2600, "throttle": ["hardware slowdown"]}, "throttled", "hardware slowdown"),
         ({"device": {"clock_mhz": 3500}}, "throttled", "2700 MHz against 3500"),
         ({"clock_mhz": 1200, "throttle": ["power"]}, "throttled", "(power): 1200 MHz"),
+        ({"clock_mhz": 500, "busy_percent": 30}, "throttled", "500 MHz against 2700"),
+        ({"clock_mhz": 500, "busy_percent": 0, "throttle": ["thermal"]}, "throttled", "(thermal)"),
+        ({"memory_clock_mhz": 810, "device": {"memory_clock_mhz": 10501}}, "throttled", "memory ran at 810 MHz"),
+        ({"samples": [100, 100, 50, 20, 10]}, "noisy", "closest 3 of the 5 samples span 80%"),
+        ({"samples": [62, 114, 83]}, "noisy", "25%"),
+        ({"samples": [165], "unit": "TFLOP/s", "detail": {"precision": "f32"}}, "above-peak", "f32 peak of 82.6"),
         ({"limit_watts": 300}, "power-capped", "300 W"),
         ({"neighbours": 2}, "neighbour", "2 other"),
         ({"device": {"busy_percent_before": 97}}, "neighbour", "97%"),
@@ -64,6 +71,8 @@ def test_each_fault_gives_one_finding_with_its_number(change, kind, number):
         {"clock_mhz": 2000, "throttle": ["power"]},
         {"clock_mhz": 210, "busy_percent": 0},
         {"samples": [5000], "unit": "Gb/s"},
+        {"memory_clock_mhz": 10251, "device": {"memory_clock_mhz": 10501}},
+        {"samples": [92], "unit": "TFLOP/s", "detail": {"precision": "f32"}},
     ],
 )
 def test_a_healthy_card_gets_none(change):
@@ -84,6 +93,18 @@ def test_a_recorded_quiet_card_at_its_power_limit_gets_no_finding():
     assert own.findings == ceiling.findings == []
     assert own.detail["watts"] == pytest.approx(699, abs=1)
     assert "watts" not in ceiling.detail
+
+
+@pytest.mark.parametrize("stamp", ["20270102T140144Z", "20270102T140515Z", "20270102T140619Z"])
+def test_every_recorded_row_is_clean_as_it_ran_and_flagged_had_the_card_been_throttled(checkout, stamp):
+    run = record.load(checkout / "docs/runs/local" / stamp / "run.json")
+    rows = [row for row in run.measurements if "started" in row.detail and "device" not in row.detail]
+    card = load_cards(checkout)["h100"].for_record()
+    hot = [structs.replace(each, clock_mhz=500, throttle=["thermal"]) for each in run.telemetry]
+    assert len(rows) > 10
+    for row in rows:
+        assert findings.judge(row, run.telemetry, run.device | {"memory_clock_mhz": 2619}, card) == row.findings
+        assert "throttled" in [each.kind for each in findings.judge(row, hot, run.device, card)]
 
 
 def test_a_recorded_neighbour_is_flagged_though_it_left_early():

@@ -173,6 +173,13 @@ def test_a_misspelt_only_is_refused_with_no_device(flags, message):
         Request(**flags).plan().validate()
 
 
+@pytest.mark.parametrize(
+    ("pack", "profile", "minutes"), [("igneum-v1", "standard", 2), ("igneum-v1", "full", 11), ("rng", "full", 4)]
+)
+def test_a_packs_minutes_follow_the_profile(pack, profile, minutes):
+    assert Request(pack=pack).plan().minutes(profile) == minutes
+
+
 def test_only_takes_every_case_that_a_card_has_given(checkout):
     rows = set()
     for path in checkout.glob("docs/runs/*/*/run.json"):

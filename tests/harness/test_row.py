@@ -5,7 +5,7 @@ import pytest
 from gpubench.harness import row
 from gpubench.harness.folder import describe
 from gpubench.harness.manifest import Column
-from gpubench.harness.record import Measurement, Run, StageRecord
+from gpubench.harness.record import Finding, Measurement, Run, StageRecord
 
 UNREACHED = {"status": "skipped", "detail": {"unreached": True}}
 
@@ -75,6 +75,20 @@ def test_a_columns_names_are_read_however_they_are_typed_and_a_slip_is_named():
     assert "Did you mean 'two pass'?" in variant
     run.arguments = ["--only=triad"]
     assert row.unmatched(run, wrong) == []
+
+
+def test_a_share_carries_the_findings_of_its_ceiling():
+    neighbour = Finding("neighbour", "a neighbour")
+    rows = [measured("a", detail={"ceiling_share": 1.9}), measured("a", role="ceiling", findings=[neighbour])]
+    columns = [Column("rate", "raw"), Column("share", "raw", detail="ceiling_share")]
+    found = {cell.title: cell.findings for cell in row.cells(Run(format=1, measurements=rows), columns)}
+    assert (found["rate"], [each.text for each in found["share"]]) == ([], ["its ceiling: a neighbour"])
+
+
+def test_no_column_calls_a_measured_case_skipped():
+    rows = [measured("a"), measured("gemm", detail={"headline": False}), measured("all", status="skipped")]
+    assert [title for title in texts(rows) if title in ("a", "gemm", "all")] == ["a"]
+    assert texts(rows[2:])["all"] == "skipped"
 
 
 def test_a_count_has_no_decimals_and_a_free_pod_no_rate_per_dollar():

@@ -197,3 +197,11 @@ def test_a_killed_command_leaves_no_copy_of_its_folder(tmp_path, checkout, monke
         process.send_signal(number)
     psutil.wait_procs(children, timeout=20)
     assert list((tmp_path / "tmp").iterdir()) == []
+
+
+@pytest.mark.parametrize(("fault", "code"), [("ceiling", 0), ("late", 1)])
+def test_a_sustained_figure_is_recorded_once_and_outlives_a_crash_of_its_ceiling(harness, suite, fault, code):
+    stage = suite('name = "raw"\nkind = "sustain"\nquick.seconds = 0.2')
+    result = harness("--suite", stage, "--set", f"fault={fault}", "--only", "second")
+    (own,) = (row for row in result.rows if row["variant"] == "t32")
+    assert (result.code, own["status"], "ceiling_share" in own["detail"]) == (code, "ok", not code)

@@ -49,7 +49,8 @@ def test_too_few_samples_have_not_levelled(times):
 
 
 def test_sampling_is_bounded_by_cost_unless_a_count_is_asked_for():
-    assert Pace.of(Effort(), "standard").rounds(launch_s=5) == 3
+    assert Pace.of(Effort(), "standard").rounds(launch_s=5) == 6
+    assert Pace.of(Effort(), "quick").rounds(launch_s=5) == 3
     assert Pace.of(Effort(), "standard").rounds(launch_s=1e-5) == 11
     assert Pace.of(Effort(samples=20), "full").rounds(launch_s=5) == 20
     assert Pace.of(Effort(), "full", sustain=True).sustain == (600, 600)

@@ -38,7 +38,7 @@ class Simulated:
             Case("case", Unit("k/s", 1e3), 1000, lambda: variants, **more), Bench(self, lambda: self.now, celsius)
         )
         trial.gate()
-        return trial.measure(pace)
+        return list(trial.measure(pace))
 
 
 def test_the_figure_is_work_over_launch_time_with_resets_left_out():

@@ -42,7 +42,7 @@ def changed(puzzle, **methods):
 
 def run(context, puzzle, **options):
     trial = Trial(stages.case(context, puzzle, BATCH, **options), Bench(context.device))
-    return trial.gate(), trial.measure(Pace(0.01, 3, exact_samples=True))
+    return trial.gate(), list(trial.measure(Pace(0.01, 3, exact_samples=True)))
 
 
 @pytest.mark.parametrize("name", ["v1", "v15", "hourly"])

@@ -60,7 +60,7 @@ def residue(chain, iterations):
 def run(device, **settings):
     (case,) = pack.cases(Context(device, chains.FOLDER, "quick", Settings({k: str(v) for k, v in settings.items()})))
     trial = Trial(case, Bench(device))
-    return trial.gate(), trial.measure(Pace(0.001, 1, exact_samples=True))
+    return trial.gate(), list(trial.measure(Pace(0.001, 1, exact_samples=True)))
 
 
 # One length for each odd factor, and so for each rule in butterflies.py.

@@ -49,7 +49,7 @@ def plain_encrypt(key, block):
 def run(device, folder=FOLDER, **settings):
     (case,) = pack.cases(Context(device, folder, "quick", Settings(settings)))
     trial = Trial(case, Bench(device))
-    return trial.gate(), trial.measure(Pace(0.001, 1, exact_samples=True))
+    return trial.gate(), list(trial.measure(Pace(0.001, 1, exact_samples=True)))
 
 
 def found(device, core, job, log=print):

@@ -44,6 +44,11 @@ def variants(context, count, fault):
 
         return Variant(f"t{threads}", launch, lambda: expect("out", out.read(np.uint32), wanted), lambda: out.fill(255))
 
+    if fault in ("ceiling", "late"):
+        top = shape(64)
+        top.role, resets = "ceiling", iter([True, fault == "ceiling"])
+        top.reset = lambda: next(resets) or os.abort()
+        return [shape(32), top]
     return [shape(32), shape(64), Absent("vendor", "not installed")]
 
 
