@@ -51,6 +51,7 @@ class Bundle:
     manifests: list[Manifest]
     file_count: int
     secrets: list[Path]  # left out
+    baseline: bool  # from the commit that --against names
 
     @property
     def key(self) -> str:
@@ -84,7 +85,7 @@ def build(request: Request, plan: Plan, path: Path, results: Path, keys: list[st
         for source in own.values():
             _check_it_goes(moved.get(source, source), selection)
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    return Bundle(path, digest, commit, dirty, request.argv(), manifests, count, selection.secrets)
+    return Bundle(path, digest, commit, dirty, request.argv(), manifests, count, selection.secrets, ref is not None)
 
 
 def _users_sources(request: Request, plan: Plan) -> tuple[dict[str, Path], Request]:

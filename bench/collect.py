@@ -76,6 +76,7 @@ class Collector:
         self.rental, self.workload, self.say, self.show = rental, workload, say, show
         bundle = workload.bundle
         origin = {"sha256": bundle.sha256, "commit": bundle.commit, "dirty": bundle.dirty, "version": __version__}
+        origin["baseline"] = bundle.baseline
         self.order = Order(
             key=bundle.key,
             stamp=time.strftime(STAMP, time.gmtime(rental.lease.now())),

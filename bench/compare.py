@@ -81,6 +81,9 @@ def compare(runs_a: Sequence[Run], runs_b: Sequence[Run]) -> Comparison:
             f"These ran on different machines. Rentals of one model differ by up to {BETWEEN_MACHINES:.0%}, so each "
             "interval is that much wider; `fab run --against` measures two versions on one."
         )
+        a, b = (sorted({str(run.bundle.get("sha256"))[:8] for run in runs}) for runs in sides.values())
+        if a != b:
+            warnings.append(f"The bundle differs too: A has {', '.join(a)}; B has {', '.join(b)}.")
     same_work = {run.profile for run in runs_a} == {run.profile for run in runs_b}
     left, right = _gather(runs_a), _gather(runs_b)
     if {run.suite for run in runs_a} != {run.suite for run in runs_b}:
@@ -170,6 +173,8 @@ def _judge(name: str, a: Rows, b: Rows, allowance: float, same_work: bool) -> Pa
             pair.notes.append(f"answers differ: A {', '.join(sorted(answers_a))}; B {', '.join(sorted(answers_b))}")
             # Another profile, or a case that shrank to fit its card, asks another question.
             pair.verdict = "wrong answer" if same_work and not other_size else "undecided"
+        elif answers_a and not answers_b:
+            pair.notes.append("A has an answer and B has none, so B's work is unchecked")
         elif other_size:
             pair.notes.append("the working sets differ")
         elif not any(finding.kind in _SPOILING for row in a + b for finding in row.findings):

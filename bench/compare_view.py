@@ -29,6 +29,7 @@ class _Summary(NamedTuple):
     suite: str
     work: tuple[object, ...]
     complete: bool
+    second_best: bool
 
 
 def sides(a: str, b: str, results: Path, damaged: list[str]) -> tuple[list[Result], list[Result]]:
@@ -51,6 +52,7 @@ def _choose(name: str, results: Path, damaged: list[str]) -> dict[str, list[Resu
     if not found:
         why = damaged[0] if path and damaged else f"It is no run, stack, card, label, bundle or commit in {results}."
         raise GpubenchError(f"No readable run for {name!r}. {why}")
+    found = [each for each in found if not each.second_best] or found
     suites: dict[str, list[_Summary]] = {}
     for each in sorted(found, key=lambda each: (each.started, each.path), reverse=True):
         chosen = suites.setdefault(each.suite, [each])
@@ -61,10 +63,16 @@ def _choose(name: str, results: Path, damaged: list[str]) -> dict[str, list[Resu
 
 def _summaries(places: list[Path], name: str | None, damaged: list[str]) -> list[_Summary]:
     return [
-        _Summary(each.run.started, each.path, each.run.suite, _work(each.run), standing(each.run) == "complete")
-        for each in read(places, damaged)
-        if name is None or _is_called(each, name)
+        _Summary(run.started, path, run.suite, _work(run), standing(run) == "complete", _is_second_best(run, name))
+        for path, run in read(places, damaged)
+        if name is None or _is_called(Result(path, run), name)
     ]
+
+
+def _is_second_best(run: Run, name: str | None) -> bool:
+    """A commit means its own sources before edits on top of it. Any other name means yours before an old baseline."""
+    by_commit = name and len(name) >= 6 and str(run.bundle.get("commit")).startswith(name.lower())
+    return bool(run.bundle.get("dirty" if by_commit else "baseline"))
 
 
 def _is_called(result: Result, name: str) -> bool:

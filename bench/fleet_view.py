@@ -16,6 +16,7 @@ from gpubench.bench.table import literal, one_line
 from gpubench.bench.task import printable
 from gpubench.infra import clock, leases, quotes, reaping
 from gpubench.infra.quotes import usd
+from gpubench.infra.settings import PAID_CLOUDS
 
 PLAIN_EVERY_S = 30.0
 _STYLES = {"done": "green", "failed": "red", "no stock": "red", "kept": "yellow", "waiting": "dim"}
@@ -133,15 +134,17 @@ def last_lines(seats: list[Seat]) -> Iterator[tuple[str, str]]:
         elif seat.rental:
             rate, until = usd(seat.rental.attempt.usd_per_hour), clock.moment(seat.rental.attempt.deadline)
             ways = f"`fab ssh --stack {seat.stack}` logs in; `fab down --stack {seat.stack}` ends it"
-            yield f"{seat.stack} is kept, and bills {rate}/h until {until} at the latest. {ways}.", "bold yellow"
+            idle = f", or until it is idle for {clock.duration(seat.rental.idle_s)}" if seat.rental.idle_s else ""
+            yield f"{seat.stack} is kept, and bills {rate}/h until {until}{idle}. {ways}.", "bold yellow"
     # A pod of a job that was killed has no lease here, so the accounts are asked, unless one has just failed us.
-    paid = {name for seat in seats if not seat.settings.free for name in seat.settings.cloud}
-    up = reaping.stacks_up(leases.everything(), () if any(seat.still_billing for seat in seats) else sorted(paid))
+    asking = not all(seat.settings.free for seat in seats) and not any(seat.still_billing for seat in seats)
+    up = reaping.stacks_up(leases.everything(), PAID_CLOUDS if asking else ())
     others = sorted(set(up.stacks) - {seat.stack for seat in open_seats})
     if others:
         yield f"Also up, and not this run's to end: {', '.join(others)}. See `fab status`.", "bold yellow"
     if not open_seats:
-        yield "Nothing from this run is billing." if others or not up.complete else "Nothing is billing.", "bold"
+        none_at_all = asking and up.complete and not others
+        yield "Nothing is billing." if none_at_all else "Nothing from this run is billing.", "bold"
 
 
 def _elapsed(seat: Seat) -> str:

@@ -1,16 +1,19 @@
 """What the bundle asks of git: which commit this is, and the sources as they were at another."""
 
+import os
+import re
 import subprocess
 import tarfile
+import tempfile
 from pathlib import Path
 
 from gpubench.errors import GpubenchError
 
 
 def version(folder: Path) -> tuple[str | None, bool | None]:
-    """The commit, and whether the tree differs from it. Both are None outside a repository."""
+    """The commit, and whether the tree differs from it. Both are None for a folder that no repository holds."""
     status = _ask(folder, "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=normal")
-    if status is None:
+    if status is None or _ask(folder, "check-ignore", "--quiet", "pack.toml") is not None:
         return None, None
     lines = status.splitlines()
     commit = next(line.split()[-1] for line in lines if line.startswith("# branch.oid"))
@@ -35,20 +38,37 @@ def export(ref: str, workload: Path, sources: list[Path], into: Path) -> tuple[s
     if not held(workload):
         raise GpubenchError(f"--against: {workload} is not in {ref}, so there is no older version to measure.")
     names = {source: source.relative_to(root) for source in sources if held(source)}
-    archive = into / "sources.tar"
-    if _ask(root, "--literal-pathspecs", "archive", f"--output={archive}", commit, *map(str, names.values())) is None:
-        raise GpubenchError(f"--against: git could not export {ref}.")
-    try:
-        with tarfile.open(archive) as tar:
-            # Debian 12's Python has no filters. Git's own archive needs none, and its links are checked below.
-            tar.extraction_filter = getattr(tarfile, "tar_filter", None)
-            tar.extractall(into / "tree")
-    except tarfile.TarError as error:
-        raise GpubenchError(f"--against: {ref} cannot be unpacked: {error}") from error
-    for path in (into / "tree").rglob("*"):
-        if not (path.exists() and path.resolve().is_relative_to(into / "tree")):
-            raise GpubenchError(f"--against: in {ref}, {path.name} is a link that leads out of the workload's folder.")
-    return commit, {source: into / "tree" / name for source, name in names.items()}
+    tree, wanted = into / "tree", set(names.values())
+    done: set[Path] = set()
+    while wanted:
+        _unpack(root, commit, wanted, tree)
+        done |= wanted
+        targets = {link: Path(os.path.realpath(link)) for link in tree.rglob("*") if link.is_symlink()}
+        for link, target in targets.items():
+            if not target.is_relative_to(tree):
+                raise GpubenchError(f"--against: in {ref}, {link.name} is a link that leads out of the repository.")
+        wanted = {target.relative_to(tree) for target in targets.values()} - done
+        wanted = {name for name in wanted if held(root / name) and not any(map(name.is_relative_to, done))}
+    return commit, {source: tree / name for source, name in names.items()}
+
+
+def _unpack(root: Path, commit: str, names: set[Path], tree: Path) -> None:
+    """With the submodules among them, which `git archive` leaves empty."""
+    paths = sorted(map(str, names))
+    with tempfile.NamedTemporaryFile() as archive:
+        if _ask(root, "--literal-pathspecs", "archive", f"--output={archive.name}", commit, *paths) is None:
+            raise GpubenchError(f"--against: git could not export {commit} of {root}. Fetch it there first.")
+        try:
+            with tarfile.open(archive.name) as tar:
+                # Debian 12's Python has no filters. Git's own archive needs none, and its links are checked later.
+                tar.extraction_filter = getattr(tarfile, "tar_filter", None)
+                tar.extractall(tree)
+        except tarfile.TarError as error:
+            raise GpubenchError(f"--against: {commit} cannot be unpacked: {error}") from error
+    listing = _ask(root, "--literal-pathspecs", "ls-tree", "-rz", commit, "--", *paths) or ""
+    for pinned, name in re.findall(r"(?:^|\0)160000 commit (\w+)\t([^\0]+)", listing):
+        if not (root / name).is_dir() or any((root / name).iterdir()):  # one never checked out is empty on both sides
+            _unpack(root / name, pinned, {Path()}, tree / name)
 
 
 def _ask(folder: Path, *arguments: str) -> str | None:

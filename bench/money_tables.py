@@ -16,7 +16,7 @@ from gpubench.errors import GpubenchError
 from gpubench.infra import cards, clock, clouds, ending, guard, leases, listings, market, reaping, rentals, settings
 from gpubench.infra.clouds.base import NoKey, NoStock
 from gpubench.infra.leases import Attempt, Lease, Say
-from gpubench.infra.quotes import WORST_CASE_NOTE, usd
+from gpubench.infra.quotes import WORST_CASE_NOTE, quote, run_seconds, usd
 from gpubench.infra.settings import Settings
 
 
@@ -135,6 +135,10 @@ def _cost_rows(name: str, chosen: Settings, options: list[market.Option]) -> lis
     for cloud, tier, quoted, problem in options:
         if quoted:
             stock = f"list price, {quoted.offer.listed_on}" if quoted.offer.listed_on else quoted.offer.stock
+            if (needed_s := run_seconds(chosen)) > chosen.max_minutes * 60:
+                whole = quote(quoted.offer, replace(chosen, max_minutes=needed_s / 60)).expected_usd
+                rows.append((name, cloud, tier, usd(quoted.usd_per_hour), stock, usd(whole), "over maxMinutes"))
+                continue
             worst = (
                 (usd(quoted.worst_usd), clock.duration(quoted.seconds)) if quoted.affordable else ("over budget", "")
             )

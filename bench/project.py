@@ -38,6 +38,8 @@ def init(folder: Path) -> None:
         "fabfile.py": FABFILE,
         ".gitignore": GITIGNORE,
     }
+    if not (folder / "fabfile.py").exists():  # the user's own tasks may need their SSH settings
+        files["fabric.yml"] = (ORIGINALS / "fabric.yml").read_text(encoding="utf-8")
     for stack in sorted(ORIGINALS.glob("stacks/Pulumi.*.yaml")):
         files[f"stacks/{stack.name}"] = stack.read_text(encoding="utf-8")
     for name, text in files.items():

@@ -73,7 +73,7 @@ def run(request: Request, options: Options) -> ExitCode:
         for stack in stacks:
             for number in range(1, options.hosts + 1):
                 held.enter_context(_sole_run_on(names.replica(stack, number)))
-        wanted = {stack: _overrides(project, stack, schedule) for stack in stacks}
+        wanted = {stack: _overrides(project, stack, schedule, options.keep) for stack in stacks}
         seats = fleet_quote.arrange(project, wanted, options.hosts, options.budget_usd)
         screen.put(fleet_view.quote_table(seats))
         if most_usd := sum(seat.most_usd for seat in seats):
@@ -89,10 +89,11 @@ def interleaved(a: T, b: T, rounds: int) -> list[T]:
     return [each for number in range(rounds) for each in ((b, a) if number % 2 else (a, b))]
 
 
-def _overrides(project: Path, stack: str, schedule: list[Workload]) -> dict[str, object]:
+def _overrides(project: Path, stack: str, schedule: list[Workload], keep: bool) -> dict[str, object]:
     has_card = settings.load(project, stack).card is not None
     minutes = sum(each.minutes(has_card) for each in schedule)
-    return {"runMinutes": minutes} | ({"image": image} if (image := schedule[0].image) else {})
+    wanted = {"runMinutes": minutes, "image": schedule[0].image, "idleMinutes": 0 if keep else None}
+    return {name: value for name, value in wanted.items() if value is not None}
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pathspec import GitIgnoreSpec
 
@@ -17,7 +18,7 @@ MAX_FILES = 20_000
 CLUTTER = {".git", ".hg", "__pycache__", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 SECRET_FOLDERS = {".ssh", ".aws", ".gnupg", ".kube", ".runpod", ".gpubench", ".pulumi"}
 SECRET_FILES = (
-    *(".env", ".env.*", ".envrc", "*.env", ".netrc", ".pypirc", ".npmrc", ".git-credentials"),
+    *(".env", ".env[._-]*", ".envrc", "*.env", ".netrc", ".pypirc", ".npmrc", ".git-credentials"),
     *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*"),
     *("*api_key", "*api_key.txt", "credentials", "credentials.json"),
 )
@@ -95,10 +96,14 @@ def _ignores_in(folder: Path) -> Ignores:
 
 
 def _inherited(folder: Path) -> Ignores:
-    """The rules of the repository above `folder`, less any file of them that would hide the folder itself."""
+    """The rules of the repository above `folder`, less any line of them that would hide the folder itself."""
     top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
     rules = [rule for each in reversed(folder.parents) if each.is_relative_to(top) for rule in _ignores_in(each)]
-    return [rule for rule in rules if not (_ignored(folder, [rule]) or _ignored(folder / "pack.toml", [rule]))]
+
+    def hides(above: Path, pattern: Any) -> bool:
+        return any(_ignored(path, [(above, GitIgnoreSpec([pattern]))]) for path in (folder, folder / "pack.toml"))
+
+    return [(above, GitIgnoreSpec([each for each in spec.patterns if not hides(above, each)])) for above, spec in rules]
 
 
 def _ignored(path: Path, ignores: Ignores) -> bool:

@@ -121,6 +121,8 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
         if "--help" in flags.values():
             Program(namespace=Collection(made)).run([sys.argv[0], "--help", made.name])
         try:
+            if args[0].config.run.dry:
+                raise GpubenchError("--dry is Fabric's, and would hold nothing back here. `fab cost` rents nothing.")
             use_projects_programs()
             if takes_request:
                 flags["request"] = _request({flag: flags.pop(flag, None) for flag in WORKLOAD_FLAGS})

@@ -61,11 +61,14 @@ def prepared(
         raise GpubenchError(
             f"The flags are longer than the limit of {MAX_FLAG_CHARS:,} characters. Put data in the pack."
         )
+    secrets = account_keys()
+    if any(key in flag for key in secrets for flag in request.argv()):
+        raise GpubenchError("A flag holds an account's key, and a pod is a stranger's machine. Take the key out.")
     plan = request.plan()
     plan.validate()
     with tempfile.TemporaryDirectory(prefix="gpubench-") as scratch:
         path = keep_as or Path(scratch, "bundle.tar.gz")
-        yield Workload(request, plan, bundle.build(request, plan, path, project / "results", account_keys(), ref))
+        yield Workload(request, plan, bundle.build(request, plan, path, project / "results", secrets, ref))
 
 
 def account_keys() -> list[str]:

@@ -59,6 +59,18 @@ def withdraw(run: Run, pack: str | None, reason: str) -> None:
             row.detail = {key: value for key, value in row.detail.items() if key in _KEPT}
 
 
+def enter_cost(run: Run, now: float) -> None:
+    """A pod's first run bears its boot, its one-off charges and the hosts that failed before it."""
+    rental = run.rental
+    if (price := rental.get("usd_per_hour")) is None:
+        return
+    rental["cost_usd"] = price * run.seconds / 3600
+    if created := rental.get("created"):
+        rental["billed_usd"] = price * max(run.seconds, now - created) / 3600 + rental.get("usd_besides", 0)
+        if rental.get("first_run"):
+            rental["cost_usd"] = rental["billed_usd"]
+
+
 def _add_economy(run: Run, row: Measurement) -> None:
     detail = row.detail
     rate = row.value if row.better == "higher" and (row.unit or "").endswith(("/s", "/sec")) else None

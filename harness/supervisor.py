@@ -93,10 +93,7 @@ class Supervisor:
     def save(self) -> None:
         run = self.run
         run.seconds = self.clock()
-        if (price := run.rental.get("usd_per_hour")) is not None:
-            run.rental["cost_usd"] = price * run.seconds / 3600
-            if created := run.rental.get("created"):
-                run.rental["billed_usd"] = price * max(run.seconds, time.time() - created) / 3600
+        ledger.enter_cost(run, time.time())
         run.row = row.cells(run, self.plan.suite.columns)
         try:
             self.folder.save(run)

@@ -46,7 +46,7 @@ def last_copy(lease: Lease, attempt: Attempt, say: Say, seconds: float) -> bool:
     try:
         runs = homecoming.rescue(lease, attempt, say, seconds)
     except GpubenchError as error:
-        if not attempt.used:
+        if not attempt.used and all(lease.runs.values()):
             say("The pod no longer answers. Every run that was started on it is already home.")
             return False
         fate = "stays where it is" if attempt.free else "is lost with the pod, unless it was uploaded"

@@ -59,6 +59,7 @@ def ensure(lease: Lease) -> bool:
             lock.write(str(child.pid))
     except OSError as error:
         raise GpubenchError(f"Cannot start the guard of {lease.stack}: {error}") from None
+    lease.keep_spare_room()
     return True
 
 

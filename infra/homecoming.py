@@ -138,6 +138,7 @@ def rescue(lease: Lease, attempt: Attempt, say: Say, seconds: float = COPY_S) ->
             try:
                 return copy_home(lease, attempt, connection, until - clock.monotonic())
             except OSError as error:
+                lease.free_spare_room()
                 spare = leases.home() / "rescued" / lease.stack
                 say(f"Warning: cannot write to {lease.results} ({error.strerror}). Trying {spare}.")
                 return copy_home(lease, attempt, connection, until - clock.monotonic(), spare)

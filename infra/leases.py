@@ -19,6 +19,7 @@ from gpubench.infra.settings import FREE_CLOUDS, Settings
 
 FORMAT = 1
 MAX_NOTES = 20
+SPARE_BYTES = 4 << 20
 OWN_STATE = "file://~/.gpubench/state"
 
 Say = Callable[[str], None]
@@ -146,7 +147,7 @@ class Lease(msgspec.Struct, kw_only=True):
             yield
             if not failure and msgspec.json.encode(self) != before:
                 try:
-                    self._save()
+                    self._save(use_spare_room=not must_save)
                 except OSError as error:
                     failure = error
             if failure and must_save:
@@ -161,9 +162,25 @@ class Lease(msgspec.Struct, kw_only=True):
         other.attempts[: len(self.attempts)] = self.attempts
         _assign(self, other)
 
-    def _save(self) -> None:
+    def keep_spare_room(self) -> None:
+        """So that a disk which fills later can still take the record of the pod's end, and its last run."""
+        with contextlib.suppress(OSError):
+            (self.folder / "spare").write_bytes(os.urandom(SPARE_BYTES))  # zeros may take no room
+
+    def free_spare_room(self) -> None:
+        with contextlib.suppress(OSError):
+            (self.folder / "spare").unlink()
+
+    def _save(self, use_spare_room: bool = False) -> None:
         draft = self.folder / "lease.json.new"
-        draft.write_bytes(msgspec.json.encode(msgspec.structs.replace(self, revision=self.revision + 1)))
+        text = msgspec.json.encode(msgspec.structs.replace(self, revision=self.revision + 1))
+        try:
+            draft.write_bytes(text)
+        except OSError:
+            if not use_spare_room:
+                raise
+            self.free_spare_room()
+            draft.write_bytes(text)
         draft.replace(self.folder / "lease.json")
         self.revision += 1
 

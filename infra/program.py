@@ -21,12 +21,14 @@ def main() -> None:
     try:
         project, stack = settings.project_root(), pulumi.get_stack()
         _check_state(project)
-        selecting = _select(project, stack)
+        # A stack that is refused has nothing to destroy, and must not take the selection from one that has.
+        worth_selecting = any(lease.billing for lease in leases.of_stack(stack))
         try:
             _declare(project, stack, _settings(project, stack))
+            worth_selecting = True
         finally:
-            if selecting and selecting.wait():
-                pulumi.log.warn(f"Could not select this stack. Name it when you end it: pulumi destroy -s {stack}")
+            if worth_selecting:
+                _select(project, stack)
     except GpubenchError as error:
         raise pulumi.RunError(str(error)) from None
 
@@ -43,12 +45,12 @@ def _check_state(project: Path) -> None:
             )
 
 
-def _select(project: Path, stack: str) -> subprocess.Popen[bytes] | None:
+def _select(project: Path, stack: str) -> None:
     """`up -s X` does not select X, and a bare `destroy` would then report success on some other stack."""
     if pulumi.runtime.is_dry_run() or os.environ.get(tools.HAND_OVER_ENV):
-        return None
-    quiet = subprocess.DEVNULL
-    return subprocess.Popen([tools.find("pulumi"), "stack", "select", stack], cwd=project, stdout=quiet, stderr=quiet)
+        return
+    if subprocess.run([tools.find("pulumi"), "stack", "select", stack], cwd=project, capture_output=True).returncode:
+        pulumi.log.warn(f"Could not select this stack. Name it when you end it: pulumi destroy -s {stack}")
 
 
 def _settings(project: Path, stack: str) -> Settings:

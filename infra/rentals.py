@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import clock, clouds, ending, guard, homecoming, leases, listings, ssh, uploads
+from gpubench.infra import clock, clouds, ending, guard, homecoming, leases, listings, reaping, ssh, uploads
 from gpubench.infra.leases import Attempt, Lease, Say
+from gpubench.infra.settings import PAID_CLOUDS
 
 if TYPE_CHECKING:
     from fabric import Connection
@@ -44,7 +45,8 @@ class Rental:
 
     def record(self) -> dict[str, Any]:
         """The `rental` of a run's record."""
-        attempt = self.attempt
+        attempt, now = self.attempt, self.lease.now()
+        failed = [each for each in self.lease.attempts[self.lease.budget_from :] if each is not attempt]
         return {
             "stack": self.stack,
             "cloud": attempt.cloud,
@@ -53,6 +55,8 @@ class Rental:
             "pod_id": attempt.pod_id,
             "machine": {} if attempt.free else attempt.machine,
             "usd_per_hour": attempt.usd_per_hour,
+            "usd_besides": attempt.usd_once + sum(each.cost_usd(now) for each in failed),
+            "first_run": not self.lease.runs,
             "created": attempt.created,
             "deadline": attempt.deadline,
             "card": self.lease.card,
@@ -63,7 +67,8 @@ class Rental:
 
         Raises `ssh.Unreachable`, which is worth a retry, or `ssh.WrongHostKey` or `NotUp`, which are not.
         """
-        with self.lease.editing():
+        # A run that the lease does not know of could go down with the pod unnamed.
+        with self.lease.editing(must_save=attending):
             self.lease.attendant = os.getpid() if attending else self.lease.attendant
             self.attempt.used = True
         self._check_up()
@@ -168,6 +173,8 @@ def release(lease: Lease, say: Say) -> set[str]:
     """End all that carries the lease's tag and delete the lease. Returns the other stacks that are still billing."""
     close(lease, say)
     others = ending.last_look(lease, say)
+    if used := {attempt.cloud for attempt in lease.attempts if not attempt.free}:
+        others |= set(reaping.stacks_up([], [name for name in PAID_CLOUDS if name not in used]).stacks)
     report(lease, say)
     guard.stop(lease)
     leases.remove(lease)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpubench.errors import GpubenchError
 from gpubench.infra import (
     booting,
@@ -30,6 +32,7 @@ from gpubench.infra.settings import Settings
 
 MAX_HOSTS = 3
 OFFERS_A_SEARCH = 5
+NOTICED_USD = 0.005  # an hour; less is the rounding of a disk's price
 QUEUE_S = 300.0  # for a cloud's rate limit, and for an earlier `up` to give way
 
 
@@ -123,6 +126,12 @@ class _Renter:
                 continue
             if attempt.published != attempt.deadline:
                 self._publish(attempt, cloud)
+            if attempt.usd_per_hour > attempt.quoted_usd_per_hour + NOTICED_USD:
+                self.say(
+                    f"Warning: {attempt.cloud} bills {quotes.usd(attempt.usd_per_hour)}/h, above its quote of "
+                    f"{quotes.usd(attempt.quoted_usd_per_hour)}. The deadline keeps to the budget: it is "
+                    f"{clock.duration(attempt.deadline - attempt.created)} after renting."
+                )
             return attempt
 
     def _publish(self, attempt: Attempt, cloud: Cloud) -> None:
@@ -230,7 +239,8 @@ class _Renter:
             if broken or attempt.doomed:
                 attempt.doom("the cloud failed to start it", lease.now())
         if pod and not attempt.free:
-            self.say(f"Rented {attempt.name}. {quotes.describe(quoted)}")
+            billed = quotes.quote(replace(quoted.offer, usd_per_hour=attempt.usd_per_hour), settings, budget_usd)
+            self.say(f"Rented {attempt.name}. {quotes.describe(billed)}")
         return attempt
 
     def _record(self, cloud: Cloud, quoted: Quote, budget_usd: float) -> Attempt:

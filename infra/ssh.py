@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from gpubench.errors import GpubenchError
 from gpubench.infra.clouds.base import Address
 from gpubench.infra.leases import Attempt, Lease
-from gpubench.infra.settings import parse_host
 
 if TYPE_CHECKING:
     from fabric import Connection
@@ -150,8 +149,9 @@ def started(
 def command_line(lease: Lease, attempt: Attempt) -> list[str]:
     """OpenSSH's own client, up to the remote command, under the same rules as `connect`."""
     if attempt.cloud == "ssh":
-        user, name, port = parse_host(lease.settings.host or "")
-        return ["ssh", *(["-l", user] if user else []), *(["-p", str(port)] if port else []), "--", name]
+        from gpubench.infra.ssh_settings import command
+
+        return command(lease.settings.host or "")
     if not attempt.address or not attempt.host_key:
         raise Unreachable(f"The pod of {lease.stack} has not been reached yet.")
     known = lease.folder / "known_hosts"

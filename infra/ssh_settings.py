@@ -1,10 +1,10 @@
-"""The user's own SSH settings, for the `ssh` cloud. Paramiko reads less of them than OpenSSH does."""
+"""The user's own SSH settings, for the `ssh` cloud. OpenSSH reads them, since Paramiko knows only some forms."""
 
 import contextlib
-import glob
+import os
+import pwd
 import re
-import shlex
-from collections.abc import Iterator
+import subprocess
 from pathlib import Path
 
 import fabric
@@ -13,44 +13,64 @@ from paramiko.hostkeys import HostKeyEntry
 
 from gpubench.infra.settings import parse_host
 
-MAX_INCLUDE_DEPTH = 16  # OpenSSH's
+MAX_JUMPS = 8
+_PASSED_ON = ("hostname", "user", "port", "identityfile", "proxyjump", "proxycommand")
+
+Options = list[tuple[str, str]]
+
+
+def command(host: str) -> list[str]:
+    """OpenSSH's client for `user@name:port`. It takes `~` from the password file, where we follow HOME."""
+    user, name, port = parse_host(host)
+    flags = [*(["-l", user] if user else []), *(["-p", str(port)] if port else [])]
+    with contextlib.suppress(KeyError):
+        if (own := Path.home() / ".ssh/config").exists() and Path(pwd.getpwuid(os.getuid()).pw_dir) != Path.home():
+            flags += ["-F", str(own)]
+    return ["ssh", *flags, "--", name]
 
 
 def connection_to(host: str, limits: dict[str, float]) -> fabric.Connection:
-    """Not yet open. Like OpenSSH, it passes over missing key files and known hosts that it cannot read."""
-    user, name, port = parse_host(host)
-    settings = paramiko.SSHConfig()
-    for file in (Path.home() / ".ssh/config", Path("/etc/ssh/ssh_config")):
-        settings.parse(_flattened(file, file.parent))
-    options = {"run": {"in_stream": False}, "load_ssh_configs": False}
-    config = fabric.Config(options, ssh_config=settings, lazy=True)
-    connection = fabric.Connection(name, user, port, config, forward_agent=False, connect_kwargs=limits)
-    files = shlex.split(connection.ssh_config.get("userknownhostsfile", "~/.ssh/known_hosts"))
-    for file in (Path(each).expanduser() for each in ["/etc/ssh/ssh_known_hosts", *files]):
-        for line in _lines(file):
-            with contextlib.suppress(Exception):  # its errors here share no other base
-                if not line.lstrip().startswith("#") and (entry := HostKeyEntry.from_line(" ".join(line.split()))):
-                    for known in entry.hostnames:
-                        connection.client.get_host_keys().add(known, entry.key.get_name(), entry.key)
-    keys = connection.connect_kwargs.get("key_filename", [])
-    connection.connect_kwargs["key_filename"] = [key for key in keys if Path(key).is_file()]
+    """Not yet open. It knows the host keys that OpenSSH would accept."""
+    options, name = _resolved(host), parse_host(host)[1]
+    settings = paramiko.SSHConfig.from_text(_blocks(name, options, MAX_JUMPS))
+    config = fabric.Config({"run": {"in_stream": False}, "load_ssh_configs": False}, ssh_config=settings, lazy=True)
+    connection = fabric.Connection(name, config=config, forward_agent=False, connect_kwargs=limits)
+    address = connection.host if connection.port == 22 else f"[{connection.host}]:{connection.port}"
+    for kind, key in (_known_hosts(options).lookup(dict(options).get("hostkeyalias", address)) or {}).items():
+        connection.client.get_host_keys().add(address, kind, key)
     return connection
 
 
-def _lines(file: Path) -> list[str]:
-    return file.read_text(encoding="utf-8-sig", errors="replace").splitlines() if file.is_file() else []
+def _resolved(host: str) -> Options:
+    program, *flags = command(host)
+    done = subprocess.run([program, "-G", *flags], stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        raise paramiko.ConfigParseError(done.stderr.decode(errors="replace").strip())
+    return re.findall(r"(?m)^(\w+) (.*)$", os.fsdecode(done.stdout))
 
 
-def _flattened(file: Path, base: Path, block: str = "Host *", depth: int = 0) -> Iterator[str]:
-    """The file's lines, with those of each `Include` in its place."""
-    for line in _lines(file):
-        if include := re.match(r"(?i)\s*include[\s=]+(.*)", line):
-            if depth == MAX_INCLUDE_DEPTH:
-                raise paramiko.ConfigParseError(f"the Include lines of {file} go round in a circle")
-            for pattern in shlex.split(include[1], comments=True):
-                for found in sorted(glob.glob(str(Path(glob.escape(str(base)), Path(pattern).expanduser())))):
-                    yield from _flattened(Path(found), base, block, depth + 1)
-                    yield block  # a block that the other file opened ends with that file
-        else:
-            block = line if re.match(r"(?i)\s*(host|match)[\s=]", line) else block
-            yield line
+def _blocks(name: str, options: Options, jumps_left: int) -> str:
+    """Settings that Paramiko can read, for the host and for those on the way to it. It fails on a missing key file."""
+    if jumps_left < 0:
+        raise paramiko.ConfigParseError(f"the ProxyJump of {name} goes round in a circle")
+    lines = [
+        f"{key} {value}\n"
+        for key, value in options
+        if key in _PASSED_ON and (key != "identityfile" or Path(value).expanduser().is_file())
+    ]
+    hops = filter(None, dict(options).get("proxyjump", "").split(","))
+    before = [_blocks(parse_host(hop)[1], _resolved(hop), jumps_left - 1) for hop in hops]
+    return "".join([f"Host {name}\n", *lines, *before])
+
+
+def _known_hosts(options: Options) -> paramiko.HostKeys:
+    """Like OpenSSH, it passes over lines that it cannot read."""
+    known = paramiko.HostKeys()
+    files = " ".join(value for key, value in options if key in ("userknownhostsfile", "globalknownhostsfile"))
+    for file in (Path(each).expanduser() for each in re.split(r" (?=[/~])", files)):
+        for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines() if file.is_file() else []:
+            with contextlib.suppress(Exception):  # its errors here share no other base
+                if not line.lstrip().startswith("#") and (entry := HostKeyEntry.from_line(" ".join(line.split()))):
+                    for host in entry.hostnames:
+                        known.add(host, entry.key.get_name(), entry.key)
+    return known

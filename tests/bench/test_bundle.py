@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from gpubench.bench import bundle, sources
+from gpubench.bench import bundle, sources, workload
 from gpubench.errors import GpubenchError
 from gpubench.harness.request import Request
 from tests.bench.helpers import commit, git, write, write_pack
@@ -57,6 +57,7 @@ def test_secrets_stay_here(tmp_path):
         ".env": "A=1",
         "sub/.ENV.local": "A=1",
         "prod.env": "",
+        ".env-prod": "",
         "tls.pem": "",
         "id_ed25519": "",
         "deploy": private,
@@ -179,3 +180,32 @@ def test_another_commit_never_borrows_todays_file_through_a_link(tmp_path, targe
     commit(tmp_path / "repo")
     with pytest.raises(GpubenchError, match=r"util\.h is a link that leads out"):
         build(tmp_path, pack=pack, ref="HEAD")
+
+
+def test_another_commit_brings_its_own_submodules_and_linked_files(tmp_path):
+    repo, pack = tmp_path / "repo", write_pack(tmp_path / "repo" / "mine")
+    write(repo, {"common/util.h": "old", "other/deep.h": "old", "mine/lib/r.sh": "old"})
+    (pack / "include").symlink_to("../common")
+    (repo / "common/deep.h").symlink_to("../other/deep.h")
+    commit(pack / "lib")
+    commit(repo)
+    write(repo, {"common/util.h": "new", "other/deep.h": "new", "mine/lib/r.sh": "new"})
+    commit(pack / "lib")
+    found = contents(build(tmp_path, pack=pack, ref="HEAD"))
+    del found["pack.toml"]
+    assert found == dict.fromkeys(["include/util.h", "include/deep.h", "lib/r.sh"], b"old")
+
+
+def test_a_pack_in_an_ignored_folder_keeps_the_other_rules_and_claims_no_commit(tmp_path):
+    pack = write_pack(tmp_path / "repo" / "experiments" / "mine")
+    write(tmp_path / "repo", {".gitignore": "experiments/\n*.secret\n", "experiments/mine/db.secret": ""})
+    commit(tmp_path / "repo")
+    made = build(tmp_path, pack=pack)
+    assert (set(contents(made)), made.commit) == ({"pack.toml"}, None)
+
+
+def test_a_flag_may_not_carry_an_account_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUNPOD_API_KEY", "rpa_0123456789abcdef")
+    request = Request(pack=str(write_pack(tmp_path / "mine")), set=("TOKEN=rpa_0123456789abcdef",))
+    with pytest.raises(GpubenchError, match="Take the key out"), workload.prepared(request, tmp_path):
+        pass

@@ -31,6 +31,7 @@ FAILED = {"status": "failed", "reason": "it broke"}
         (row(100, answer="ab"), row(200, answer="ab"), "faster", ExitCode.OK),
         (row(100, answer="ab"), row(200, answer="cd"), "wrong answer", ExitCode.WRONG_ANSWER),
         (row(100, answer="ab"), row(200, answer="cd", variant="new"), "wrong answer", ExitCode.WRONG_ANSWER),
+        (row(100, answer="ab"), row(100), "undecided", ExitCode.UNDECIDED),
         (row(100), row(None, **FAILED, detail={"mismatch": True}), "wrong answer", ExitCode.WRONG_ANSWER),
         (row(100), row(None, **FAILED), "failed", ExitCode.FAILED),
     ],
@@ -139,3 +140,12 @@ def test_a_stack_is_found_as_people_spell_it(tmp_path):
     save(tmp_path, "rtx4090/20270101T000000Z", run())
     assert locate("RTX 4090", tmp_path) == tmp_path / "rtx4090"
     assert locate("RTX 409", tmp_path) is None
+
+
+def test_after_against_a_stack_means_the_working_tree_and_a_commit_itself(tmp_path):
+    save(tmp_path, "a/1", run(row(150), bundle={"sha256": "1", "commit": "abcdef", "dirty": True}))
+    save(tmp_path, "a/2", run(row(100), bundle={"sha256": "2", "commit": "abcdef", "baseline": True}))
+    save(tmp_path, "b/3", run(row(150), card="Card Two", bundle={"sha256": "1", "commit": "abcdef", "dirty": True}))
+    assert [[each.name for each in side] for side in sides("a", "abcdef", tmp_path, [])] == [["a/1"], ["a/2"]]
+    old, other = ([each.run for each in side] for side in sides("a/2", "b", tmp_path, []))
+    assert "The bundle differs too: A has 2; B has 1." in compare(old, other).warnings

@@ -20,12 +20,12 @@ def test_the_same_gpu_twice_is_noticed():
     assert "h100 and h100.host3 got the same GPU (A)" in warning
 
 
-def test_nothing_is_billing_only_if_the_account_shows_nothing(runpod):
+def test_nothing_is_billing_only_if_the_account_shows_nothing(runpod, vast):
     def ending():
         return [line for line, _ in fleet_view.last_lines([seat("h100")])][1:]
 
     assert ending() == ["Nothing is billing."]
-    runpod.plant(names.pod_name(names.new_tag("a100"), time.time() - 600))  # as a killed CI job leaves one
+    vast.plant(names.pod_name(names.new_tag("a100"), time.time() - 600))  # as a killed CI job leaves one
     assert "not this run's to end: a100" in ending()[0]
-    runpod.fail("list", "forbidden", None)
+    vast.fail("list", "forbidden", None)
     assert ending() == ["Nothing from this run is billing."]

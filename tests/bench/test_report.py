@@ -29,6 +29,8 @@ def test_the_sheet_shows_a_slow_host():
     assert shares(run(*rows, **h100)) == {"Memory": (0.5, True), "f64": (0.9, False), "Power limit": (0.5, True)}
     assert shares(run(*rows, **h100, profile="quick"))["Memory"] == (0.5, False)
     assert shares(run(*rows)) == {}
+    small = row(3, case="f32 order=64", unit="TFLOP/s", detail={"sheet": "f32_tflops"})
+    assert shares(run(small, **h100))["f32"] == (0.04, False)
 
 
 def test_a_partial_runs_gauges_say_so(tmp_path):

@@ -51,6 +51,8 @@ def test_four_cards_run_at_once_under_one_budget(desk, runpod, vast, tmp_path):
     assert (len(runpod.ledger), len(vast.ledger), runpod.billing(), vast.billing()) == (3, 1, [], [])
     assert all("example/image:1" in json.dumps(line.request) for line in runpod.ledger + vast.ledger)
     assert output.count("[y/N]") == 1
+    [on_vast] = records(desk, "rtx3060")
+    assert on_vast.rental["cost_usd"] > on_vast.rental["usd_besides"] == max(each.usd_once for each in live) > 0
     assert output.splitlines()[-2].startswith("Spent $0.0")
     assert output.splitlines()[-1] == "Nothing is billing."
     assert pulumi_cli.unclean_stacks(desk) == set()
@@ -64,6 +66,7 @@ def test_one_cards_failed_gate_stops_no_other(desk, runpod, tmp_path, keep):
     assert [(run.rental["stack"], rates(run)) for run in records(desk)] == [("rtx3090", []), ("rtx5090", [42])]
     assert ["rtx3090" in line.name for line in runpod.billing()] == [True] * keep
     assert ("rtx3090 is kept" in output, "Nothing is billing" in output) == (keep, not keep)
+    assert "until it is idle" not in output
 
 
 def test_a_typo_costs_one_pod_the_cheapest(desk, runpod):

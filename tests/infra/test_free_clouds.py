@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import guard, leases, rentals, ssh
+from gpubench.infra import guard, leases, rentals, ssh, ssh_settings
 from gpubench.infra.settings import Settings
 from tests.bench.helpers import rates, records, write_pack
 from tests.infra.support import STAMP, Stack, bring_deadline, leave_run, on_pod, task
@@ -119,7 +119,7 @@ def box(local, project, home):
     (home / ".ssh").mkdir()
     (home / ".ssh" / "config").write_text(
         f"Host mine\n HostName 127.0.0.1\n Port {attempt.address.port}\n User {getpass.getuser()}\n"
-        f" IdentityFile {local.lease.folder / ssh.CLIENT_KEY}\n"
+        f" IdentityFile {local.lease.folder / ssh.CLIENT_KEY}\n UserKnownHostsFile {home}/.ssh/known_hosts\n"
     )
     (home / ".ssh" / "known_hosts").write_text(f"[127.0.0.1]:{attempt.address.port} {attempt.host_key}\n")
     return Stack(project, "rx7900xtx")
@@ -166,9 +166,10 @@ def test_a_box_must_be_a_known_host(box, local, home):
     [
         ("config", "Host *\n ConnectTimeout 5\n"),
         ("config", "Host *\n IdentityFile ~/.ssh/never-made\n"),
+        ("config", "# \udce9\nMatch final all\n ServerAliveInterval 5\n"),
         ("known_hosts", "@cert-authority *.corp ssh-ed25519 AAAA\nold ssh-rsa A\nolder ssh-ed25519 AAAA\n# \udce9\n"),
     ],
-    ids=["a timeout", "a key that is not there", "lines that Paramiko cannot read"],
+    ids=["a timeout", "a key that is not there", "a Match and Latin-1", "lines that Paramiko cannot read"],
 )
 def test_ssh_settings_that_openssh_takes(box, home, name, text):
     path = home / ".ssh" / name
@@ -178,20 +179,18 @@ def test_ssh_settings_that_openssh_takes(box, home, name, text):
         assert ssh.run(connection, "echo in").text == "in\n"
 
 
-def test_included_ssh_settings_are_followed(box, home):
-    config, folder = home / ".ssh/config", home / ".ssh/my hosts"
-    folder.mkdir()
-    first, _, last = config.read_text().partition(" Port")
-    (folder / "a.conf").write_text(f"{first}Include deeper\n Port{last}")
-    (home / ".ssh/deeper").write_text("Host other\n Port 1\n")
-    config.write_text('include "my hosts/*.conf" ~/.ssh/absent\n')
-    lease = leases.Lease(tag="", stack="box", settings=Settings(cloud=("ssh",), host="mine"))
-    attempt = leases.Attempt(name="", cloud="ssh", key_id="", created=0, deadline=0)
-    with ssh.connect(lease, attempt) as connection:
-        assert ssh.run(connection, "echo in").text == "in\n"
-    (home / ".ssh/deeper").write_text("Include config\n")
-    with pytest.raises(ssh.Unreachable, match="circle"):
-        ssh.connect(lease, attempt)
+def test_included_settings_an_alias_and_a_jump_host_are_followed(box, home):
+    config, known = home / ".ssh/config", home / ".ssh/known_hosts"
+    direct = config.read_text()
+    (home / ".ssh/my.conf").write_text(f"{direct} HostKeyAlias alias\n ProxyJump hop\n{direct.replace('mine', 'hop')}")
+    config.write_text(f"Include {home}/.ssh/*.conf\n")
+    known.write_text("alias " + known.read_text().partition(" ")[2])
+    connection = ssh_settings.connection_to("mine", {})
+    assert (connection.gateway.host, connection.gateway.port) == (connection.host, connection.port)
+    assert list(connection.client.get_host_keys()) == [f"[127.0.0.1]:{connection.port}"]
+    config.write_text("Nonsense yes\n")
+    with pytest.raises(GpubenchError, match="Bad configuration option"):
+        box.up(host="mine")
 
 
 def test_collect_on_the_users_box(box, project):

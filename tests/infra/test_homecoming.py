@@ -15,7 +15,7 @@ from gpubench.infra import homecoming, leases, names, sender, ssh, uploads
 from gpubench.infra.homecoming import BadCopy, Receiver
 from tests.bench.helpers import write
 from tests.bench.relay import Relay
-from tests.infra.support import STAMP, leave_run, on_pod
+from tests.infra.support import STAMP, kill_guard, leave_run, on_pod
 from tests.standins.fixtures import wait_for
 
 
@@ -188,6 +188,27 @@ def test_a_full_disk_at_home_sends_results_elsewhere(local, home, monkeypatch):
     local.destroy()
     assert (home / ".gpubench" / "rescued" / "local" / STAMP / "log.txt").read_text() == "gate: PASS\n"
     assert "No space left on device" in local.output
+
+
+@pytest.mark.parametrize("room", [True, False])
+def test_a_disk_that_is_full_everywhere_uses_the_spare_room_or_names_the_loss(local, home, monkeypatch, room):
+    local.up()
+    leave_run(local.rental)
+    rental, lease, opened = local.rental, local.lease, pathlib.Path.open
+    kill_guard(lease)
+    assert (lease.folder / "spare").stat().st_size == leases.SPARE_BYTES
+
+    def full(path, mode="r", *arguments, **options):
+        if mode == "wb" and (not room or (lease.folder / "spare").exists()):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return opened(path, mode, *arguments, **options)
+
+    monkeypatch.setattr(pathlib.Path, "open", full)
+    with pytest.raises(GpubenchError, match="No space left"):
+        rental.connect()
+    local.destroy()
+    assert (local.results / STAMP / "log.txt").exists() == room
+    assert ("could not copy results" in local.output, "already home" in local.output) == (not room, False)
 
 
 def test_the_last_copy_survives_a_connection_that_is_cut(local):

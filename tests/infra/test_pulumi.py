@@ -28,6 +28,8 @@ def test_a_bare_destroy_means_the_stack_that_was_brought_up(project):
     pulumi(project, "stack", "init", "h100")
     pulumi(project, *UP, "local")
     leave_run(rentals.find("local"))
+    set_up_stack(project, "a100", budgetUSDD=2)
+    pulumi(project, *UP, "a100", code=FAILS)
     assert "Brought home" in pulumi(project, *DESTROY)
     assert (project / "results" / "local" / STAMP / "run.json").exists()
     assert STAMP in (project / "results" / "results.md").read_text()

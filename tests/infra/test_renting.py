@@ -172,6 +172,7 @@ def test_a_rate_above_the_quote_moves_every_deadline_in(standin, stack):
     [pod], attempt = standin.ledger, stack.rental.attempt
     assert attempt.usd_once + pod.usd_per_hour * (attempt.deadline + 60 - attempt.created) / 3600 == pytest.approx(1)
     assert watchdogs_deadline(pod) == int(attempt.deadline)
+    assert f"bills ${pod.usd_per_hour:.2f}/h, above its quote" in stack.output
     assert standin.name == "runpod" or names.parse(pod.name).limit == int(attempt.deadline)
 
 

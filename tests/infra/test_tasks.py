@@ -4,7 +4,7 @@ import time
 import pytest
 
 from gpubench.infra import guard, leases, names, uploads
-from tests.bench.helpers import make_project
+from tests.bench.helpers import fab, make_project, write, write_pack
 from tests.infra.support import STAMP, Stack, kill_guard, leave_run, task
 
 
@@ -185,3 +185,27 @@ def test_selfcheck_tells_which_assumptions_hold(standin, project, intake, monkey
     )
     assert len(standin.ledger) == 2
     assert not standin.billing() and not leases.everything()
+
+
+def test_cost_gives_the_whole_price_of_a_run_that_is_longer_than_a_pods_life(project):
+    write_pack(project / "mine", top="minutes = 120")
+    first = rows(task("cost", "--stacks", "rtx3090", "--pack", "mine"), "rtx3090")[0]
+    assert first[-3:] == ["$0.46", "over", "maxMinutes"]
+
+
+def test_dry_is_refused_rather_than_ignored(project, runpod):
+    runpod.plant(ours("h100", 3000))
+    assert "--dry" in task("reap", "--dry", "--yes", code=2)
+    assert runpod.billing()
+
+
+def test_fab_works_whatever_the_users_ssh_settings_hold(project, home):
+    write(home, {".ssh/config": "Match final all\n ServerAliveInterval 5\n"})
+    assert "Nothing is billing" in fab(project, "status")
+
+
+def test_destroy_names_our_pods_on_the_other_cloud_too(runpod, vast, stack):
+    vast.plant(ours("h100", 3000))
+    stack.up(cloud="runpod")
+    stack.destroy()
+    assert "still billing: h100" in stack.output
