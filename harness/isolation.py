@@ -28,6 +28,7 @@ START_S = 120
 MAX_OUTPUT_BYTES = 8 << 20  # that one process may print or log
 ROOT = Path(gpubench.__file__).parents[1]
 _STAMP_BYTES = 12  # that the log adds to a line
+_LEAVING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,19 @@ def python(module: str, *arguments: str) -> list[str]:
 
 
 def _kill_descendants(pid: int) -> None:
+    """All are stopped first: one that forked between the listing and its death would leave an orphan."""
+    stopped: set[psutil.Process] = set()
     with suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                child.kill()
+        for _ in range(100):  # one that we may not signal could fork for ever
+            if not (found := set(psutil.Process(pid).children(recursive=True)) - stopped):
+                break
+            stopped |= found
+            for child in found:
+                with suppress(psutil.Error):
+                    child.suspend()
+    for child in stopped:
+        with suppress(psutil.Error):
+            child.kill()
 
 
 class Executor:
@@ -137,6 +147,7 @@ class Executor:
 
     def close(self) -> int:
         if self._process.poll() is None:
+            self._process.send_signal(signal.SIGSTOP)
             _kill_descendants(self._process.pid)
             self._process.kill()
         with suppress(subprocess.TimeoutExpired):  # a process stuck inside a driver cannot be killed
@@ -152,9 +163,16 @@ class Executor:
 
 def _follow_parent(lifeline: int, scratch: str) -> None:
     os.read(lifeline, 1)
-    _kill_descendants(os.getpid())
-    shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(1)
+    _leave(scratch)
+
+
+def _leave(scratch: str) -> None:
+    """Either thread may be the first to find the parent gone. The other must not cut its clearing up short."""
+    with _LEAVING:
+        _kill_descendants(os.getpid())
+        shutil.rmtree(scratch, ignore_errors=True)
+        _kill_descendants(os.getpid())  # a command that started meanwhile; with its folder gone, no other can
+        os._exit(1)
 
 
 def _serve(pipe: Connection, scratch: str) -> None:
@@ -179,8 +197,8 @@ def _serve(pipe: Connection, scratch: str) -> None:
             stages.StageRunner(pipe.recv(), choice, send).run()
     except GpubenchError as error:
         send("lost", str(error))
-    except (EOFError, BrokenPipeError):
-        os._exit(1)
+    except (EOFError, ConnectionError):
+        _leave(scratch)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import os
 import shutil
 import socket
 import tempfile
@@ -81,7 +82,7 @@ def browser(tmp_path_factory):
     options.binary_location = chromium
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     # The browser's own errands go to a port of ours that is never listened on.
-    with socket.socket() as dead_end, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with socket.socket() as dead_end, tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
         dead_end.bind(("127.0.0.1", 0))
         for flag in (
             *("headless", "no-sandbox", "disable-gpu", "disable-dev-shm-usage", "disable-background-networking"),
@@ -89,7 +90,9 @@ def browser(tmp_path_factory):
             "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         ):
             options.add_argument(f"--{flag}")
-        with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        # It keeps a socket in TMPDIR, and a socket's path must be short.
+        service = webdriver.ChromeService(driver, env=os.environ | {"TMPDIR": scratch})
+        with webdriver.Chrome(options, service) as chrome:
             chrome.get(page.as_uri())
             yield chrome
 

@@ -183,7 +183,7 @@ def test_a_killed_run_keeps_its_rows_says_that_it_is_partial_and_leaves_no_proce
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_killed_command_leaves_no_copy_of_its_folder(tmp_path, checkout, monkeypatch, number):
+def test_a_killed_command_leaves_no_copy_of_its_folder_and_no_process(tmp_path, checkout, monkeypatch, number):
     for name in ("mine", "tmp"):
         (tmp_path / name).mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
@@ -197,6 +197,8 @@ def test_a_killed_command_leaves_no_copy_of_its_folder(tmp_path, checkout, monke
         process.send_signal(number)
     psutil.wait_procs(children, timeout=20)
     assert list((tmp_path / "tmp").iterdir()) == []
+    left = [each for each in psutil.process_iter(["cwd"]) if (each.info["cwd"] or "").startswith(str(tmp_path))]
+    assert psutil.wait_procs(left, timeout=5)[1] == []
 
 
 @pytest.mark.parametrize(("fault", "code"), [("ceiling", 0), ("late", 1)])
