@@ -71,14 +71,16 @@ def _summaries(places: list[Path], name: str | None, damaged: list[str]) -> list
 
 def _is_second_best(run: Run, name: str | None) -> bool:
     """A commit means its own sources before edits on top of it. Any other name means yours before an old baseline."""
-    by_commit = name and len(name) >= 6 and str(run.bundle.get("commit")).startswith(name.lower())
-    return bool(run.bundle.get("dirty" if by_commit else "baseline"))
+    return bool(run.bundle.get("dirty" if name and _abbreviates(name, run, "commit") else "baseline"))
+
+
+def _abbreviates(name: str, run: Run, key: str) -> bool:
+    return bool(re.fullmatch("[0-9a-fA-F]{6,}", name)) and str(run.bundle.get(key) or "").startswith(name.lower())
 
 
 def _is_called(result: Result, name: str) -> bool:
     run = result.run
-    hashes = [str(run.bundle.get(key) or "") for key in ("sha256", "commit")]
-    if re.fullmatch("[0-9a-fA-F]{6,}", name) and any(each.startswith(name.lower()) for each in hashes):
+    if any(_abbreviates(name, run, key) for key in ("sha256", "commit")):
         return True
     return plain(name) in map(plain, filter(None, (result.stack, result.path.parent.name, card_name(run), run.label)))
 

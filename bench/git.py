@@ -47,8 +47,8 @@ def export(ref: str, workload: Path, sources: list[Path], into: Path) -> tuple[s
         for link, target in targets.items():
             if not target.is_relative_to(tree):
                 raise GpubenchError(f"--against: in {ref}, {link.name} is a link that leads out of the repository.")
-        wanted = {target.relative_to(tree) for target in targets.values()} - done
-        wanted = {name for name in wanted if held(root / name) and not any(map(name.is_relative_to, done))}
+        wanted = {target.relative_to(tree) for target in targets.values()}
+        wanted = {name for name in wanted if not any(map(name.is_relative_to, done)) and held(root / name)}
     return commit, {source: tree / name for source, name in names.items()}
 
 

@@ -7,10 +7,10 @@ import shlex
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from gpubench.errors import GpubenchError
+from gpubench.infra.tools import account_home
 
 PULUMI_INSTALLER = "https://get.pulumi.com"
 PULUMI_PACKAGES = ["pulumi-core", "pulumi-sdk-python"]
@@ -138,10 +138,7 @@ def _adopt_pocl(tools: Path) -> bool:
 
 
 def _write_wrapper(path: Path, pulumi: Path) -> None:
-    account_home = ""
-    with suppress(KeyError):  # a container's user may have no account
-        account_home = pwd.getpwuid(os.getuid()).pw_dir
-    text = PULUMI_WRAPPER.format(pulumi=shlex.quote(str(pulumi)), account_home=shlex.quote(account_home))
+    text = PULUMI_WRAPPER.format(pulumi=shlex.quote(str(pulumi)), account_home=shlex.quote(account_home()))
     # Replaced whole, since another terminal may be running it.
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     draft.write_text(text, encoding="utf-8")

@@ -89,6 +89,10 @@ class Metric(Table):
     better: Literal["higher", "lower"] = "higher"
     decimal: Literal[".", ","] | None = None  # the program's decimal mark, where its numbers leave that open
 
+    @property
+    def cases_from_output(self) -> bool:
+        return "case" in re.compile(self.pattern).groupindex
+
 
 class Manifest(Table):
     name: Name

@@ -136,7 +136,7 @@ def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
     from_starts, end = re.compile(f"(?<!{opening[1]}){pattern.pattern}", pattern.flags), 0
     # The last match may have ended in the middle of a run.
     while first := pattern.match(text, end) or from_starts.search(text, end):
-        match = pattern.match(text, first.start())
+        match = pattern.match(text, first.start())  # so that its `re` is the user's own pattern
         assert match
         yield match
         end = match.end()
@@ -217,7 +217,7 @@ def measure(manifest: Manifest, metric: Metric, runs: Sequence[Sequence[Match]])
             cases[match.case].append((index, match, next(values)))
     if len(cases) > MAX_CASES:
         raise Failure(f"its group `case` makes more than the limit of {MAX_CASES} rows")
-    several = sum("case" in re.compile(each.pattern).groupindex for each in manifest.metrics) > 1
+    several = sum(each.cases_from_output for each in manifest.metrics) > 1
     rows = []
     for case, found in cases.items():
         samples = [value for _, _, value in found]

@@ -83,8 +83,7 @@ class Pack:
     def case_names(self, given: Settings, effort: Effort) -> list[str] | None:
         """None where only a run can tell."""
         if metrics := self.manifest.metrics:
-            from_output = any("case" in re.compile(metric.pattern).groupindex for metric in metrics)
-            return None if from_output else [metric.name for metric in metrics]
+            return None if any(each.cases_from_output for each in metrics) else [each.name for each in metrics]
         names = self.hook("names")
         return list(names(self.settings(given, effort))) if names else None
 

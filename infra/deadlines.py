@@ -13,7 +13,7 @@ def extend(lease: Lease, attempt: Attempt, seconds: float, budget_usd: float | N
     """Move the deadline by `seconds`, within the budget, or within a new one."""
     deadline = attempt.deadline + seconds
     # Hosts that failed to boot have had their share.
-    spent_usd = lease.spent_usd() - attempt.cost_usd(lease.now())
+    spent_usd = lease.spent_besides_usd(attempt)
     own_usd = attempt.budget_usd if budget_usd is None else budget_usd - spent_usd
     if deadline > attempt.limit + 1:
         room = clock.duration(attempt.limit - attempt.deadline)

@@ -115,6 +115,10 @@ class Lease(msgspec.Struct, kw_only=True):
     def spent_usd(self) -> float:
         return sum(attempt.cost_usd(self.now()) for attempt in self.attempts[self.budget_from :])
 
+    def spent_besides_usd(self, attempt: Attempt) -> float:
+        """On the hosts that failed to boot before this one."""
+        return sum(each.cost_usd(self.now()) for each in self.attempts[self.budget_from :] if each is not attempt)
+
     def note(self, text: str) -> None:
         with self.editing():
             self.notes = [*self.notes, f"{clock.moment(self.now())}: {text}"][-MAX_NOTES:]

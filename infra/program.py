@@ -1,10 +1,8 @@
 """The Pulumi program: check the settings, show the cost, then declare a Lease and a Pod."""
 
-import contextlib
 import importlib.util
 import json
 import os
-import pwd
 import subprocess
 from pathlib import Path
 
@@ -37,12 +35,11 @@ def _check_state(project: Path) -> None:
     """Pulumi takes `~` from the password file. Under another HOME, a later `destroy` could find an empty stack."""
     if os.environ.get("PULUMI_BACKEND_URL") or not leases.has_own_state(project):
         return
-    with contextlib.suppress(KeyError):
-        if Path(pwd.getpwuid(os.getuid()).pw_dir).resolve() != Path.home().resolve():
-            raise GpubenchError(
-                "HOME is not your account's home folder, so this `pulumi` keeps its state where `fab` does not look. "
-                "Use the project's own: source .venv/bin/activate"
-            )
+    if (account := tools.account_home()) and Path(account).resolve() != Path.home().resolve():
+        raise GpubenchError(
+            "HOME is not your account's home folder, so this `pulumi` keeps its state where `fab` does not look. "
+            "Use the project's own: source .venv/bin/activate"
+        )
 
 
 def _select(project: Path, stack: str) -> None:

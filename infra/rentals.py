@@ -45,8 +45,7 @@ class Rental:
 
     def record(self) -> dict[str, Any]:
         """The `rental` of a run's record."""
-        attempt, now = self.attempt, self.lease.now()
-        failed = [each for each in self.lease.attempts[self.lease.budget_from :] if each is not attempt]
+        attempt = self.attempt
         return {
             "stack": self.stack,
             "cloud": attempt.cloud,
@@ -55,7 +54,7 @@ class Rental:
             "pod_id": attempt.pod_id,
             "machine": {} if attempt.free else attempt.machine,
             "usd_per_hour": attempt.usd_per_hour,
-            "usd_besides": attempt.usd_once + sum(each.cost_usd(now) for each in failed),
+            "usd_besides": attempt.usd_once + self.lease.spent_besides_usd(attempt),
             "first_run": not self.lease.runs,
             "created": attempt.created,
             "deadline": attempt.deadline,

@@ -70,7 +70,7 @@ def is_alive(lease: Lease) -> bool:
 
 def apply_limits(lease: Lease, attempt: Attempt) -> None:
     """Give a live pod the deadline that its changed budgetUsd and maxMinutes would have given it."""
-    budget_usd = lease.settings.budget_usd - (lease.spent_usd() - attempt.cost_usd(lease.now()))
+    budget_usd = lease.settings.budget_usd - lease.spent_besides_usd(attempt)
     paid_s = quotes.paid_seconds(attempt.usd_per_hour, attempt.usd_once, budget_usd)
     deadline = min(attempt.created + min(paid_s, lease.settings.max_minutes * 60), attempt.limit)
     # Given a time in the past, the watchdog would end the pod before the guard had made its last copy.

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pwd
 import re
 import subprocess
 from pathlib import Path
@@ -12,6 +11,7 @@ import paramiko
 from paramiko.hostkeys import HostKeyEntry
 
 from gpubench.infra.settings import parse_host
+from gpubench.infra.tools import account_home
 
 MAX_JUMPS = 8
 _PASSED_ON = ("hostname", "user", "port", "identityfile", "proxyjump", "proxycommand")
@@ -23,9 +23,9 @@ def command(host: str) -> list[str]:
     """OpenSSH's client for `user@name:port`. It takes `~` from the password file, where we follow HOME."""
     user, name, port = parse_host(host)
     flags = [*(["-l", user] if user else []), *(["-p", str(port)] if port else [])]
-    with contextlib.suppress(KeyError):
-        if (own := Path.home() / ".ssh/config").exists() and Path(pwd.getpwuid(os.getuid()).pw_dir) != Path.home():
-            flags += ["-F", str(own)]
+    own, account = Path.home() / ".ssh/config", account_home()
+    if own.exists() and account and Path(account) != Path.home():
+        flags += ["-F", str(own)]
     return ["ssh", *flags, "--", name]
 
 

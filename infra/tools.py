@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pwd
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,14 @@ def find(program: str) -> str:
     if not (found := shutil.which(program, path=path)):
         raise GpubenchError(f"Cannot find the program `{program}`. `make setup` installs it without root.")
     return found
+
+
+def account_home() -> str:
+    """What Pulumi and OpenSSH take `~` for, whatever HOME says. Empty for a container's user without an account."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_dir
+    except KeyError:
+        return ""
 
 
 def rewrite_table(results: Path) -> None:

@@ -111,7 +111,7 @@ def test_a_full_disk_ends_the_run_as_failed_and_says_so(harness, toy, tmp_path):
     result = harness("--pack", toy)
     assert (result.code, result.record["status"]) == (1, "failed")
     assert "No space left on device" in result.said
-    assert "| status: failed" in result.said.splitlines()[-1]
+    assert result.said.splitlines()[-1].partition(" | findings: ")[0].endswith("status: failed")
 
 
 @pytest.mark.parametrize(
