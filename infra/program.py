@@ -75,6 +75,8 @@ def _declare(project: Path, stack: str, chosen: Settings) -> None:
     lease = pulumi.CustomResource("gpubench:index:Lease", "lease", lease_inputs)
     outputs = ("cloud", "podId", "host", "port", "usdPerHour", "deadline")
     pod_inputs = {"tag": lease.id, "stack": stack, "settings": json.loads(msgspec.json.encode(chosen))}
+    if os.environ.get(tools.HAND_OVER_ENV):
+        pod_inputs["stackSettings"] = json.loads(msgspec.json.encode(settings.load(project, stack)))
     pod = pulumi.CustomResource("gpubench:index:Pod", "pod", pod_inputs | dict.fromkeys(outputs))
     for name in outputs:
         value = getattr(pod, name)

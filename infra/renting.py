@@ -68,6 +68,15 @@ def is_alive(lease: Lease) -> bool:
     return bool(lease.current and lease.current.deadline > lease.now())
 
 
+def is_under_way(lease: Lease) -> bool:
+    """Whether a process is renting the lease's pod, or waiting for it to boot."""
+    try:
+        with _one_at_a_time(lease, lambda: True):
+            return False
+    except Interrupted:
+        return True
+
+
 def apply_limits(lease: Lease, attempt: Attempt) -> None:
     """Give a live pod the deadline that its changed budgetUsd and maxMinutes would have given it."""
     budget_usd = lease.settings.budget_usd - lease.spent_besides_usd(attempt)

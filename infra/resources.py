@@ -20,6 +20,7 @@ Change = Literal["none", "update", "replace"]
 
 # A live pod can take these on. Any other setting is built into it.
 _ADJUSTABLE = ("budgetUsd", "maxMinutes", "bootMinutes", "runMinutes", "settleSeconds", "onReady")
+_CHOSEN_BY_RUN = ("image", "idleMinutes", "budgetUsd")
 
 
 class Resource:
@@ -86,7 +87,7 @@ class PodResource(Resource):
 
     def diff(self, state: Properties, inputs: Properties) -> Change:
         # As settings, not as stored: one that the state's release did not have then takes its default.
-        before, after = _settings(state), _settings(inputs)
+        before, after = _settings(state), _settings(_with_runs_choices(state, inputs))
         if state["tag"] != inputs["tag"] or _built_in(before) != _built_in(after):
             return "replace"
         lease = self._known(state)
@@ -96,7 +97,7 @@ class PodResource(Resource):
         return "update" if before != after or self._unfinished(lease) else "none"
 
     def update(self, state: Properties, inputs: Properties) -> Properties:
-        lease = self._known(state)
+        lease, inputs = self._known(state), _with_runs_choices(state, inputs)
         if lease.current and lease.current.foreign:
             raise GpubenchError(f"The pod of {lease.stack} was rented from another machine: change it from there.")
         return self._rent(lease, inputs, _limits(_settings(state)) != _limits(_settings(inputs)))
@@ -189,6 +190,15 @@ class PodResource(Resource):
 
 def _settings(properties: Properties) -> Settings:
     return msgspec.convert(properties["settings"], Settings, strict=False)  # Pulumi's numbers are all floats
+
+
+def _with_runs_choices(state: Properties, inputs: Properties) -> Properties:
+    """What `fab run` chose for its pod stands until the stack's own value for it changes."""
+    if "stackSettings" not in state or "stackSettings" in inputs:
+        return inputs
+    then, now = state["stackSettings"], inputs["settings"]
+    standing = {name: state["settings"].get(name) for name in _CHOSEN_BY_RUN if then.get(name) == now.get(name)}
+    return inputs | {"settings": now | standing, "stackSettings": now}
 
 
 def _limits(settings: Settings) -> tuple[float, float]:

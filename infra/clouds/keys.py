@@ -1,5 +1,6 @@
 """API keys: from the environment, else from the files that each vendor's own tools write."""
 
+import hashlib
 import os
 import re
 from collections.abc import Callable
@@ -21,6 +22,11 @@ def vast_key() -> tuple[str, str]:
     """The key, and where it came from."""
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     return _find("Vast.ai", "VAST_API_KEY", [config / "vastai" / "vast_api_key", Path.home() / ".vast_api_key"], str)
+
+
+def fingerprint(key: str) -> str:
+    """Safe to store."""
+    return hashlib.sha256(f"gpubench {key}".encode()).hexdigest()[:16]
 
 
 def _from_runpod_config(text: str) -> str:

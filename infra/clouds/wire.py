@@ -1,7 +1,6 @@
 """What both clouds' replies go through: a time limit, the cloud's clock, and no trust in their shape or text."""
 
 import email.utils
-import hashlib
 import os
 import re
 import threading
@@ -15,6 +14,7 @@ import msgspec
 import requests
 
 from gpubench.infra.clouds.base import Address, CloudError, Machine, RateLimited, Unanswered
+from gpubench.infra.clouds.keys import fingerprint
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class Wire:
         self.url = os.environ.get(url_variable, "").strip().rstrip("/") or default_url
         if not re.fullmatch(r"https://[\w.:/-]+|http://(127\.0\.0\.1|localhost)(:\d+)?(/[\w./-]*)?", self.url):
             raise CloudError(f"{url_variable} must be an https:// address, or an http:// one on this machine.")
-        self.key_id = hashlib.sha256(f"gpubench {key}".encode()).hexdigest()[:16]
+        self.key_id = fingerprint(key)
         self.secrets = {key}
         self.skew_s = 0.0
 
