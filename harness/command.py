@@ -6,14 +6,15 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from gpubench.harness import metrics
 from gpubench.harness.command_shell import MAX_OUTPUT_BYTES, Outcome, run_line
 from gpubench.harness.faults import Failure, Mismatch, Skip
 from gpubench.harness.manifest import Manifest, Metric
-from gpubench.harness.record import Measurement
+from gpubench.harness.record import ALL, Measurement
 from gpubench.harness.request import Pack
 from gpubench.harness.settings import Settings
 
@@ -40,23 +41,44 @@ def run_command(
 ) -> Iterable[Measurement]:
     """Every metric's rows, failed ones too. Raises Skip where this machine lacks what the pack needs."""
     manifest = pack.manifest
-    out = out.resolve()
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="gpubench-command-", ignore_cleanup_errors=True) as scratch:
-        folder = Path(scratch).resolve() / "pack"
-        try:
-            _copy(pack.folder, folder, out)
-            job = _Job(manifest, folder, _environment(settings, environment, out), out, log)
-            job.build()
+    try:
+        with _built(pack, settings, environment, out, log) as job:
             started = clock()
             rows = _read_outputs(manifest, ((job.run(index), clock()) for index in range(manifest.repeat)))
-        except Failure as error:
-            return [_failed(manifest, metric, error) for metric in manifest.metrics]
+    except Failure as error:
+        return [_failed(manifest, metric, error) for metric in manifest.metrics]
     for row in rows:
         row.detail |= {"started": started, "ended": clock(), "seconds": clock() - started}
         if job.build_line:
             row.detail["compile"] = job.build_line
     return rows
+
+
+def gate_command(
+    pack: Pack, settings: Settings, environment: Mapping[str, str], out: Path, log: Callable[[str], None]
+) -> Measurement:
+    """One run, judged by its exit status and its `pass` line. Raises Failure or Skip."""
+    with _built(pack, settings, environment, out, log) as job:
+        _require_pass(pack.manifest, job.run(0))
+    passes = job.command.passes
+    checks = ["it exited with status 0", *([f"it printed {passes}"] if passes else [])]
+    row = Measurement(stage="gate", pack=pack.name, case=ALL, status="ok", value=len(checks), unit="checks")
+    row.detail = {"checks": checks, "checked": bool(passes)}
+    return row
+
+
+@contextmanager
+def _built(
+    pack: Pack, settings: Settings, environment: Mapping[str, str], out: Path, log: Callable[[str], None]
+) -> Iterator["_Job"]:
+    out = out.resolve()
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="gpubench-command-", ignore_cleanup_errors=True) as scratch:
+        folder = Path(scratch).resolve() / "pack"
+        _copy(pack.folder, folder, out)
+        job = _Job(pack.manifest, folder, _environment(settings, environment, out), out, log)
+        job.build()
+        yield job
 
 
 def read_log(manifest: Manifest, log: Path) -> list[Measurement]:
@@ -73,7 +95,6 @@ def read_log(manifest: Manifest, log: Path) -> list[Measurement]:
 
 def _read_outputs(manifest: Manifest, outputs: Iterable[tuple[str, float]]) -> list[Measurement]:
     """Rows from the visible output of each run, given with the time at which it ended."""
-    assert manifest.command
     found: dict[int, list[list[metrics.Match]]] = {index: [] for index in range(len(manifest.metrics))}
     rows: dict[int, list[Measurement]] = {}
 
@@ -83,11 +104,7 @@ def _read_outputs(manifest: Manifest, outputs: Iterable[tuple[str, float]]) -> l
         del found[index]
 
     for text, time in outputs:
-        if manifest.command.passes:
-            try:
-                metrics.require_pass(manifest.command.passes, text)
-            except Mismatch as error:
-                raise Mismatch(f"pack.toml: {error}{_tail(text)}") from None
+        _require_pass(manifest, text)
         for index in list(found):
             try:
                 found[index].append(metrics.find(manifest.metrics[index], text, time))
@@ -101,6 +118,14 @@ def _read_outputs(manifest: Manifest, outputs: Iterable[tuple[str, float]]) -> l
         except Failure as error:
             give_up(index, error)
     return [row for index in sorted(rows) for row in rows[index]]
+
+
+def _require_pass(manifest: Manifest, text: str) -> None:
+    if manifest.command and manifest.command.passes:
+        try:
+            metrics.require_pass(manifest.command.passes, text)
+        except Mismatch as error:
+            raise Mismatch(f"pack.toml: {error}{_tail(text)}") from None
 
 
 class _Job:
@@ -117,7 +142,8 @@ class _Job:
         if not self.command.build:
             return
         self.log(f"{self.manifest.name}: building")
-        self._shell("build", self.command.build)
+        # A bundle's files all have one date, so `make` would take any product that came along for a fresh one.
+        self._shell("build", self.command.build, MAKEFLAGS=f"-B {self.env.get('MAKEFLAGS', '')}".strip())
         # A CUDA program that ignores its errors would print a figure even with no card.
         if not self.has_gpu and _GPU_COMPILERS.search(self.command.build):
             raise Skip(f"it builds (for {self.env['CUDA_ARCH']}), but this machine has no GPU to run it on")
@@ -126,10 +152,10 @@ class _Job:
         self.log(f"{self.manifest.name}: run {index + 1} of {self.manifest.repeat}")
         return self._shell("run", self.command.run)
 
-    def _shell(self, key: str, line: str) -> str:
+    def _shell(self, key: str, line: str, **env: str) -> str:
         timeout_s = self.manifest.timeout or 60 * self.manifest.minutes
         transcript = Path(f"{self.transcripts}-{key}.txt")
-        outcome = run_line(line, self.folder, self.env, timeout_s, transcript, self.log)
+        outcome = run_line(line, self.folder, self.env | env, timeout_s, transcript, self.log)
         if not outcome.code and not outcome.stopped:
             return outcome.text
         if not outcome.stopped and (lack := self._lack(key, outcome)):

@@ -17,15 +17,14 @@ SLOW_CLOCK = 0.80
 SLOW_CLOCK_AT_LIMIT = 0.60  # matrix cores take a healthy H100 to 70% of its clock, to stay at its own power limit
 THROTTLED_SHARE = 0.10
 POWER_CAP = 0.98
+NEAR_LIMIT = 0.97
 BUSY_PERCENT = 50
 IDLE_PERCENT = 5
 SMALL_MEMORY = 0.85  # ECC and the driver take up to an eighth
 READING_GAP_S = 0.25
 OVER_SHEET = 1.25  # a GeForce runs up to a fifth above the boost clock that its sheet assumes
 
-_BYTES_PER_S = {f"{prefix}b/s": 1e3**power for power, prefix in enumerate("mgt", 2)} | {
-    f"{prefix}ib/s": 1024.0**power for power, prefix in enumerate("mgt", 2)
-}
+_BANDWIDTH = re.compile(r"(?P<prefix>[kmgt])(?P<binary>i?)(?P<bytes>b|bytes?)(/|p|per)(s|sec|second)", re.IGNORECASE)
 
 
 def judge(
@@ -111,7 +110,14 @@ def _busy(window: Sequence[Reading]) -> list[Reading]:
 
 
 def _at_power_limit(busy: Sequence[Reading]) -> bool:
-    return 2 * sum("power" in (each.throttle or ()) for each in busy) > len(busy)
+    return 2 * sum(map(_held_by_power, busy)) > len(busy)
+
+
+def _held_by_power(reading: Reading) -> bool:
+    """AMD's sysfs gives no reasons, so there the watts tell."""
+    if reading.throttle is not None:
+        return "power" in reading.throttle
+    return bool(reading.limit_watts and (reading.watts or 0) >= NEAR_LIMIT * reading.limit_watts)
 
 
 def _width(samples: Sequence[float]) -> float:
@@ -128,8 +134,7 @@ def unsettled(row: Measurement) -> list[Finding]:
 
 
 def above_peak(row: Measurement, device: Mapping[str, Any]) -> list[Finding]:
-    unit = (row.unit or "").replace(" ", "").replace("sec", "s")
-    by_unit = (row.value or 0) * _BYTES_PER_S.get(unit.lower(), 0) * ("b/" not in unit or unit.islower())
+    by_unit = (row.value or 0) * _bytes_per_s(row.unit or "")
     rate, peak = row.detail.get("bytes_per_s", by_unit), device.get("peak_bytes_per_s")
     if not peak or rate <= peak:
         return []
@@ -137,6 +142,14 @@ def above_peak(row: Measurement, device: Mapping[str, Any]) -> list[Finding]:
     if l2_ratio := row.detail.get("l2_ratio"):
         text += f"; the working set is {l2_ratio:.2g}x the L2"
     return [Finding("above-peak", text, rate / peak)]
+
+
+def _bytes_per_s(unit: str) -> float:
+    """What one of the unit is worth, or 0 if it is no bandwidth. `Gb/s` and `gbps` are bits."""
+    match = _BANDWIDTH.fullmatch(unit := unit.replace(" ", ""))
+    if not match or (match["bytes"] == "b" and not (unit.islower() and "/" in unit)):
+        return 0
+    return float((1024 if match["binary"] else 1000) ** ("kmgt".index(match["prefix"].lower()) + 1))
 
 
 def above_sheet(row: Measurement, card: Mapping[str, Any] | None) -> list[Finding]:

@@ -21,6 +21,8 @@ def enter(run: Run, row: Measurement) -> None:
         if row.status == "ok" and "started" in row.detail and "device" not in row.detail:
             row.findings += findings.judge(row, run.telemetry, run.device, run.rental.get("card"))
             _add_economy(run, row)
+        else:
+            row.findings += findings.spread(row.samples)
         run.measurements = [*(each for each in run.measurements if not _is_draft_of(row, each)), row]
     if wrong := next(
         (each for each in run.measurements if each.pack == row.pack and each.detail.get("mismatch")), None

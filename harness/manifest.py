@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -10,6 +11,7 @@ import tomli
 from msgspec import Meta, Struct, field
 
 from gpubench.errors import GpubenchError, unknown
+from gpubench.harness.record import Better
 
 MAX_FILE_BYTES = 1 << 20
 SILENCE_S = 120.0
@@ -86,7 +88,7 @@ class Metric(Table):
     name: Name
     pattern: Line
     unit: str = ""
-    better: Literal["higher", "lower"] = "higher"
+    better: Better | None = None  # by default, from the unit
     decimal: Literal[".", ","] | None = None  # the program's decimal mark, where its numbers leave that open
 
     @property
@@ -130,7 +132,10 @@ def read_manifest(path: Path) -> Manifest:
     if not manifest.command and (manifest.metrics or not (path.parent / manifest.module).is_file()):
         raise GpubenchError(f"{path}: a pack needs a [command] table with a run line, or the file {manifest.module}.")
     _check_stages(path, manifest.stages)
+    names = Counter(metric.name for metric in manifest.metrics)
     for metric in manifest.metrics:
+        if names[metric.name] > 1:
+            raise GpubenchError(f"{path}: the metric {metric.name!r} needs a name of its own.")
         try:
             groups = re.compile(metric.pattern).groups
         except (re.error, OverflowError, RecursionError) as error:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpubench.harness.faults import Failure, Mismatch
 from gpubench.harness.manifest import Manifest, Metric
-from gpubench.harness.record import Measurement, Status
+from gpubench.harness.record import Measurement, Status, better_for
 
 MAX_MATCHES = 10_000  # of one metric in one run of the program
 MAX_CASES = 1000
@@ -218,6 +218,7 @@ def measure(manifest: Manifest, metric: Metric, runs: Sequence[Sequence[Match]])
     if len(cases) > MAX_CASES:
         raise Failure(f"its group `case` makes more than the limit of {MAX_CASES} rows")
     several = sum(each.cases_from_output for each in manifest.metrics) > 1
+    taken = {each.name for each in manifest.metrics if each is not metric}
     rows = []
     for case, found in cases.items():
         samples = [value for _, _, value in found]
@@ -225,7 +226,7 @@ def measure(manifest: Manifest, metric: Metric, runs: Sequence[Sequence[Match]])
         answers = set({index: match.answer for index, match, _ in found if match.answer}.values())
         row = blank(manifest, metric, "failed")
         if case:
-            row.case = f"{metric.name} {case}" if several else case
+            row.case = f"{metric.name} {case}" if several or case in taken else case
         if len(answers) > 1:
             row.reason = f"the repeats gave different answers: {', '.join(sorted(answers)[:4])}"
             row.detail["mismatch"] = True
@@ -250,7 +251,7 @@ def blank(manifest: Manifest, metric: Metric, status: Status, reason: str | None
         case=metric.name,
         status=status,
         unit=metric.unit,
-        better=metric.better,
+        better=metric.better or better_for(metric.unit),
         reason=reason,
         detail={"checked": checked},
     )

@@ -20,6 +20,7 @@ import pyopencl as cl
 warnings.simplefilter("ignore", cl.CompilerWarning)
 
 _VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
+_UNNAMED_BOARDS = ("", "AMD Radeon Graphics")  # what the driver calls a card that is missing from its table
 
 
 def find() -> list[tuple[Info, Callable[[Info], Device]]]:
@@ -36,7 +37,8 @@ def _describe(handle: Any) -> Info:
         arch, bus = f"sm_{handle.compute_capability_major_nv}{handle.compute_capability_minor_nv}", handle.pci_bus_id_nv
     elif "cl_amd_device_attribute_query" in extensions:
         # AMD gives the architecture, such as gfx1100, as the name, and the bus as a signed byte.
-        name, arch, bus = handle.board_name_amd.strip() or name, name, handle.topology_amd.bus & 0xFF
+        arch, bus, board = name, handle.topology_amd.bus & 0xFF, handle.board_name_amd.strip()
+        name = arch if board in _UNNAMED_BOARDS else board
     gpu = bool(handle.type & cl.device_type.GPU)
     return Info(
         name=name,

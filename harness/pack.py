@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 
 from gpubench.harness.device import MIB, Buffer, Device, Kernel, Launch, Program
 from gpubench.harness.faults import Failure, Mismatch, OutOfMemory, Skip
-from gpubench.harness.record import Better, Measurement, Role
+from gpubench.harness.record import Better, Measurement, Role, better_for
 from gpubench.harness.settings import Settings
 from gpubench.harness.source import Defines, Source
 
@@ -64,13 +64,11 @@ class Context:
         return self.profile == "quick"
 
 
-@dataclass(frozen=True)
 class Unit:
-    """Unit("GB/s", 1e9) is work per second. Unit("us", 1e-6, "lower") is seconds per unit of work."""
+    """Unit("GB/s", 1e9) is work per second. Unit("us", 1e-6) is seconds per unit of work."""
 
-    name: str
-    scale: float = 1.0
-    better: Better = "higher"
+    def __init__(self, name: str, scale: float = 1.0, better: Better | None = None) -> None:
+        self.name, self.scale, self.better = name, scale, better or better_for(name)
 
     def value(self, work: float, seconds: float) -> float:
         return (work / seconds if self.better == "higher" else seconds / work) / self.scale

@@ -119,8 +119,10 @@ class Plan:
         """What a quote should allow."""
         if stated := self.suite.minutes.get(profile):
             return stated
-        manifests = [pack.manifest for pack in self.packs.values()]
-        usual = sum(each.minutes * (FULL_FACTOR if profile == "full" and not each.command else 1) for each in manifests)
+        kernels = [pack.manifest for pack in self.packs.values() if not pack.manifest.command]
+        staged = [self.packs[name].manifest for stage in self.suite.stages for name in stage.packs]
+        usual = sum(each.minutes for each in kernels) * (FULL_FACTOR if profile == "full" else 1)
+        usual += sum(each.minutes for each in staged if each.command)  # each stage builds and runs it afresh
         sustained = [
             bounds[1] / 60 * len(stage.packs)
             for stage in self.suite.stages
@@ -187,9 +189,9 @@ class Request(Struct, frozen=True, kw_only=True):
         return next((profile for profile in PROFILES if profile == self.profile), default)
 
     def plan(self) -> Plan:
-        path = None
         if self.pack:
             pack = find_pack(self.pack)
+            path = pack.folder / "pack.toml"
             own = pack.manifest.stages or [Stage(name="raw", timeout=pack.manifest.timeout or SILENCE_S)]
             stages = [structs.replace(each, packs=[pack.name]) for each in own]
             suite, packs = Suite(name=pack.name, stages=stages), {pack.name: pack}
@@ -198,13 +200,29 @@ class Request(Struct, frozen=True, kw_only=True):
             suite = read_suite(path)
             packs = {name: find_pack(name, path.parent) for stage in suite.stages for name in stage.packs}
             _check_columns(path, suite, packs)
+        _check_packs(path, suite, packs)
         settings = Settings.parse(self.set)
         if not any(pack.manifest.command for pack in packs.values()):
             valid = {key.lower() for pack in packs.values() for key in pack.manifest.settings}
             for key in settings:
                 if key.lower() not in valid:
                     raise unknown(f"--set key for {suite.name}:", key, valid)
-        return Plan(suite, packs, settings, path, self.only)
+        return Plan(suite, packs, settings, None if self.pack else path, self.only)
+
+
+def _check_packs(path: Path, suite: Suite, packs: dict[str, Pack]) -> None:
+    folders: dict[str, Path] = {}
+    for pack in packs.values():
+        # Rows are filed by their pack's name.
+        if (other := folders.setdefault(pack.name, pack.folder)) != pack.folder:
+            raise GpubenchError(f"{path}: {other} and {pack.folder} are both named {pack.name!r}. Rename one.")
+    for stage in suite.stages:
+        for pack in (packs[name] for name in stage.packs):
+            if pack.manifest.command and stage.kind not in ("gate", "measure"):
+                raise GpubenchError(
+                    f"{path}: {pack.name} is a command pack and times itself, so its stage {stage.name!r} cannot be "
+                    f"of the kind {stage.kind!r}."
+                )
 
 
 def _check_columns(path: Path, suite: Suite, packs: dict[str, Pack]) -> None:

@@ -3,7 +3,9 @@
 import gc
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -103,8 +105,7 @@ class StageRunner:
         first = self.choice.first.info.backend
         self.send("begin", self._blank(pack, first))
         if pack.manifest.command:
-            if self.stage.kind != "gate":
-                yield _Step(self._blank(pack, first), partial(self._command, pack))
+            yield _Step(self._blank(pack, first), partial(self._command, pack))
         elif self.stage.kind == "recompile":
             yield from self._recompile_steps(pack)
         elif self.stage.kind == "serve":
@@ -121,10 +122,15 @@ class StageRunner:
                     yield _Step(self._blank(pack, backend), partial(_raise, Skip(self.choice.absent[backend])))
 
     def _case_steps(self, pack: Pack, lane: Lane) -> Iterator[_Step]:
+        names = Counter[str]()
         for group in self.stage.groups:
             for case in pack.module().cases(self._context(pack, lane, group)):
                 if not self._wanted(pack, case.name):
                     continue
+                # Rows are filed by their case, so two sizes under one name would show as the better of them.
+                names[case.name] += 1
+                if names[case.name] > 1 and self.stage.kind != "gate":
+                    case = replace(case, name=f"{case.name} #{names[case.name]}")
                 blank = self._blank(pack, lane.info.backend, case.name, **case.detail)
                 blank.unit, blank.better = case.unit.name, case.unit.better
                 if case.file and self.stage.kind != "gate":
@@ -166,14 +172,13 @@ class StageRunner:
         self.log(f"{self.stage.name}: {pack.name}")
         return serve.measure(pack, self._context(pack, self.choice.first, "main"), self.job.request.device)
 
-    def _command(self, pack: Pack) -> Iterator[Measurement]:
-        from gpubench.harness.command import run_command
+    def _command(self, pack: Pack) -> list[Measurement]:
+        from gpubench.harness.command import gate_command, run_command
 
-        info = self.choice.first.info
-        rows = list(
-            run_command(pack, self._settings(pack), _environment(self.job, info), self.job.files, self.log, self.clock)
-        )
-        yield from (row for row in rows if self._wanted(pack, row.case) or row.status != "ok")
+        given = (pack, self._settings(pack), _environment(self.job, self.choice.first.info), self.job.files, self.log)
+        if self.stage.kind == "gate":
+            return [gate_command(*given)]
+        return [row for row in run_command(*given, self.clock) if self._wanted(pack, row.case) or row.status != "ok"]
 
     def _derivations(self, pack: Pack, rows: list[Measurement]) -> Iterator[_Step]:
         mine = [row for row in rows if row.pack == pack.name and row.stage != "gate"]

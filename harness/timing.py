@@ -51,6 +51,7 @@ class _Entry:
     variant: Variant
     row: Measurement
     launch_s: float = 0.0
+    sustained: bool = False
     taken: list[tuple[int, Timing]] = field(default_factory=list)
 
     @property
@@ -193,6 +194,7 @@ class Trial:
                     self._sample(entry, stopping.launches(pace.seconds / rounds, entry.launch_s), index == rounds - 1)
 
     def _sustain(self, entry: _Entry, pace: Pace) -> None:
+        entry.sustained = True
         least, most = pace.sustain or (0.0, 0.0)
         count = stopping.launches(min(SUSTAINED_SAMPLE_S, least / 10), entry.launch_s)
         started, level, told = self.bench.clock(), False, 0.0
@@ -237,7 +239,7 @@ class Trial:
             "seconds": sum(timing.wall_s for _, timing in entry.taken),
             "launches": sum(count for count, _ in entry.taken),
         }
-        if "levelled" in row.detail:
+        if entry.sustained:
             # The figure is the card's steady rate, so the third in which it warmed up is set apart.
             cut = len(seconds) // 3
             detail["warm_up"] = {"samples": row.samples[:cut], "times": row.times[:cut]}

@@ -17,7 +17,7 @@ def names(settings: Settings) -> list[str]:
 
 def cases(context: Context) -> Iterator[Case]:
     variants = partial(_variants, context.device)
-    yield Case("empty kernel", Unit("us", 1e-6, "lower"), LAUNCHES, variants, detail={"batch": LAUNCHES})
+    yield Case("empty kernel", Unit("us", 1e-6), LAUNCHES, variants, detail={"batch": LAUNCHES})
 
 
 def _variants(device: Device) -> Iterator[Variant | Absent]:

@@ -13,7 +13,7 @@ from gpubench.packs.mersenne.jobs import Job
 from gpubench.packs.mersenne.laps import STRIDE, Laps
 from gpubench.packs.mersenne.transform import Transform
 
-UNIT = Unit("us", 1e-6, "lower")
+UNIT = Unit("us", 1e-6)
 # Short enough for a CPU at any length, and long enough to fill the longest transform.
 _SMALL = Job.of("ll", 9941, 40)
 

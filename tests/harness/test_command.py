@@ -63,6 +63,37 @@ def test_builds_once_in_a_copy_and_repeats_the_run(run, folder, out):
     assert os.listdir(folder) == ["pack.toml"]
 
 
+def test_make_rebuilds_every_product_that_came_with_the_sources(run, folder):
+    rules = "main: kernel.h\n\tcp kernel.h main\nkernel.h: source\n\tcp source kernel.h\n"
+    for name, text in {"Makefile": rules, "source": "50 x/s", "kernel.h": "100 x/s"}.items():
+        (folder / name).write_text(text)
+        os.utime(folder / name, (1, 1))
+    assert [row.value for row in run("cat main", build="make")] == [50]
+
+
+def test_a_time_is_better_lower_and_a_printed_case_takes_no_other_metrics_row(run):
+    metrics = "[[metric]]\nname = 'time'\npattern = '(?P<case>\\w+) in (?P<value>\\d+) ms'\nunit = 'ms'\n" + METRIC
+    rows = run("echo rate in 2 ms, 850 x/s", metrics=metrics)
+    assert [(row.case, row.value, row.better) for row in rows] == [("time rate", 2, "lower"), ("rate", 850, "higher")]
+
+
+@pytest.mark.parametrize(
+    ("line", "vectors"), [("echo fine", "PASS"), ("echo fine; exit 1", "FAIL"), ("echo wrong", "FAIL")]
+)
+def test_a_command_in_a_gate_decides_whether_anything_is_timed(harness, tmp_path, line, vectors):
+    suite = "name = 's'\n"
+    for name, kind, run in (("gate", "gate", line), ("raw", "measure", "echo fine 5 x/s")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "pack.toml").write_text(
+            f"name = '{name}'\n[command]\nrun = '{run}'\npass = 'fine'\n{METRIC}"
+        )
+        suite += f"[[stage]]\nname = '{name}'\nkind = '{kind}'\npacks = ['{name}']\n"
+    (tmp_path / "s.toml").write_text(suite)
+    result = harness("--suite", tmp_path / "s.toml")
+    assert f"vectors: {vectors}" in result.said
+    assert (result.code, [row["value"] for row in result.rows]) == ((0, [5]) if vectors == "PASS" else (1, [None]))
+
+
 def test_settings_are_variables_and_never_code_and_keys_stay_out(run, out, monkeypatch):
     monkeypatch.setenv("RUNPOD_API_KEY", "a-test-key")
     text = "$(echo no); `echo no` 'x'"

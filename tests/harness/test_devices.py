@@ -4,6 +4,7 @@ import importlib
 import io
 import sys
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 from msgspec import structs
@@ -82,6 +83,20 @@ def test_a_second_driver_that_can_run_nothing_is_skipped_but_one_that_refuses_ou
     job = Job(stage, [find_pack(str(toy))], Request(), "quick", toy, 0)
     StageRunner(job, devices.Choice(lane, [lane, second], [], {}), lambda *event: events.append(event)).run()
     assert [row.status for kind, row in events if kind == "row"] == ["ok", status]
+
+
+def test_two_cases_of_one_name_keep_a_row_each(lane, toy):
+    events = []
+    job = Job(Stage(name="raw", groups=["one", "one"]), [find_pack(str(toy))], Request(), "quick", toy, 0)
+    StageRunner(job, devices.Choice(lane, [lane], [], {}), lambda *event: events.append(event)).run()
+    assert {row.case for kind, row in events if kind == "row" and row.samples} == {"one", "one #2"}
+
+
+@pytest.mark.parametrize(("board", "name"), [("AMD Radeon Graphics", "gfx942"), ("AMD Instinct MI325X",) * 2])
+def test_an_amd_card_that_its_driver_cannot_name_goes_by_its_architecture(board, name):
+    handle = MagicMock(extensions="cl_amd_device_attribute_query", board_name_amd=board)
+    handle.name = "gfx942"
+    assert opencl._describe(handle).name == name
 
 
 def test_only_finds_a_case_that_a_size_has_renamed(lane, toy):

@@ -7,6 +7,7 @@ import pytest
 from msgspec import structs
 
 from gpubench.harness import findings, ledger, record, telemetry
+from gpubench.harness.recompile import timed_row
 from gpubench.harness.record import Measurement, Reading
 from gpubench.infra.cards import load_cards
 
@@ -51,6 +52,9 @@ def judge(samples=(100,) * 11, unit="Mhash/s", detail=(), device=(), **later):
         ({"samples": [100, 80] * 6}, "two-humped", "6 samples near 80"),
         ({"samples": [3868], "unit": "GB/s"}, "above-peak", "3868 GB/s"),
         ({"samples": [3868e3], "unit": "MB/sec"}, "above-peak", "3868 GB/s"),
+        ({"samples": [3868e3], "unit": "MBytes/sec"}, "above-peak", "3868 GB/s"),
+        ({"samples": [3868], "unit": "GBps"}, "above-peak", "3868 GB/s"),
+        ({"samples": [1000], "unit": "gib/s"}, "above-peak", "1074 GB/s"),
         ({"detail": {"bytes_per_s": 1150e9, "l2_ratio": 0.22}}, "above-peak", "0.22x the L2"),
         ({"detail": {"levelled": False, "seconds": 90}}, "unsettled", "90 s"),
         ({"device": {"name": "NVIDIA GeForce RTX 4090 D"}}, "wrong-card", "4090 D"),
@@ -71,12 +75,26 @@ def test_each_fault_gives_one_finding_with_its_number(change, kind, number):
         {"clock_mhz": 2000, "throttle": ["power"]},
         {"clock_mhz": 210, "busy_percent": 0},
         {"samples": [5000], "unit": "Gb/s"},
+        {"samples": [5000], "unit": "gbps"},
         {"memory_clock_mhz": 10251, "device": {"memory_clock_mhz": 10501}},
         {"samples": [92], "unit": "TFLOP/s", "detail": {"precision": "f32"}},
     ],
 )
 def test_a_healthy_card_gets_none(change):
     assert judge(**change) == {}
+
+
+@pytest.mark.parametrize(("watts", "kinds"), [(748, []), (400, ["throttled"])])
+def test_with_no_throttle_reasons_the_watts_tell_the_power_limit(watts, kinds):
+    reading = Reading(t=0, clock_mhz=1450, watts=watts, limit_watts=750)
+    assert [each.kind for each in findings.throttled([reading], 2100)] == kinds
+
+
+def test_compile_times_that_disagree_are_noisy():
+    run = record.Run(format=1, measurements=[])
+    for samples in ([480, 1400, 2900], [229, 274, 268]):
+        ledger.enter(run, timed_row("nvcc", samples, {}))
+    assert [[each.kind for each in row.findings] for row in run.measurements] == [["noisy"], []]
 
 
 def replay(name):

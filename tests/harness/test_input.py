@@ -67,12 +67,15 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
         ("'(\\d+) Mhash/s'", '"(\\d+) Mhash/s"', "line 9.*'single quotes'"),
         ('"lower"', "\u201clower\u201d", "left double quotation mark"),
         ("repeat = 3", "repeat =\u00a03", "line 2.*no-break space"),
+        ("[command]", "[[metric]]\nname = 'rate'\npattern = '(1)'\n[command]", "'rate' needs a name of its own"),
+        ("[command]", "[[stage]]\nname = 'raw'\nkind = 'sustain'\n[command]", "times itself"),
         ("repeat = 3", 'pip = ["--index-url=x"]', "pip"),
     ],
 )
 def test_a_bad_manifest_names_the_file_the_key_and_the_cause(tmp_path, old, new, message):
+    (tmp_path / "pack.toml").write_text(MANIFEST.replace(old, new), encoding="utf-8")
     with pytest.raises(GpubenchError, match=message):
-        read(tmp_path, MANIFEST.replace(old, new))
+        Request(pack=str(tmp_path)).plan()
 
 
 @pytest.mark.parametrize(
@@ -88,6 +91,20 @@ def test_a_bad_manifest_names_the_file_the_key_and_the_cause(tmp_path, old, new,
 def test_a_suite_whose_gate_or_column_would_be_ignored_is_refused(suite, stage, message):
     with pytest.raises(GpubenchError, match=message):
         Request(suite=str(suite(stage))).plan()
+
+
+def test_two_packs_of_one_name_are_refused_and_a_command_is_quoted_for_each_stage(tmp_path):
+    def plan(second):
+        stages = (f"[[stage]]\nname = 's{index}'\npacks = ['{name}']\n" for index, name in enumerate(("a", second)))
+        (tmp_path / "both.toml").write_text("name = 'both'\n" + "".join(stages))
+        return Request(suite=str(tmp_path / "both.toml")).plan()
+
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        read(tmp_path / name, MANIFEST)
+    assert plan("./a").minutes("standard") == 4
+    with pytest.raises(GpubenchError, match="both named 'mine'"):
+        plan("b")
 
 
 def test_a_setting_for_one_pack_leaves_the_others_of_its_suite_alone():

@@ -82,6 +82,24 @@ def test_a_sustained_run_stops_when_level_or_at_its_bound(slope, seconds, level)
     assert len(row.detail["warm_up"]["samples"]) + len(row.samples) == round(row.detail["seconds"] / 0.5)
 
 
+def test_a_sustained_run_of_fixed_length_sets_its_warm_up_apart_too():
+    device = Simulated()
+    (row,) = device.measure([device.variant("a", 0.1)], Pace(0.3, 11, sustain=(30, 30)))
+    assert len(row.detail["warm_up"]["samples"]) == pytest.approx(len(row.samples) / 2, abs=1)
+    assert "levelled" not in row.detail
+
+
+@pytest.mark.parametrize(
+    ("names", "better", "value"),
+    [
+        (["ms", "s", "\u00b5s", "US", "usec", "Seconds", "ns/op", "ms per step", "cycles/byte", "min"], "lower", 2),
+        (["GB/s", "it/s", "MS/s", "cycles/sec", "TFLOPS", "x", ""], "higher", 0.5),
+    ],
+)
+def test_a_unit_tells_which_way_is_better(names, better, value):
+    assert {(Unit(name).better, Unit(name).value(work=1, seconds=2)) for name in names} == {(better, value)}
+
+
 def test_a_job_runs_once():
     device = Simulated()
     (row,) = device.measure([device.variant("a", 100)], once=True)
