@@ -8,7 +8,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gpubench.bench.figures import Benchmark, benchmarks, card_name, headline, remarks, settings, standing, trouble
+from gpubench.bench.figures import (
+    Benchmark,
+    benchmarks,
+    card_name,
+    headline,
+    machine,
+    remarks,
+    settings,
+    standing,
+    trouble,
+)
 from gpubench.errors import GpubenchError
 from gpubench.harness.record import Measurement, Run
 
@@ -99,10 +109,6 @@ def compare(runs_a: Sequence[Run], runs_b: Sequence[Run]) -> Comparison:
     return Comparison(pairs, list(dict.fromkeys(warnings)), complete)
 
 
-def machine(run: Run) -> str:
-    return str(run.device.get("uuid") or (card_name(run), run.host.get("name"), run.rental.get("machine")))
-
-
 def _gather(runs: Sequence[Run]) -> dict[Benchmark, list[list[Measurement]]]:
     """For each benchmark, its rows in each run. A derived ratio is neither faster nor slower."""
     found = defaultdict(list)
@@ -122,10 +128,14 @@ def _restaged(left: dict[Benchmark, list[Rows]], right: dict[Benchmark, list[Row
     for side, (own, other) in enumerate(((left, right), (right, left))):
         for key, runs in own.items():
             if key not in other and key.stage != "gate":
-                # A sustained rate and a burst are different figures.
-                sustained = any("levelled" in row.detail for rows in runs for row in rows)
+                sustained = any(_sustained(row) for rows in runs for row in rows)
                 candidates[key.pack, key.case, sustained][side].append(key)
     return [a + b for a, b in candidates.values() if len(a) == len(b) == 1]
+
+
+def _sustained(row: Measurement) -> bool:
+    """A sustained rate and a burst are different figures."""
+    return "warm_up" in row.detail
 
 
 def _match(key: Benchmark, a: list[Rows], b: list[Rows]) -> list[tuple[str, Rows, Rows]]:
@@ -168,16 +178,20 @@ def _judge(name: str, a: Rows, b: Rows, allowance: float, same_work: bool) -> Pa
         pair.notes.append("no ratio: the units differ, or a figure is not above zero")
     else:
         pair.ratio = pair.b / pair.a if first.better == "higher" else pair.a / pair.b
-        other_size = len(sizes - {"None"}) > 1 and (allowance > 0 or not same_work)
+        resized = len(sizes - {"None"}) > 1
+        if resized:
+            pair.notes.append("the working sets differ")
+        # On one machine and profile, an answer tells whether it is the same job done in another space.
+        other_size = resized and (allowance > 0 or not same_work or not answers_a)
         if answers_a and answers_b and len(answers_a | answers_b) > 1:
             pair.notes.append(f"answers differ: A {', '.join(sorted(answers_a))}; B {', '.join(sorted(answers_b))}")
             # Another profile, or a case that shrank to fit its card, asks another question.
             pair.verdict = "wrong answer" if same_work and not other_size else "undecided"
         elif answers_a and not answers_b:
             pair.notes.append("A has an answer and B has none, so B's work is unchecked")
-        elif other_size:
-            pair.notes.append("the working sets differ")
-        elif not any(finding.kind in _SPOILING for row in a + b for finding in row.findings):
+        elif len({_sustained(row) for row in a + b if row.value is not None}) > 1:
+            pair.notes.append("one is a sustained rate and the other a burst")
+        elif not other_size and not any(finding.kind in _SPOILING for row in a + b for finding in row.findings):
             _decide(pair, pair.ratio, a, b, allowance)
     return pair
 

@@ -8,8 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from gpubench.bench.compare import Comparison, Pair, machine
-from gpubench.bench.figures import card_name, standing
+from gpubench.bench.compare import Comparison, Pair
+from gpubench.bench.figures import card_name, machine, standing
 from gpubench.bench.results import Result, locate, read
 from gpubench.bench.table import literal, one_line
 from gpubench.bench.task import ExitCode

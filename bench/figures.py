@@ -93,6 +93,10 @@ def card_name(run: Run) -> str:
     return str(run.device.get("name") or "unknown device")
 
 
+def machine(run: Run) -> str:
+    return str(run.device.get("uuid") or (card_name(run), run.host.get("name"), run.rental.get("machine")))
+
+
 def settings(run: Run) -> list[str]:
     return sorted(flag.removeprefix("--set=") for flag in run.arguments if flag.startswith("--set="))
 

@@ -13,7 +13,7 @@ import jinja2
 from gpubench import __version__
 from gpubench.bench import report_charts as charts
 from gpubench.bench import report_sheet as sheet
-from gpubench.bench.figures import Benchmark, benchmarks, card_name, joined, settings
+from gpubench.bench.figures import Benchmark, benchmarks, card_name, joined, machine, settings
 from gpubench.bench.results import Result, newest_first, read
 from gpubench.bench.table import Line, by_suite, line_of, one_line, titles
 from gpubench.infra.cards import Card
@@ -87,11 +87,10 @@ def to_html(found: Survey, known_cards: list[Card]) -> str:
                 if key in summary.benchmarks
             ]
     names = _names(list(identities))
-    panels = []
-    for card, (_, run) in newest.items():
-        rated = [each for each in measured if each.card == card and any("sheet" in row.detail for row in each.rows)]
-        gauges = sheet.gauges(run, (row for each in rated for row in each.rows), sheet.card_of(run, known_cards))
-        panels.append(_Panel(names[card], sheet.facts(run), gauges, {each.caveat for each in rated} - {""}))
+    panels = [
+        _panel(names[card], result, [each for each in measured if each.card == card], known_cards)
+        for card, result in newest.items()
+    ]
     plain = [each for each in measured if not charts.is_sweep(each) and not charts.is_roofline(each)]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
@@ -113,6 +112,17 @@ def to_html(found: Survey, known_cards: list[Card]) -> str:
         version=__version__,
         plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
     )
+
+
+def _panel(name: str, newest: Result, measured: list[charts.Measured], known_cards: list[Card]) -> _Panel:
+    """One machine: the latest that has figures to hold against a data sheet. A stack rents many."""
+    rated = [each for each in measured if any("sheet" in row.detail for row in each.rows)]
+    source = rated[0].result if rated else newest
+    run = source.run
+    rated = [each for each in rated if machine(each.result.run) == machine(run)]
+    gauges = sheet.gauges(run, (row for each in rated for row in each.rows), sheet.card_of(run, known_cards))
+    facts = joined([sheet.facts(run), one_line(source.name)])
+    return _Panel(name, facts, gauges, {each.caveat for each in rated} - {""})
 
 
 def _newest(summaries: list[_Summary]) -> list[_Summary]:

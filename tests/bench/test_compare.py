@@ -12,6 +12,7 @@ from gpubench.harness.record import Finding
 from tests.bench.records import row, run, save
 
 FAILED = {"status": "failed", "reason": "it broke"}
+SMALL, LARGE = {"working_set_bytes": 3 << 10}, {"working_set_bytes": 3 << 25}
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,9 @@ FAILED = {"status": "failed", "reason": "it broke"}
         (row(100, answer="ab"), row(200, answer="cd"), "wrong answer", ExitCode.WRONG_ANSWER),
         (row(100, answer="ab"), row(200, answer="cd", variant="new"), "wrong answer", ExitCode.WRONG_ANSWER),
         (row(100, answer="ab"), row(100), "undecided", ExitCode.UNDECIDED),
+        (row(100), row(110, detail={"warm_up": {}}), "undecided", ExitCode.UNDECIDED),
+        (row(100, detail=SMALL), row(900, detail=LARGE), "undecided", ExitCode.UNDECIDED),
+        (row(100, detail=LARGE, answer="ab"), row(200, detail=SMALL, answer="ab"), "faster", ExitCode.OK),
         (row(100), row(None, **FAILED, detail={"mismatch": True}), "wrong answer", ExitCode.WRONG_ANSWER),
         (row(100), row(None, **FAILED), "failed", ExitCode.FAILED),
     ],
@@ -121,7 +125,7 @@ def test_naming_a_side(tmp_path):
     ("in_suite", "verdicts"),
     [
         ([row(110, stage="memory")], ["faster"]),
-        ([row(110, stage="memory", detail={"levelled": True})], ["undecided", "unmatched"]),
+        ([row(110, stage="memory", detail={"warm_up": {}})], ["undecided", "unmatched"]),
         ([row(110, stage="hot"), row(90, stage="cold")], ["undecided", "unmatched", "unmatched"]),
         ([row(100), row(200, stage="sweep")], ["same", "unmatched"]),
     ],

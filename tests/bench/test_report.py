@@ -40,6 +40,20 @@ def test_a_partial_runs_gauges_say_so(tmp_path):
     assert "from a run that is partial: a/1" in cards
 
 
+def test_a_panel_is_of_the_one_machine_that_gave_its_gauges(tmp_path):
+    def rental(name, watts, *rows):
+        device = {"uuid": name, "limit_watts": watts}
+        save(tmp_path, f"a/{watts}", run(*rows, card="NVIDIA H100 80GB HBM3", device=device, host={"cpu": name}))
+
+    rental("oldest", 300, row(9, case="gemm", unit="TFLOP/s", detail={"sheet": "f64_tflops"}))
+    rental("slow", 400, row(1500, case="triad", unit="GB/s", detail={"sheet": "memory_gbps"}))
+    rental("newest CPU", 700, row())
+    page = report.to_html(report.survey([tmp_path]), list(load_cards().values()))
+    cards = page.partition('id="cards"')[2].partition("</section>")[0]
+    assert all(text in cards for text in ("slow host", "slow · a/400", "400 of 700 W", "1500 of 3350"))
+    assert not any(text in cards for text in ("newest CPU", "TFLOP/s"))
+
+
 def test_a_long_trace_is_thinned_but_keeps_its_dip(tmp_path):
     record = whole(readings=20_000)
     record.telemetry[12_345].clock_mhz = 500
