@@ -113,9 +113,9 @@ def test_a_recorded_quiet_card_at_its_power_limit_gets_no_finding():
     assert "watts" not in ceiling.detail
 
 
-@pytest.mark.parametrize("stamp", ["20270102T140144Z", "20270102T140515Z", "20270102T140619Z"])
-def test_every_recorded_row_is_clean_as_it_ran_and_flagged_had_the_card_been_throttled(checkout, stamp):
-    run = record.load(checkout / "docs/runs/local" / stamp / "run.json")
+@pytest.mark.parametrize("suite", ["igneum", "device", "classic"])
+def test_every_recorded_row_is_clean_as_it_ran_and_flagged_had_the_card_been_throttled(checkout, suite):
+    run = next(run for run in map(record.load, checkout.glob("docs/runs/*/*/run.json")) if run.suite == suite)
     rows = [row for row in run.measurements if "started" in row.detail and "device" not in row.detail]
     card = load_cards(checkout)["h100"].for_record()
     hot = [structs.replace(each, clock_mhz=500, throttle=["thermal"]) for each in run.telemetry]

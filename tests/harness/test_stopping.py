@@ -1,10 +1,11 @@
+import json
 import math
 import random
 import statistics
+from pathlib import Path
 
 import pytest
 
-from gpubench.harness import record
 from gpubench.harness.manifest import Effort
 from gpubench.harness.stopping import Pace, levelled
 
@@ -26,17 +27,11 @@ def test_a_steady_rate_is_not_enough_while_the_card_still_heats():
     assert first_stop(lambda t: 300, lambda t: 85 - 50 * math.exp(-t / 40)) > 120
 
 
-def test_a_recorded_cold_h100_levels_in_time_and_at_its_long_rate(checkout):
-    cold, long = (
-        record.load(checkout / "docs/runs/local" / stamp / "run.json")
-        for stamp in ("20270102T135938Z", "20270102T140308Z")
-    )
-    raw, sustained = (next(row for row in run.measurements if row.stage == "raw") for run in (cold, long))
-    times, rates = (raw.detail["warm_up"][key] + getattr(raw, key) for key in ("times", "samples"))
-    heat = [min(cold.telemetry, key=lambda reading: abs(reading.t - t)).celsius for t in times]
+def test_a_recorded_cold_h100_levels_in_time_and_at_its_long_rate():
+    times, rates, heat, long_rate = json.loads((Path(__file__).parent / "traces/h100-cold.json").read_text()).values()
     stop = next(n for n in range(40, len(times)) if levelled(times[:n], rates[:n], heat[:n]))
     assert 30 < times[stop] - times[0] < 55
-    assert statistics.median(rates[stop // 3 : stop]) == pytest.approx(sustained.value, rel=0.003)
+    assert statistics.median(rates[stop // 3 : stop]) == pytest.approx(long_rate, rel=0.003)
 
 
 def test_a_falling_rate_never_levels():
