@@ -6,6 +6,7 @@ import io
 import os
 import tarfile
 import tempfile
+from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,7 +64,15 @@ class Bundle:
         return sorted({name for manifest in self.manifests for name in getattr(manifest, kind)})
 
 
-def build(request: Request, plan: Plan, path: Path, results: Path, keys: list[str], ref: str | None = None) -> Bundle:
+def build(
+    request: Request,
+    plan: Plan,
+    path: Path,
+    results: Path,
+    keys: list[str],
+    ref: str | None = None,
+    key_ids: Set[str] = frozenset(),
+) -> Bundle:
     """Writes the bundle to `path`, from the working tree or from the commit `ref`. No file that holds a key goes."""
     own, request = _users_sources(request, plan)
     packs = [pack.folder for pack in plan.packs.values()]
@@ -81,7 +90,7 @@ def build(request: Request, plan: Plan, path: Path, results: Path, keys: list[st
             selection.add(moved.get(source, source), name, inherit_ignores=name in own)
         selection.files = {name: file for name, file in selection.files.items() if file != path.resolve()}
         manifests = [read_manifest(moved.get(folder, folder) / "pack.toml") for folder in packs]
-        count = _write(selection, path, [key.encode() for key in keys])
+        count = _write(selection, path, [key.encode() for key in keys], key_ids)
         for source in own.values():
             _check_it_goes(moved.get(source, source), selection)
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
@@ -120,7 +129,7 @@ def _through_link(path: Path) -> bool:
     return path.resolve() != Path(os.path.normpath(path))
 
 
-def _write(selection: Selection, path: Path, keys: list[bytes]) -> int:
+def _write(selection: Selection, path: Path, keys: list[bytes], key_ids: Set[str]) -> int:
     count = 0
     with (
         path.open("wb") as file,
@@ -129,7 +138,7 @@ def _write(selection: Selection, path: Path, keys: list[bytes]) -> int:
     ):
         for name, source in sorted(selection.files.items()):
             content = source.read_bytes()
-            if holds_secret(content, keys):
+            if holds_secret(content, keys, key_ids):
                 selection.secrets.append(source)
                 continue
             member = tarfile.TarInfo(name)

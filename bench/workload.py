@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpubench.bench import bundle
 from gpubench.bench.bundle import Bundle
+from gpubench.bench.sources import holds_secret
 from gpubench.errors import GpubenchError
 from gpubench.harness.request import Plan, Request
 from gpubench.infra import leases
@@ -62,13 +63,16 @@ def prepared(
             f"The flags are longer than the limit of {MAX_FLAG_CHARS:,} characters. Put data in the pack."
         )
     secrets = account_keys()
-    if any(key in flag for key in secrets for flag in request.argv()):
+    # The pod may have been rented from another shell, with a key that only its lease knows of.
+    key_ids = {each.key_id for lease in leases.everything() for each in lease.attempts if not each.free}
+    key_ids -= set(map(keys.fingerprint, secrets))
+    if any(holds_secret(os.fsencode(flag), list(map(os.fsencode, secrets)), key_ids) for flag in request.argv()):
         raise GpubenchError("A flag holds an account's key, and a pod is a stranger's machine. Take the key out.")
     plan = request.plan()
     plan.validate()
     with tempfile.TemporaryDirectory(prefix="gpubench-") as scratch:
         path = keep_as or Path(scratch, "bundle.tar.gz")
-        yield Workload(request, plan, bundle.build(request, plan, path, project / "results", secrets, ref))
+        yield Workload(request, plan, bundle.build(request, plan, path, project / "results", secrets, ref, key_ids))
 
 
 def account_keys() -> list[str]:

@@ -9,6 +9,8 @@ import pytest
 from gpubench.bench import bundle, sources, workload
 from gpubench.errors import GpubenchError
 from gpubench.harness.request import Request
+from gpubench.infra import leases, names
+from gpubench.infra.clouds.runpod import RunPod
 from tests.bench.helpers import commit, git, write, write_pack
 
 
@@ -74,14 +76,60 @@ def test_secrets_stay_here(tmp_path):
 def test_it_ignores_what_git_ignores(tmp_path, seed):
     rng = random.Random(seed)
     pack = write_pack(tmp_path / "mine")
-    folders, names = ["", "build/", "src/", "src/build/", "src/gen/"], ["a.o", "b.o", "k.cu", "main", "é b.txt"]
+    folders, files = ["", "build/", "src/", "src/build/", "src/gen/"], ["a.o", "b.o", "k.cu", "main", "é b.txt"]
     rules = ["*.o", "!b.o", "build/", "/main", "main", "gen", "src/*.cu", "**/k.cu", "!k.cu", "é*", "/build", "# main"]
-    write(pack, {folder + name: "" for folder in folders for name in names})
+    write(pack, {folder + name: "" for folder in folders for name in files})
     for folder in (tmp_path, pack, pack / "src"):
         (folder / ".gitignore").write_bytes(("\ufeff" + "\r\n".join(rng.sample(rules, 3))).encode())
     git(tmp_path, "init")
     expected = git(pack, "ls-files", "-z", "--others", "--exclude-standard").strip("\0").split("\0")
     assert set(contents(build(tmp_path, pack=pack))) == set(expected)
+
+
+def test_an_allow_list_lets_through_what_git_lets_through(tmp_path):
+    pack, rng = write_pack(tmp_path / "p"), random.Random(2)
+    files = ["main.sh", "secrets.yaml", "a b", "p.toml"]
+    write(pack, {folder + name: "" for folder in ("", "src/", "src/p/", "build/") for name in files})
+    git(tmp_path, "init")
+    lists = ["/* !/p /p/* !/p/main.sh !/p/pack.toml", "* !*/ !*.sh !*.toml", "p/** !p/**/ !*.toml", "build/ !/p", ""]
+    globs = [
+        "*",
+        "*/",
+        "/*",
+        "src",
+        "src/",
+        "/src/*",
+        "**/src/**",
+        "p/*/",
+        "p",
+        "*.yaml",
+        "*.sh ",
+        r"a\ b",
+        "**/p/*.sh",
+    ]
+    compared = 0
+    for round_ in range(100):
+        for folder in (tmp_path, pack, pack / "src"):
+            lines = lists[round_ % len(lists)].split() if folder == tmp_path else []
+            lines += [rng.choice(["", "!"]) + glob for glob in rng.sample(globs, 0 if round_ < 5 else rng.randrange(3))]
+            write(folder, {".gitignore": "\n".join(lines)})
+        expected = set(git(pack, "ls-files", "-z", "--others", "--exclude-standard").strip("\0").split("\0"))
+        if "pack.toml" in expected:
+            selection = sources.Selection(tmp_path / "results")
+            selection.add(pack, "", inherit_ignores=True)
+            assert set(selection.files) == expected, round_
+            compared += 1
+    assert compared > 60
+
+
+@pytest.mark.parametrize("rules", ["*", "/*", "scratch/**", "*\n!*/", "*\n!*.toml", "mine/"])
+def test_a_pack_that_git_ignores_goes_without_what_other_lines_ignore(tmp_path, rules):
+    pack = write_pack(tmp_path / "scratch" / "mine")
+    write(tmp_path, {".git/HEAD": "", ".gitignore": f"{rules}\n*.yaml", "scratch/mine/k.cu": ""})
+    write(pack, {"secrets.yaml": ""})
+    selection = sources.Selection(tmp_path / "results")
+    selection.add(pack, "", inherit_ignores=True)
+    assert set(selection.files) == {"pack.toml", "k.cu"}
 
 
 def test_a_pack_inside_an_ignored_folder_still_goes(tmp_path):
@@ -202,6 +250,41 @@ def test_a_pack_in_an_ignored_folder_keeps_the_other_rules_and_claims_no_commit(
     commit(tmp_path / "repo")
     made = build(tmp_path, pack=pack)
     assert (set(contents(made)), made.commit) == ({"pack.toml"}, None)
+
+
+def test_the_key_that_rented_a_pod_stays_here_in_a_shell_without_it(tmp_path, monkeypatch):
+    key = "rpa_" + "A1b2" * 11
+    with monkeypatch.context() as other_shell:
+        other_shell.setenv("RUNPOD_API_KEY", key)
+        attempt = leases.Attempt(name="", cloud="runpod", key_id=RunPod().key_id, created=0, deadline=0)
+    lease = leases.create(names.new_tag("h100"), "h100", tmp_path)
+    with lease.editing():
+        lease.attempts.append(attempt)
+    pack = write_pack(tmp_path / "mine")
+    write(pack, {"token": key, "a.sh": f"K=${{K:-{key}}}", "b.py": f"é = '{key}'", "sums.txt": "0f" * 32})
+    with workload.prepared(Request(pack=str(pack)), tmp_path) as work:
+        assert set(contents(work.bundle)) == {"pack.toml", "sums.txt"}
+    request = Request(pack=str(pack), set=(f"TOKEN={key}",))
+    with pytest.raises(GpubenchError, match="Take the key out"), workload.prepared(request, tmp_path):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("line", "secret"),
+    [
+        ("export RUNPOD_API_KEY=rpa_0123456789abcdef", True),
+        ('os.environ["VAST_API_KEY"] = "0123456789abcdef"', True),
+        ('{"GPUBENCH_UPLOAD_KEY": "0123456789-abcdef"}', True),
+        ("ENV VAST_API_KEY 0123456789abcdef", True),
+        ("K=${RUNPOD_API_KEY:-rpa_0123456789abcdef}", True),
+        ("export RUNPOD_API_KEY=your_api_key_here", False),
+        ("export RUNPOD_API_KEY=$KEY_OF_ACCOUNT_2", False),
+        ("VAST_API_KEY = read_from_s3_bucket()", False),
+        ("RC5_KEY=0123456789abcdef", False),
+    ],
+)
+def test_a_key_that_nothing_here_knows_is_told_by_its_variable(line, secret):
+    assert sources.holds_secret(line.encode(), []) == secret
 
 
 def test_a_flag_may_not_carry_an_account_key(tmp_path, monkeypatch):
