@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from invoke.collection import Collection
 from invoke.exceptions import Exit
+from invoke.parser.context import to_flag
 from invoke.program import Program
 from invoke.tasks import Task
 
@@ -98,7 +99,11 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
     """
     if body is None:
         return functools.partial(task, **options)
-    parameters = dict(inspect.signature(body).parameters)
+    # No default is empty to Invoke, so that an empty value is always one that was typed.
+    parameters = {
+        name: each.replace(default=None) if each.default == "" else each
+        for name, each in inspect.signature(body).parameters.items()
+    }
     takes_request = parameters.pop("request", None) is not None
     if takes_request:
         for flag in WORKLOAD_FLAGS:
@@ -110,6 +115,9 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
     if takes_stacks:
         parameters["stack"] = inspect.Parameter("stack", inspect.Parameter.KEYWORD_ONLY, default=None)
         options["help"] = options.get("help", {}) | {"stack": "The same as --stacks."}
+    # Invoke takes whatever follows a task's name for its positional arguments, and stops if there are too few.
+    if sys.argv[-2:] in ([body.__name__, "--help"], [body.__name__, "-h"]):
+        options["positional"] = []
 
     @functools.wraps(body)
     def guarded(*args: Any, **flags: Any) -> None:
@@ -117,12 +125,12 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
         sys.dont_write_bytecode = False
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # cron's locale has no accents
-        # Invoke takes whatever follows a task's name for its positional argument.
-        if "--help" in flags.values():
+        if "--help" in flags.values():  # taken for the last positional argument
             Program(namespace=Collection(made)).run([sys.argv[0], "--help", made.name])
         try:
             if args[0].config.run.dry:
                 raise GpubenchError("--dry is Fabric's, and would hold nothing back here. `fab cost` rents nothing.")
+            flags = _given(flags)
             use_projects_programs()
             if takes_request:
                 flags["request"] = _request({flag: flags.pop(flag, None) for flag in WORKLOAD_FLAGS})
@@ -141,6 +149,14 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
     guarded.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
     made: Task[Callable[..., None]] = Task(guarded, **{"auto_shortflags": False, **options})
     return made
+
+
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    """An empty value is most often a variable that was never set, and must not mean the default: every pod, say."""
+    for name, value in flags.items():
+        if isinstance(value, str) and not value.strip() and name != "label":
+            raise GpubenchError(f"{to_flag(name)} is empty. Is a variable not set? Nothing was done.")
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def _request(flags: dict[str, Any]) -> Request:

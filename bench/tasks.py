@@ -104,8 +104,7 @@ def run(
     from gpubench.bench.compare import parse_percent
     from gpubench.infra import settings
 
-    # An empty value is most often a CI variable that was never set.
-    if not against and (against, rounds, fail_if_slower) != (None, None, None):
+    if not against and (rounds or fail_if_slower):
         raise GpubenchError("Name the commit to compare with: --against GITREF.")
     options = run.Options(
         stacks=stacks,
