@@ -1,4 +1,4 @@
-"""Up, collect and destroy for many pods at once: a thread each, and whatever happens, each pod is ended."""
+"""Up, collect and destroy for many pods at once: a thread each, and whatever happens, each pod used is ended."""
 
 import queue
 import threading
@@ -12,7 +12,7 @@ from gpubench.bench.collect import Collected, Collector
 from gpubench.bench.fleet_quote import Seat, check_unused
 from gpubench.bench.workload import Workload
 from gpubench.errors import GpubenchError
-from gpubench.infra import homecoming, pulumi_cli, rentals
+from gpubench.infra import homecoming, on_ready, pulumi_cli, rentals, renting
 from gpubench.infra.clouds.base import NoStock
 
 BAD_INPUT = 2  # the harness's exit status
@@ -79,8 +79,10 @@ class Fleet:
             no_stock = isinstance(error, NoStock)
             known = isinstance(error, GpubenchError | OSError)
             seat.problem = "Interrupted." if self.stop.is_set() else str(error) if known else repr(error)
-        if self.keep and seat.problem and seat.rental and seat.rental.lease.current and not self.stop.is_set():
-            seat.phase, seat.ended = "kept", time.monotonic()
+        can_stay = seat.problem and seat.rental and seat.rental.lease.current and not self.stop.is_set()
+        # A pod that was up already may hold another run, which a refusal of ours must not end.
+        if can_stay and (self.keep or not seat.used):
+            seat.phase, seat.ended = "kept" if seat.used else "not started", time.monotonic()
         else:
             self._end(seat, no_stock)
 
@@ -96,13 +98,21 @@ class Fleet:
     def _measure(self, seat: Seat) -> None:
         say = partial(self._say, seat)
         if not seat.rental:
-            seat.phase = "renting"
+            seat.phase, seat.used = "renting", True
             seat.rental = pulumi_cli.up(self.project, seat.stack, say, seat.overrides, self.stop)
+        elif not seat.rental.attempt.ready:
+            seat.phase, seat.used = "renting", True
+            renting.rent(seat.rental.lease, say, self.stop.is_set)
+            seat.rental = rentals.find(seat.stack, self.project)
+            on_ready.run(seat.rental, say, self.stop.is_set)
         seat.phase = "measuring"
         for number, workload in enumerate(self.schedule, 1):
             prefix = f"{number}/{len(self.schedule)} " if len(self.schedule) > 1 else ""
             collector = Collector(seat.rental, workload, say, partial(_note_progress, seat, prefix), stop=self.stop)
-            seat.results.append(collector.collect())
+            try:
+                seat.results.append(collector.collect())
+            finally:
+                seat.used |= collector.order.resume is not None
             seat.problem = seat.problem or seat.results[-1].problem
             # Both sides of a comparison are heard once; more rounds cannot mend a failure.
             if seat.problem and number >= 2:

@@ -29,6 +29,7 @@ class Seat:
     overrides: dict[str, object]
     quote: Quote | None = None  # None without stock, and for a pod that was up already
     rental: Rental | None = None
+    used: bool = False  # this command has brought its pod up, or has a run on it
     phase: Phase = "waiting"
     progress: str = ""
     problem: str | None = None
@@ -53,6 +54,8 @@ class Seat:
         """Its whole budget: the offer that is taken in the end may be dearer than the quote."""
         if self.quote:
             return 0.0 if self.settings.free else self.settings.budget_usd
+        if self.rental and not self.rental.attempt.ready and not self.settings.free:
+            return self.rental.lease.settings.budget_usd  # its host may yet be given up for another
         if self.rental:
             left_s = self.rental.seconds_left() + quotes.RESERVE_S
             return self.rental.cost_usd() + quotes.cost(self.usd_per_hour, 0.0, left_s)
@@ -143,12 +146,21 @@ def _seats_of(
 
 
 def _already_up(project: Path, stack: str, image: object) -> Rental | None:
+    rental: Rental | None
     try:
         rental = rentals.find(stack, project)
     except rentals.NotUp:
-        return None
-    if not renting.is_alive(rental.lease):
+        rental = _left_booting(stack)
+    if not rental or not renting.is_alive(rental.lease):
         return None
     if image not in (None, rental.lease.settings.image) and not rental.attempt.free:
         raise GpubenchError(f"{stack} is up without the pack's image. End it first: pulumi destroy -s {stack}")
     return rental
+
+
+def _left_booting(stack: str) -> Rental | None:
+    """The pod of a command that was killed while it waited for the boot."""
+    for lease in leases.of_stack(stack):
+        if (attempt := lease.current) and not (attempt.foreign or lease.closed or renting.is_under_way(lease)):
+            return Rental(lease, attempt)
+    return None

@@ -127,7 +127,7 @@ def repeated_gpus(seats: list[Seat]) -> list[str]:
 
 def last_lines(seats: list[Seat]) -> Iterator[tuple[str, str]]:
     yield f"Spent {usd(sum(map(spent_usd, seats)))}.", "bold"
-    open_seats = [seat for seat in seats if seat.still_billing or seat.phase == "kept"]
+    open_seats = [seat for seat in seats if seat.still_billing or seat.rental]
     for seat in open_seats:
         if seat.still_billing:
             yield f"{seat.stack}: {seat.still_billing}", "bold red"
@@ -135,7 +135,8 @@ def last_lines(seats: list[Seat]) -> Iterator[tuple[str, str]]:
             rate, until = usd(seat.rental.attempt.usd_per_hour), clock.moment(seat.rental.attempt.deadline)
             ways = f"`fab ssh --stack {seat.stack}` logs in; `fab down --stack {seat.stack}` ends it"
             idle = f", or until it is idle for {clock.duration(seat.rental.idle_s)}" if seat.rental.idle_s else ""
-            yield f"{seat.stack} is kept, and bills {rate}/h until {until}{idle}. {ways}.", "bold yellow"
+            why = "is kept, and" if seat.phase == "kept" else "was up already and is left as it was: it still"
+            yield f"{seat.stack} {why} bills {rate}/h until {until}{idle}. {ways}.", "bold yellow"
     # A pod of a job that was killed has no lease here, so the accounts are asked, unless one has just failed us.
     asking = not all(seat.settings.free for seat in seats) and not any(seat.still_billing for seat in seats)
     up = reaping.stacks_up(leases.everything(), PAID_CLOUDS if asking else ())

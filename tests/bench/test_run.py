@@ -5,12 +5,14 @@ import shutil
 import signal
 import subprocess
 
+import msgspec
 import psutil
 import pytest
 
 from gpubench.bench import fleet_quote
 from gpubench.bench.run import interleaved
-from gpubench.infra import pulumi_cli, quotes, rentals, tools
+from gpubench.errors import GpubenchError
+from gpubench.infra import leases, names, pulumi_cli, quotes, rentals, renting, settings, tools
 from gpubench.infra.clouds.base import Offer
 from gpubench.infra.settings import Settings
 from tests.bench.helpers import (
@@ -26,6 +28,7 @@ from tests.bench.helpers import (
     starts,
     write_pack,
 )
+from tests.infra.support import Stack, pulumi, task
 from tests.standins.fixtures import wait_for
 
 RUN = ("run", "--pack", "mine", "--yes", "--stacks")
@@ -131,6 +134,68 @@ def test_a_pod_that_cannot_be_shown_gone_is_never_called_ended(desk, rent, runpo
     assert "still billing" in output.splitlines()[-1]
     assert "Nothing" not in output
     assert len(runpod.ledger) == 1
+
+
+def test_a_refusal_leaves_a_pod_that_was_up_already(desk, rent, runpod, monkeypatch):
+    write_pack(desk / "mine", top="minutes = 35")
+    rent("rtx3090", maxMinutes=30)
+    monkeypatch.chdir(desk)
+    output = task(*RUN, "rtx3090", code=1)
+    assert "so it was not started" in output
+    assert "it still bills" in output.splitlines()[-1]
+    assert runpod.billing() == runpod.ledger != []
+    assert not rentals.find("rtx3090").lease.closed
+
+
+def test_a_boot_that_nobody_waits_for_is_taken_over(desk, runpod, monkeypatch):
+    write_pack(desk / "mine")
+    lease = leases.create(names.new_tag("rtx3090"), "rtx3090", desk)
+    renting.configure(lease, desk, settings.load(desk, "rtx3090"))
+    renting.rent(lease, print, lambda: False, wait=False)
+    with renting._one_at_a_time(lease, lambda: False), pytest.raises(GpubenchError, match="in use by another"):
+        fleet_quote.arrange(desk, {"rtx3090": {}}, 1, None)
+    monkeypatch.chdir(desk)
+    task(*RUN, "rtx3090")
+    assert [rates(run) for run in records(desk)] == [[42]]
+    assert (len(runpod.ledger), runpod.billing()) == (1, [])
+
+
+@pytest.mark.slow
+def test_a_run_killed_during_the_boot_is_finished_by_typing_it_again(desk, runpod):
+    write_pack(desk / "mine")
+    with settings.stack_file(desk, "rtx3090").open("a") as file:
+        file.write("  gpubench:bootMinutes: 0.3\n")
+    runpod.never_boot = 1
+    running = start(desk, "fab", *RUN, "rtx3090")
+    next(line for line in running.stdout if "Booting" in line)
+    running.kill()
+    running.communicate()
+    assert "up already" in fab(desk, *RUN, "rtx3090")
+    assert [rates(run) for run in records(desk)] == [[42]]
+    assert (len(runpod.ledger), runpod.billing(), pulumi_cli.unclean_stacks(desk)) == (2, [], set())
+
+
+def test_what_a_run_chose_for_its_pod_is_no_change_to_the_stack(desk, runpod, monkeypatch):
+    monkeypatch.chdir(desk)
+    stack = Stack(desk, "rtx3090")
+    stack.up(idleMinutes=0, image="example/image:1", budgetUsd=0.1)
+    stack.state["pod"]["stackSettings"] = json.loads(msgspec.json.encode(settings.load(desk, "rtx3090")))
+    assert [stack.up(), stack.up(runMinutes=1), stack.up(runMinutes=1)] == ["none", "update", "none"]
+    assert (len(runpod.ledger), stack.rental.idle_s) == (1, None)
+
+
+@pytest.mark.slow
+def test_a_plain_up_leaves_a_kept_pod_until_its_stack_changes(desk, runpod):
+    write_pack(desk / "mine", run="echo wrong", top='image = "example/image:1"')
+    fab(desk, *RUN, "rtx3090", "--keep", "--budget", "0.1", code=1)
+    deadline = rentals.find("rtx3090").attempt.deadline
+    for _ in range(2):
+        pulumi(desk, "up", "--yes", "--skip-preview", "-s", "rtx3090")
+        assert (len(runpod.ledger), rentals.find("rtx3090").attempt.deadline) == (1, deadline)
+    pulumi(desk, "config", "set", "idleMinutes", "5", "-s", "rtx3090")
+    pulumi(desk, "up", "--yes", "--skip-preview", "-s", "rtx3090")
+    assert runpod.billing() == runpod.ledger[1:] != []
+    assert rentals.find("rtx3090").lease.settings == settings.load(desk, "rtx3090")
 
 
 def test_a_colleagues_pod_in_shared_state_is_left_alone(desk, runpod, tmp_path, monkeypatch):
