@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from gpubench.bench.task import printable
 from gpubench.bench.workload import Workload
 from gpubench.errors import GpubenchError
 from gpubench.harness.record import Run
-from gpubench.infra import clock, ssh
+from gpubench.infra import clock, homecoming, ssh
 from gpubench.infra.leases import Say
 from gpubench.infra.quotes import usd
 from gpubench.infra.rentals import Rental
@@ -144,6 +145,9 @@ class Collector:
         return last.rc
 
     def _on_event(self, connection: Connection, event: Event) -> None:
+        if event.kind in ("started", "attached") and event.stamp and not self.order.resume:
+            with suppress(homecoming.BadCopy, OSError):  # the copy meets the same trouble, and reports it
+                homecoming.admit(self.rental.lease, self.rental.results / event.stamp)
         if self.stop.is_set():
             raise GpubenchError("Interrupted.")
         self.heard, self.broken = time.monotonic(), False

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from gpubench.errors import GpubenchError
-from gpubench.infra.tools import account_home
+from gpubench.infra.tools import HAND_OVER_ENV, account_home
 
 PULUMI_INSTALLER = "https://get.pulumi.com"
 PULUMI_PACKAGES = ["pulumi-core", "pulumi-sdk-python"]
@@ -29,12 +29,42 @@ fi
 # Pulumi looks for the plugin from the working folder, so `destroy` would fail below the project's root.
 case " $* " in
   *" -C"* | *" --cwd"*) ;;
-  " up "* | " preview "* | " refresh "* | " destroy "*)
+  " up "* | " preview "* | " refresh "* | " destroy "* | " down "* | " dn "*)
     root=$(pwd -P)
     while [ -n "$root" ] && [ ! -f "$root/Pulumi.yaml" ]; do root=${{root%/*}}; done
     [ -z "$root" ] || cd "$root" ;;
 esac
+case " $* " in
+  *" destroy "* | *" down "* | *" dn "*)
+    [ -n "${hand_over}" ] || [ ! -x {python} ] || exec {python} -I -S -c {destroy} {pulumi} "$@" ;;
+esac
 exec {pulumi} "$@"
+"""
+
+# Destroying an empty stack runs none of our code, and succeeds while another bills. Python, because a shell cannot pass
+# signals to a child in the foreground; and none of our modules, so that no fault in them keeps the CLI from starting.
+DESTROY = """\
+import os, signal, subprocess, sys
+witness = subprocess.Popen(["/bin/sh", "-c", "read line"], stdin=subprocess.PIPE)
+cli = subprocess.Popen(sys.argv[1:], close_fds=False)
+def pass_on(number, frame):
+    # Ctrl-C reaches the whole group, and the witness dies of it. A second one would make the CLI abort.
+    try:
+        witness.wait(0.1)
+    except subprocess.TimeoutExpired:
+        cli.send_signal(number)
+numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+for number in numbers:
+    signal.signal(number, pass_on)
+status = cli.wait()
+witness.communicate()
+leases = os.path.expanduser("~/.gpubench/leases")
+if os.path.isdir(leases) and any(name != "lock" for name in os.listdir(leases)):
+    subprocess.call([sys.executable, "-m", "gpubench.infra.reminder"], cwd="/", start_new_session=True)
+if -status in numbers:
+    signal.signal(-status, signal.SIG_DFL)
+    os.kill(os.getpid(), -status)
+sys.exit(status if status >= 0 else 128 - status)
 """
 
 # It runs a kernel: PoCL's wheel lists a device, then aborts where gcc's linker and libraries are missing.
@@ -138,7 +168,8 @@ def _adopt_pocl(tools: Path) -> bool:
 
 
 def _write_wrapper(path: Path, pulumi: Path) -> None:
-    text = PULUMI_WRAPPER.format(pulumi=shlex.quote(str(pulumi)), account_home=shlex.quote(account_home()))
+    words = {"pulumi": str(pulumi), "account_home": account_home(), "python": sys.executable, "destroy": DESTROY}
+    text = PULUMI_WRAPPER.format(hand_over=HAND_OVER_ENV, **{name: shlex.quote(word) for name, word in words.items()})
     # Replaced whole, since another terminal may be running it.
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     draft.write_text(text, encoding="utf-8")

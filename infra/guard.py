@@ -93,7 +93,7 @@ def _take(lock: IO[str]) -> bool:
 class Guard:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
-        self.sweeper = ending.Sweeper(lease)
+        self.sweeper = ending.Sweeper(lease, self._note)
         self.next_round = clock.monotonic() + ROUND_S
         self.next_sweep = -math.inf
         self.clock_offset = clock.now() - clock.monotonic()
@@ -192,8 +192,8 @@ class Guard:
                     self.tabulate()
 
     def tabulate(self) -> None:
-        if self.table_due:
-            self.table_due = False
+        if self.table_due or self.sweeper.brought_home:
+            self.table_due = self.sweeper.brought_home = False
             tools.rewrite_table(self.lease.results.parent)
 
     def _attended(self) -> bool:

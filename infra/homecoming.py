@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import msgspec
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import clock, leases, listings, ssh
+from gpubench.infra import clock, listings, ssh
 from gpubench.infra.leases import Attempt, Lease, Say
 
 if TYPE_CHECKING:
@@ -139,13 +139,14 @@ def rescue(lease: Lease, attempt: Attempt, say: Say, seconds: float = COPY_S) ->
                 return copy_home(lease, attempt, connection, until - clock.monotonic())
             except OSError as error:
                 lease.free_spare_room()
-                spare = leases.home() / "rescued" / lease.stack
-                say(f"Warning: cannot write to {lease.results} ({error.strerror}). Trying {spare}.")
-                return copy_home(lease, attempt, connection, until - clock.monotonic(), spare)
+                say(f"Warning: cannot write to {lease.results} ({error.strerror}). Trying {lease.rescued}.")
+                return copy_home(lease, attempt, connection, until - clock.monotonic(), lease.rescued)
 
     def work() -> None:
         try:
             outcome.set_result(copy())
+        except ssh.Unreachable as error:
+            outcome.set_exception(error)
         except Exception as error:  # no fault here may keep the pod from being ended
             outcome.set_exception(GpubenchError(str(error) or repr(error)))
 
@@ -153,6 +154,30 @@ def rescue(lease: Lease, attempt: Attempt, say: Say, seconds: float = COPY_S) ->
     if not wait([outcome], timeout=seconds).done:
         raise ssh.Unreachable(f"The copy took more than {seconds:.0f} s.")
     return outcome.result()
+
+
+def admit(lease: Lease, folder: Path) -> None:
+    """Record a run of the pod, which may from then on write to the run's folder. Its loss would be named."""
+    with lease.editing():
+        if folder.name not in lease.runs:
+            if not _may_fill(lease, folder):
+                raise BadCopy(f"The pod's run would overwrite {folder}, which did not come from it.")
+            if len(lease.runs) >= MAX_RUNS:
+                raise BadCopy(f"The pod has more than the limit of {MAX_RUNS} runs.")
+            lease.runs[folder.name] = False
+
+
+def _may_fill(lease: Lease, folder: Path) -> bool:
+    """It is new, or holds what this pod uploaded and `fab logs` read back."""
+    if folder.is_symlink():
+        return False
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return True
+    try:
+        pod_id = msgspec.json.decode((folder / "run.json").read_bytes())["rental"]["pod_id"]
+    except (OSError, LookupError, TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+        return False
+    return any(pod_id == attempt.pod_id for attempt in lease.billing if attempt.pod_id)
 
 
 def _script(attempt: Attempt) -> str:
@@ -210,27 +235,9 @@ class Receiver:
         if not STAMP.fullmatch(run.stamp) or any(each.stamp == run.stamp for each in self.runs):
             raise BadCopy(f"The pod named a run {run.stamp!r:.100}.")
         folder = self.results / run.stamp
-        with self.lease.editing():
-            if run.stamp not in self.lease.runs:
-                if not self._may_fill(folder):
-                    raise BadCopy(f"The pod's run would overwrite {folder}, which did not come from it.")
-                if len(self.lease.runs) >= MAX_RUNS:
-                    raise BadCopy(f"The pod has more than the limit of {MAX_RUNS} runs.")
-                self.lease.runs[run.stamp] = False
+        admit(self.lease, folder)
         self.runs.append(Copied(run.stamp, folder, run.finished, run.finished and run.whole))
         self.run_bytes = 0
-
-    def _may_fill(self, folder: Path) -> bool:
-        """It is new, or holds what this pod uploaded and `fab logs` read back."""
-        if folder.is_symlink():
-            return False
-        if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-            return True
-        try:
-            pod_id = msgspec.json.decode((folder / "run.json").read_bytes())["rental"]["pod_id"]
-        except (OSError, LookupError, TypeError, ValueError, RecursionError, msgspec.MsgspecError):
-            return False
-        return any(pod_id == attempt.pod_id for attempt in self.lease.billing if attempt.pod_id)
 
     def _take(self, file: _File, data: io.BufferedIOBase) -> None:
         run, parts = self.runs[-1], file.path.split("/")

@@ -44,6 +44,7 @@ class Attempt(msgspec.Struct, kw_only=True, eq=False):
     settled: float = 0.0  # before this, a listing without the pod may only be late
     pod_id: str | None = None
     seen: bool = False  # in a listing
+    stopped: bool = False  # by the latest listing
     address: Address | None = None
     host_key: str | None = None
     root: str = ""  # the pod's folder, there
@@ -59,6 +60,11 @@ class Attempt(msgspec.Struct, kw_only=True, eq=False):
     @property
     def free(self) -> bool:
         return self.cloud in FREE_CLOUDS
+
+    @property
+    def at_stake(self) -> bool:
+        """Whether results may go down with it that could still be copied. A free pod's are kept where they are."""
+        return self.ready and self.used and not (self.emptied or self.stopped or self.free or self.ended)
 
     def doom(self, why: str, by: float) -> None:
         """Decide that it ends. Should whoever decided fail to end it, the guard does so from the time `by`."""
@@ -98,6 +104,10 @@ class Lease(msgspec.Struct, kw_only=True):
     @property
     def results(self) -> Path:
         return Path(self.project) / "results" / self.stack
+
+    @property
+    def rescued(self) -> Path:
+        return home() / "rescued" / self.stack
 
     @property
     def billing(self) -> list[Attempt]:
@@ -179,14 +189,30 @@ class Lease(msgspec.Struct, kw_only=True):
         draft = self.folder / "lease.json.new"
         text = msgspec.json.encode(msgspec.structs.replace(self, revision=self.revision + 1))
         try:
-            draft.write_bytes(text)
+            write_durably(draft, text)
         except OSError:
             if not use_spare_room:
                 raise
             self.free_spare_room()
-            draft.write_bytes(text)
+            write_durably(draft, text)
         draft.replace(self.folder / "lease.json")
         self.revision += 1
+        with contextlib.suppress(OSError):  # not every file system can sync a folder
+            _sync(self.folder)
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """Otherwise a power cut can leave the file empty, and its pod out of reach."""
+    path.write_bytes(data)
+    _sync(path)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def home() -> Path:
@@ -233,6 +259,18 @@ def everything(say: Say | None = None) -> list[Lease]:
         except (OSError, GpubenchError) as error:
             if say:
                 say(f"Warning: {error}")
+    return found
+
+
+def damaged() -> dict[str, str]:
+    """What is wrong with each lease that cannot be read, by the stack that its tag names."""
+    found = {}
+    for path in root().glob("*/lease.json"):
+        try:
+            _read(path.parent)
+        except (OSError, GpubenchError) as error:
+            if path.exists():
+                found[path.parent.name.removeprefix("gpubench-").rpartition("-")[0]] = str(error)
     return found
 
 

@@ -111,9 +111,10 @@ def _match(attempt: Attempt, pods: list[Pod]) -> Pod | None:
 
 def _present(lease: Lease, attempt: Attempt, pod: Pod, cloud: Cloud) -> None:
     attempt.pod_id, attempt.seen, attempt.key_id = pod.id, True, cloud.key_id
+    attempt.stopped = pod.state in ("stopped", "dead")
     reprice(attempt, pod)
     if attempt.ended is not None:
         attempt.ended = None
         attempt.doom("it was listed after it had been given up", lease.now())
-    elif attempt.ready and pod.state in ("stopped", "dead"):
+    elif attempt.ready and attempt.stopped:
         attempt.doom(f"it is {pod.state}, which still bills ({pod.status})", lease.now())

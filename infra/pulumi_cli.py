@@ -38,12 +38,12 @@ def up(
     """
     cancelled = stop.is_set if stop else lambda: False
     settings.load(project, stack, overrides)
-    env = {settings.OVERRIDES_ENV: json.dumps(dict(overrides or {})), tools.HAND_OVER_ENV: "1"}
+    env = {settings.OVERRIDES_ENV: json.dumps(dict(overrides or {}))}
     for lease in leases.of_stack(stack):
         with lease.editing():
             lease.failure = None
     try:
-        _update(project, stack, "up", env, cancelled)
+        _update(project, stack, "up", say, env, cancelled)
     except PulumiFailed:
         if cancelled():
             raise Interrupted("Interrupted.") from None
@@ -69,14 +69,14 @@ def destroy(project: Path, stack: str, say: Say, copy_s: float = homecoming.COPY
     cost_usd = rentals.end_now(stack, say, copy_s)
     for lease in leases.of_stack(stack):
         rentals.report(lease, say)
-    clear(project, stack)
+    clear(project, stack, say)
     return cost_usd
 
 
-def clear(project: Path, stack: str) -> None:
+def clear(project: Path, stack: str, say: Say) -> None:
     """`pulumi destroy`, and whatever a killed CLI left behind."""
-    if "pending operation" in _update(project, stack, "destroy"):
-        _update(project, stack, "refresh", flags=["--clear-pending-creates"])
+    if "pending operation" in _update(project, stack, "destroy", say):
+        _update(project, stack, "refresh", say, flags=["--clear-pending-creates"])
 
 
 def unclean_stacks(project: Path) -> set[str]:
@@ -112,6 +112,7 @@ def _update(
     project: Path,
     stack: str,
     verb: str,
+    say: Say,
     env: Mapping[str, str] | None = None,
     cancelled: Callable[[], bool] = lambda: False,
     flags: list[str] | None = None,
@@ -119,8 +120,9 @@ def _update(
     arguments = [verb, "--yes", "--skip-preview", "--stack", stack, *(flags or [])]
     if (file := settings.stack_file(project, stack)).exists():
         arguments += ["--config-file", str(file)]
+    env = {**(env or {}), tools.HAND_OVER_ENV: "1"}
     try:
-        return run(project, *arguments, env=env, cancelled=cancelled)
+        return run(project, *arguments, env=env, cancelled=cancelled, warn=say)
     except PulumiFailed as error:
         if "no stack named" in str(error):
             if verb != "up":
@@ -135,7 +137,7 @@ def _update(
                 draft.unlink(missing_ok=True)
         else:
             raise
-    return run(project, *arguments, env=env, cancelled=cancelled)
+    return run(project, *arguments, env=env, cancelled=cancelled, warn=say)
 
 
 def _create(project: Path, stack: str) -> None:

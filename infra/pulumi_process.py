@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -14,6 +15,7 @@ from gpubench.infra.booting import Interrupted
 
 # A CLI with its program and plugin takes about 250 MiB, so none of them is kept waiting for a boot.
 _SLOTS = threading.BoundedSemaphore(4)
+_OUR_DIAGNOSTICS = re.compile(r"^  gpubench:index:\w+ \(\w+\):\n((?:    .*\n)+)", re.MULTILINE)
 
 
 class PulumiFailed(GpubenchError):
@@ -21,9 +23,16 @@ class PulumiFailed(GpubenchError):
 
 
 def run(
-    project: Path, *arguments: str, env: Mapping[str, str] | None = None, cancelled: Callable[[], bool] = lambda: False
+    project: Path,
+    *arguments: str,
+    env: Mapping[str, str] | None = None,
+    cancelled: Callable[[], bool] = lambda: False,
+    warn: Callable[[str], None] = lambda text: None,
 ) -> str:
-    """The CLI's standard output. It has a session of its own, so that only we decide when it is interrupted."""
+    """The CLI's standard output. It has a session of its own, so that only we decide when it is interrupted.
+
+    `warn` gets our plugin's warnings, which may be the only word of a lost run.
+    """
     defaults = {"PULUMI_SKIP_UPDATE_CHECK": "true"}
     if "PULUMI_CONFIG_PASSPHRASE_FILE" not in os.environ:
         defaults["PULUMI_CONFIG_PASSPHRASE"] = ""
@@ -46,6 +55,8 @@ def run(
         output, errors = _wait(process, cancelled)
     finally:
         _SLOTS.release()
+    for warning in re.findall(r"^    warning: (.*)", "".join(_OUR_DIAGNOSTICS.findall(output)), re.MULTILINE):
+        warn(f"Warning: {warning}")
     if process.returncode:
         text = output + errors
         raise PulumiFailed(f"`pulumi {arguments[0]}` failed: {text[max(text.find('error:'), 0) :].strip()[:2000]}")

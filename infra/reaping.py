@@ -52,7 +52,12 @@ class Survey(NamedTuple):
 
 class Up(NamedTuple):
     stacks: list[str]
-    complete: bool  # every account that there is a key for was listed
+    survey: Survey
+
+    @property
+    def complete(self) -> bool:
+        """Whether every account that there is a key for was listed."""
+        return not failures(self.survey)
 
 
 def survey(known: list[Lease], among: Iterable[str] = PAID_CLOUDS, attempts: int = 6) -> Survey:
@@ -70,7 +75,7 @@ def stacks_up(known: list[Lease], among: Iterable[str]) -> Up:
     """For a command's last line, which should not wait long for a cloud."""
     surveyed = survey(known, among, attempts=2)
     stacks = {lease.stack for lease in known if lease.billing} | {found.name.stack for found in surveyed.found}
-    return Up(sorted(stacks), not failures(surveyed))
+    return Up(sorted(stacks), surveyed)
 
 
 def failures(surveyed: Survey) -> list[CloudError]:

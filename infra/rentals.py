@@ -109,12 +109,15 @@ def find(stack: str, project: Path | None = None) -> Rental:
                     lease.project = str(project)
             revive_guard(lease)
             return Rental(lease, attempt)
+    if not found and (damage := leases.damaged().get(stack)):
+        raise NotUp(f"The pod of {stack} may be billing, and cannot be used: {damage} `fab down` ends it.")
     raise _not_up(stack, next((lease for lease in found if lease.attempts), None))
 
 
 def live() -> list[str]:
     """The stacks that may have a pod, by this machine's leases."""
-    return sorted({lease.stack for lease in leases.everything() if lease.billing and lease.backend == leases.backend()})
+    up = {lease.stack for lease in leases.everything() if lease.billing and lease.backend == leases.backend()}
+    return sorted(up or leases.damaged())
 
 
 def revive_guard(lease: Lease) -> bool:

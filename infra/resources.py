@@ -31,9 +31,11 @@ class Resource:
         """The lease, and whether this machine knew it: a colleague may have made it, or its folder be lost."""
         if state.get("format", FORMAT) != FORMAT:
             raise GpubenchError(f"This stack's state has format {state['format']:g}; this gpubench reads {FORMAT}.")
-        with contextlib.suppress(leases.Damaged):
+        try:
             if lease := leases.load(state["tag"]):
                 return lease, True
+        except leases.Damaged:
+            self.say(f"Warning: the lease of {state['stack']} was damaged, so runs that are not yet home are lost.")
         return leases.create(state["tag"], state["stack"], project_root()), False
 
 
@@ -64,7 +66,8 @@ class LeaseResource(Resource):
         lease, known = self.lease(state)
         if not known:
             self._assume_unanswered(lease, state)
-        if others := rentals.release(lease, self.say):
+        others = rentals.release(lease, self.say)
+        if others and not os.environ.get(tools.HAND_OVER_ENV):
             self.say(f"Warning: still billing: {', '.join(sorted(others))}. See `fab status`; `fab down` ends yours.")
 
     def _assume_unanswered(self, lease: Lease, state: Properties) -> None:
@@ -111,7 +114,7 @@ class PodResource(Resource):
         lease = self._known(state)
         pods = [attempt for attempt in lease.attempts[lease.budget_from :] if attempt.pod_id and not attempt.free]
         if any(attempt.foreign for attempt in lease.billing):
-            self.say("Warning: this machine has no SSH key for the pod, so results that are still on it are lost.")
+            self.say("Warning: this machine cannot log in to the pod, so results that are still on it are lost.")
         home = {stamp for stamp, whole in lease.runs.items() if whole}
         rentals.end(lease, self.say)
         arrived = lease.runs.keys() - home

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gpubench.errors import GpubenchError
 from gpubench.infra.clouds.base import Address
-from gpubench.infra.leases import Attempt, Lease
+from gpubench.infra.leases import Attempt, Lease, write_durably
 
 if TYPE_CHECKING:
     from fabric import Connection
@@ -51,8 +51,8 @@ def public_key(lease: Lease, name: str = CLIENT_KEY) -> str:
 
         key = Ed25519PrivateKey.generate()
         private.touch(mode=0o600)
-        private.write_bytes(key.private_bytes(form.Encoding.PEM, form.PrivateFormat.OpenSSH, form.NoEncryption()))
-        public.write_bytes(key.public_key().public_bytes(form.Encoding.OpenSSH, form.PublicFormat.OpenSSH))
+        write_durably(private, key.private_bytes(form.Encoding.PEM, form.PrivateFormat.OpenSSH, form.NoEncryption()))
+        write_durably(public, key.public_key().public_bytes(form.Encoding.OpenSSH, form.PublicFormat.OpenSSH))
     return public.read_text()
 
 

@@ -32,11 +32,19 @@ def everything_down(only: str | None, say: Say) -> bool:
     if billing or damaged or not all(cleared):
         return False
     # A pod whose lease and state were lost shows only in its account.
-    if left := reaping.stacks_up(known, settings.PAID_CLOUDS).stacks:
-        say(f"{f'{only} is down. ' if only else ''}Still up: {', '.join(left)}. See `fab status`; `fab reap` ends any.")
-    else:
-        say("Nothing that this machine rented is billing.")
-    return True
+    up = reaping.stacks_up(known, settings.PAID_CLOUDS)
+    for problem in reaping.failures(up.survey):
+        say(f"Could not check for pods that have no lease here. {problem}")
+    # A named stack's own lease has been proved, whatever another cloud says now.
+    down = up.complete or bool(only and mine)
+    if only and down and only not in up.stacks and (up.stacks or not up.complete):
+        say(f"{only} is down.")
+    if up.stacks:
+        say(f"Still up: {', '.join(up.stacks)}. See `fab status`; `fab reap` ends any.")
+    elif up.complete:
+        caveat = "" if up.survey.checked else ", by its leases. No account was listed: there is no key"
+        say(f"Nothing that this machine rented is billing{caveat}.")
+    return down
 
 
 def _is_foreign(lease: Lease) -> bool:
@@ -52,7 +60,7 @@ def _end(lease: Lease, say: Say) -> None:
 
 
 def _clear(project: Path, stack: str, say: Say) -> None:
-    pulumi_cli.clear(project, stack)
+    pulumi_cli.clear(project, stack, say)
     for lease in leases.of_stack(stack):  # one that Pulumi's state had lost
         rentals.release(lease, say)
 

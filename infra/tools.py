@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpubench.errors import GpubenchError
 
-# Set by a caller of the CLI that waits for the boot itself, and that leaves the user's selected stack alone.
+# Set by a caller of the CLI that itself waits for the boot and names what still bills. It selects no stack.
 HAND_OVER_ENV = "GPUBENCH_HAND_OVER"
 TABLE_S = 20.0
 

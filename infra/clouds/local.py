@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from gpubench.infra import leases, ssh, tools
+from gpubench.infra import ssh, tools
 from gpubench.infra.clouds.base import Address, CloudError, Offer, Pod, PodSpec
 from gpubench.infra.clouds.free import Free
 
@@ -74,7 +74,7 @@ class Local(Free):
         self.marker.unlink(missing_ok=True)
 
     def _keep_uncopied(self, folder: Path) -> None:
-        spare = leases.home() / "rescued" / self.lease.stack
+        spare = self.lease.rescued
         for run in folder.glob("runs/*"):
             if not self.lease.runs.get(run.name):
                 with contextlib.suppress(OSError):

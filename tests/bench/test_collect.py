@@ -71,6 +71,21 @@ def test_a_killed_collect_is_resumed_by_the_same_command(desk, rent, tmp_path, h
     assert list(Path(rental.root).glob("jobs/*/home"))
 
 
+@pytest.mark.parametrize("taken", [False, True], ids=["new", "another rental's folder"])
+def test_a_run_is_known_from_its_start_so_that_its_loss_is_named(desk, rent, taken):
+    rental, stamp, said = rent(), "20270102T120000Z", []
+    write_pack(desk / "mine")
+    write(rental.results, {f"{stamp}/run.json": "{}"} if taken else {})
+    events = [{"kind": "started", "stamp": stamp}, {"kind": "error"}]
+    lines = "".join(f"gpubench:{json.dumps(event)}\n" for event in events)
+    write(Path(rental.root), {"said": lines, "env.sh": "cat >/dev/null; cat said; exit"})
+    with pytest.raises(GpubenchError):
+        collect_here(desk, rental)
+    rentals.report(rental.lease, said.append)
+    loss = f"Warning: the run {stamp} is not home: its pod ended before any of it was copied."
+    assert said == ([] if taken else [loss])
+
+
 def test_each_stage_comes_home_as_it_ends(desk, rent, tmp_path):
     rent()
     write_pack(desk / "quick", run="echo 7 widgets/s")

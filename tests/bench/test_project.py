@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -120,3 +121,26 @@ def test_pulumi_ends_a_pod_from_any_folder_of_the_project(tmp_path, words, folde
     tools._write_wrapper(tmp_path / "pulumi", tmp_path / "cli")
     where = subprocess.check_output([tmp_path / "pulumi", *words.split()], cwd=tmp_path / "a b", text=True)
     assert Path(where.strip()) == (tmp_path / folder).resolve()
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 41), (signal.SIGTERM, -signal.SIGTERM)])
+def test_destroy_gets_its_input_and_each_signal_once_and_its_status_is_kept(tmp_path, send, number, status):
+    counting = f"""#!{sys.executable} -S
+import signal, sys, time
+got = []
+signal.signal(signal.SIGINT, lambda *_: got.append(1))
+print(input(), flush=True)
+while not got:
+    time.sleep(0.01)
+time.sleep(0.2)
+sys.exit(40 + len(got))
+"""
+    write(tmp_path, {"cli": counting})
+    (tmp_path / "cli").chmod(0o755)
+    tools._write_wrapper(tmp_path / "pulumi", tmp_path / "cli")
+    command = start(tmp_path, tmp_path / "pulumi", "destroy", stdin=subprocess.PIPE)
+    print("yes", file=command.stdin, flush=True)
+    assert command.stdout.readline() == "yes\n"
+    send(command.pid, number)
+    finish(command, status)

@@ -99,6 +99,8 @@ class Schedule:
         for _ in range(rng.randint(1, 6)):
             name = rng.choice(["up", "up", "destroy", "destroy", "down", "extend", "extend", "mishap"])
             self._command(name, getattr(self, name), rng.uniform(0, rng.choice([5, 100, 700])))
+        for delay_s in (90, 300):
+            self._command("collect", self.collect, delay_s)
         self.clock.start(Process("fate", on_laptop=False), self._fate)
         with tempfile.TemporaryDirectory() as home, self._wired(home):
             self.clock.run()
@@ -132,6 +134,12 @@ class Schedule:
             began = self.clock.t
             rentals.close(lease, self._say)
             self._claims_gone(lease.tag, "down", began)
+
+    def collect(self):
+        lease = rentals.find(STACK).lease
+        with lease.editing():
+            for attempt in lease.billing:
+                attempt.used = True
 
     def extend(self):
         rental, seconds = rentals.find(STACK), self.random.choice([60, 200])
@@ -241,8 +249,11 @@ class Schedule:
             return editing(lease, **options)
 
         def rescue(lease, attempt, say, seconds):
+            if self.clouds.refusing():  # as when it is the laptop's network that is down
+                self.clock.sleep(min(seconds, ssh.CONNECT_S))
+                raise ssh.Unreachable("no answer")
             self._reach(attempt)
-            self.clock.sleep(seconds - 1 if self.random.random() < 0.2 else 0)
+            self.clock.sleep(max(seconds - 1, 0) if self.random.random() < 0.2 else 0)
             return []
 
         stack = contextlib.ExitStack()
@@ -250,6 +261,7 @@ class Schedule:
         for owner, replacements in {
             clock: {"now": self.clock.now, "monotonic": self.clock.monotonic, "sleep": self.clock.sleep},
             clouds: {"open_paid": lambda name: Client(self.clouds, name)},
+            leases: {"_sync": lambda path: None},
             leases.Lease: {"editing": interleaved},
             resources: {"project_root": lambda: Path(home)},
             ssh: {"public_key": lambda lease: "key"},

@@ -1,6 +1,7 @@
 """The four layers that stop billing, each with the other three off, and what counts as proof."""
 
 import errno
+import os
 import pathlib
 import shutil
 import time
@@ -8,7 +9,7 @@ import time
 import pytest
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import clock, guard, leases, names, rentals, ssh
+from gpubench.infra import clock, ending, guard, homecoming, leases, names, rentals, ssh
 from gpubench.infra.ending import StillBilling
 from tests.infra.support import IMPATIENT, STAMP, Stack, bring_deadline, kill_guard, leave_run, task
 from tests.standins.fixtures import wait_for
@@ -129,6 +130,62 @@ def test_a_stopped_pod_is_billing(vast, stack):
     assert "is lost with the pod" in stack.output
 
 
+def test_the_last_copy_waits_out_an_outage(runpod, stack, monkeypatch):
+    stack.up()
+    leave_run(stack.rental)
+    connect, refusals = ssh.connect, [ssh.Unreachable("No route.")] * 3
+
+    def after_refusals(*arguments):
+        if refusals:
+            raise refusals.pop()
+        return connect(*arguments)
+
+    monkeypatch.setattr(ssh, "connect", after_refusals)
+    monkeypatch.setattr(ending, "KNOCK_AGAIN_S", 0.01)
+    stack.destroy()
+    assert (stack.results / STAMP / "run.json").exists()
+    assert "trying again for" in stack.output and "Warning" not in stack.output
+
+
+@pytest.mark.parametrize("overdue", [False, True])
+def test_an_outage_that_outlasts_the_last_copy(vast, stack, monkeypatch, overdue):
+    vast.real_pods = False
+    monkeypatch.setenv("GPUBENCH_HAND_OVER", "1")
+    monkeypatch.setattr(guard, "ensure", lambda lease: False)
+    stack.up()
+    lease, online = stack.lease, False
+    bring_deadline(lease, 0 if overdue else 600)
+    with lease.editing():
+        [attempt] = lease.attempts
+        attempt.ready = attempt.used = attempt.seen = True
+        attempt.doom("it was destroyed", lease.now())
+
+    def rescue(*_):
+        if not online or not vast.billing():
+            raise ssh.Unreachable("No route.")
+        return []
+
+    monkeypatch.setattr(homecoming, "rescue", rescue)
+    sweeper = ending.Sweeper(lease, print)
+    vast.fail("list", "503", 2)
+    vast.fail("delete", "503")
+    assert sweeper.sweep() and sweeper.sweep()
+    assert bool(vast.billing()) != overdue
+    online = True
+    sweeper.sweep()
+    assert not vast.billing()
+    assert attempt.emptied != overdue
+
+
+def test_a_lease_and_its_key_are_on_the_disk_before_they_count(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    lease = leases.create(names.new_tag("s"), "s", tmp_path)
+    ssh.public_key(lease)
+    order = ("lease.json", ".", ssh.CLIENT_KEY, f"{ssh.CLIENT_KEY}.pub")
+    assert synced == [(lease.folder / name).stat().st_ino for name in order]
+
+
 def test_a_pod_that_ended_itself_with_everything_home_raises_no_alarm(runpod, stack):
     stack.up()
     rental = stack.rental
@@ -192,7 +249,9 @@ def test_a_damaged_lease_does_not_block_destroy(runpod, stack):
     stack.up()
     (stack.lease.folder / "lease.json").write_text('{"format": 1, "tag"')
     assert "is damaged" in task("status", code=2)
+    assert "rtx5090 may be billing" in task("collect", code=2)
     stack.destroy()
+    assert "runs that are not yet home are lost" in stack.output
     assert not runpod.billing()
 
 

@@ -5,8 +5,10 @@ import os
 import signal
 import sys
 import threading
+import time
 from pathlib import Path
 
+import msgspec
 import psutil
 import pytest
 
@@ -14,6 +16,7 @@ from gpubench.infra import leases, names, pulumi_cli, rentals
 from gpubench.infra.booting import Interrupted
 from gpubench.infra.clouds.base import NoStock
 from tests.bench.helpers import finish, start
+from tests.bench.relay import Relay
 from tests.infra.support import STAMP, kill_guard, leave_run, on_pod, pulumi, resources_in_state, set_up_stack, task
 from tests.standins.fixtures import wait_for
 
@@ -108,6 +111,41 @@ def test_could_not_check_keeps_the_state(project, runpod):
     runpod.fail("list", "503", None)
     assert "NOT shown to be gone" in pulumi(project, *DESTROY, code=FAILS)
     assert resources_in_state(project, "rtx5090") == ["gpubench:index:Lease", "gpubench:index:Pod"]
+
+
+def test_a_destroy_of_the_wrong_stack_and_a_lost_run_are_both_told(project, runpod, monkeypatch):
+    runpod.real_pods = False
+    pulumi(project, "stack", "init", "h100")
+    set_up_stack(project, "rtx5090")
+    with monkeypatch.context() as patch:
+        patch.setenv("GPUBENCH_HAND_OVER", "1")  # which leaves h100 selected
+        pulumi(project, *UP, "rtx5090")
+    assert "still billing: rtx5090" in pulumi(project, *DESTROY).splitlines()[-1]
+    [lease] = leases.everything()
+    kill_guard(lease)
+    (lease.folder / "lease.json").write_text("")
+    assert "rtx5090: Warning: the lease of rtx5090 was damaged, so runs" in task("down")
+    assert not runpod.billing()
+
+
+@slow
+@pytest.mark.parametrize("outage_s", [25, 135])
+def test_destroy_during_an_outage_of_ssh_and_the_api_loses_no_run(project, runpod, outage_s):
+    set_up_stack(project, "rtx5090")
+    pulumi(project, *UP, "rtx5090")
+    rental, link = rentals.find("rtx5090"), runpod.ledger[0].container
+    leave_run(rental)
+    with Relay(link.port) as relay:
+        with rental.lease.editing():
+            rental.attempt.address = msgspec.structs.replace(rental.attempt.address, port=relay.port)
+        link.port, relay.cuts = relay.port, [lambda: True] * 10_000
+        runpod.fail("*", "dropped", None)
+        command = start(project, "pulumi", *DESTROY)
+        time.sleep(outage_s)
+        runpod.heal()
+        relay.cuts = []
+        assert "Billing has stopped" in finish(command)
+    assert (project / "results" / "rtx5090" / STAMP / "run.json").exists()
 
 
 def hold(standin, when, operation):

@@ -158,6 +158,13 @@ def test_down_goes_on_past_a_stack_that_fails_and_forget_is_the_way_out(runpod, 
     assert not leases.everything()
 
 
+def test_down_claims_nothing_about_an_account_that_it_could_not_list(project, runpod):
+    runpod.plant(ours("rtx4090", 600))
+    runpod.fail("list", "503", None)
+    output = task("down", code=2)
+    assert "Could not check" in output and "RunPod" in output and "Nothing" not in output
+
+
 def test_two_checkouts_on_one_account(runpod, stack, tmp_path, monkeypatch, home):
     stack.up()
     monkeypatch.setenv("PULUMI_BACKEND_URL", f"file://{tmp_path}")
