@@ -94,6 +94,10 @@ class Container:
 
     def stop(self):
         while doomed := self.processes():
+            # A real container dies all at once: no process lives to see another's death and record it.
+            for process in doomed:
+                with contextlib.suppress(psutil.Error):
+                    process.suspend()
             for process in doomed:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
