@@ -120,12 +120,12 @@ def _expanded(column: Column, rows: Sequence[Measurement]) -> list[Column]:
         titles = {case: column.title.replace("{case}", case) for case in cases}
         titles = titles or {ALL: column.title.replace("{case}", column.pack or column.stage)}
     else:
-        titles = {
-            case: column.title + case.removeprefix(usual_name(case))
-            for case in cases
-            if usual_name(case) == column.case
-        }
+        titles = {case: column.title + _size(case) for case in cases if usual_name(case) == column.case}
     return [structs.replace(column, title=title, case=case) for case, title in titles.items()] or [column]
+
+
+def _size(case: str) -> str:
+    return case.removeprefix(usual_name(case))
 
 
 def _in_stage(column: Column, row: Measurement) -> bool:
@@ -152,17 +152,18 @@ def _cell(column: Column, run: Run) -> Cell:
         # With no row of its own, it shares the fate of its case or, failing that, of its stage.
         fate = rows or [row for row in nearby if row.case == column.case] or nearby
         return Cell(title=column.title, text=_absence(fate, _due(run, column.stage) and not rows))
+    title = column.title + (_size(best.case) if column.case is None else "")
     value = best.detail.get(column.detail) if column.detail else best.value
     if value is None and column.detail == "per_dollar" and run.rental.get("usd_per_hour") == 0:
         value = "free"
     if not isinstance(value, int | float):
-        return Cell(title=column.title, text="unknown" if value is None else str(value))
+        return Cell(title=title, text="unknown" if value is None else str(value))
     findings = best.findings
     if column.detail == "ceiling_share":
         text, findings = f"{value:.1%}", findings + _ceilings_findings(best, nearby)
     else:
         text = str(value) if isinstance(value, int) else value_text(best, value)
-    return Cell(title=column.title, text=text, value=value, findings=findings)
+    return Cell(title=title, text=text, value=value, findings=findings)
 
 
 def _ceilings_findings(own: Measurement, rows: Sequence[Measurement]) -> list[Finding]:

@@ -61,6 +61,7 @@ def test_a_case_that_the_user_chose_shows_under_its_own_name():
         ("M7 us", "2.000"),
         ("none h", "skipped"),
     ]
+    assert texts(rows, Column("best", "raw"))["best elements=9"] == "2.000"
 
 
 def test_a_columns_names_are_read_however_they_are_typed_and_a_slip_is_named():
