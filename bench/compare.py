@@ -55,6 +55,7 @@ class Pair:
     a: float | None
     b: float | None
     judged: bool  # false for competitors and ceilings, which are shown as controls
+    on_host: bool = False  # it times the host's CPU, which is too unsteady to hold to a limit
     verdict: Verdict = "undecided"
     ratio: float | None = None
     interval: tuple[float, float] | None = None
@@ -161,6 +162,7 @@ def _match(key: Benchmark, a: list[Rows], b: list[Rows]) -> list[tuple[str, Rows
 def _judge(name: str, a: Rows, b: Rows, allowance: float, same_work: bool) -> Pair:
     first = (a + b)[0]
     pair = Pair(name, first.unit or "", _median(a), _median(b), judged=first.role == "own")
+    pair.on_host = any(row.detail.get("on_host") for row in a + b)
     for side, rows in (("A", a), ("B", b)):
         notes = {finding.kind: finding.text for row in rows for finding in remarks(row)}
         notes |= {row.status: f"{row.status}: {row.reason}" for row in rows if row.value is None}

@@ -98,7 +98,7 @@ def decide(comparison: Comparison, limit: float | None) -> tuple[ExitCode, str]:
         return ExitCode.FAILED, f"Failed: {_names(failed)}."
     if all(pair.ratio is None for pair in pairs):
         return ExitCode.ERROR if limit is None else ExitCode.UNDECIDED, "A and B have no figure in common."
-    judged = [pair for pair in pairs if pair.judged and pair.verdict != "unmatched"]
+    judged = [pair for pair in pairs if pair.judged and not pair.on_host and pair.verdict != "unmatched"]
     if limit is None:
         verdicts = [pair.verdict for pair in judged or pairs]
         counts = ", ".join(f"{verdicts.count(each)} {each}" for each in dict.fromkeys(verdicts))
@@ -110,7 +110,8 @@ def decide(comparison: Comparison, limit: float | None) -> tuple[ExitCode, str]:
         return ExitCode.UNDECIDED, f"Undecided whether B is more than {percent} slower: {_names(unsure)}."
     if not comparison.complete or not judged:
         return ExitCode.UNDECIDED, "Undecided: a run is not complete, or has no figure of its own to judge."
-    return ExitCode.OK, f"Nothing in B is more than {percent} slower."
+    aside = " Times on the host's CPU are not judged." if any(pair.on_host for pair in pairs) else ""
+    return ExitCode.OK, f"Nothing in B is more than {percent} slower.{aside}"
 
 
 def _names(pairs: list[Pair]) -> str:
@@ -131,8 +132,9 @@ def conclude(comparison: Comparison, name_a: str, name_b: str, limit: float | No
     for pair in comparison.pairs:
         for note in pair.notes:
             notes.setdefault(note, []).append(pair)
+        style = "dim" if pair.on_host or not pair.judged else ""
         table.add_row(
-            literal(one_line(f"{pair.name} ({pair.unit})" if pair.unit else pair.name), "" if pair.judged else "dim"),
+            literal(one_line(f"{pair.name} ({pair.unit})" if pair.unit else pair.name), style),
             *("-" if value is None else figure(value) for value in (pair.a, pair.b)),
             "-" if pair.ratio is None else f"{pair.ratio:.3f}",
             "{:.3f}-{:.3f}".format(*pair.interval) if pair.interval else "-",

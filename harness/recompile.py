@@ -77,5 +77,5 @@ def timed_row(case: str, milliseconds: list[float], detail: dict[str, str]) -> M
         unit="ms",
         samples=milliseconds,
         better="lower",
-        detail=detail,
+        detail={**detail, "on_host": True},
     )

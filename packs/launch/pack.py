@@ -42,7 +42,7 @@ def _variants(device: Device) -> Iterator[Variant | Absent]:
     def check() -> None:
         expect("the count of launches that ran", counter.read(np.uint32), [max(queued, LAUNCHES) % (1 << 32)])
 
-    yield Variant("queue", partial(counted, batch), check, reset)
+    yield Variant("queue", partial(counted, batch), check, reset, detail={"on_host": True})
     if device.info.backend == "cuda":
         yield Variant("graph", partial(counted, device.graph(batch)), check, reset)
     else:

@@ -8,6 +8,7 @@ from gpubench.bench.compare_view import decide, sides
 from gpubench.bench.results import locate
 from gpubench.bench.task import ExitCode
 from gpubench.errors import GpubenchError
+from gpubench.harness.recompile import timed_row
 from gpubench.harness.record import Finding
 from tests.bench.records import row, run, save
 
@@ -61,6 +62,13 @@ def test_a_lost_case_or_a_partial_run_never_passes():
     assert decide(compare([run()], [both]), 0.03)[0] == ExitCode.OK
     assert decide(compare([run()], [run(status="running")]), 0.03)[0] == ExitCode.UNDECIDED
     assert decide(compare([run()], [run(row(pack="else"))]), None)[0] == ExitCode.ERROR
+
+
+def test_a_time_on_the_host_is_held_to_no_limit_but_may_not_fail():
+    a, b = (run(row(), timed_row("nvcc cold", [ms], {})) for ms in (560, 912))
+    assert decide(compare([a], [b]), 0.03)[0] == ExitCode.OK
+    broken = run(row(), row(None, **FAILED, stage="", pack="", case="nvcc cold"))
+    assert decide(compare([a], [broken]), 0.03)[0] == ExitCode.FAILED
 
 
 def test_a_wrong_gate_is_a_wrong_answer():
