@@ -115,13 +115,14 @@ def test_a_recorded_quiet_card_at_its_power_limit_gets_no_finding():
 
 @pytest.mark.parametrize("suite", ["igneum", "device", "classic"])
 def test_every_recorded_row_is_clean_as_it_ran_and_flagged_had_the_card_been_throttled(checkout, suite):
-    run = next(run for run in map(record.load, checkout.glob("docs/runs/*/*/run.json")) if run.suite == suite)
+    runs = map(record.load, sorted(checkout.glob("docs/runs/local/*/run.json")))
+    run = next(run for run in runs if run.suite == suite)
     rows = [row for row in run.measurements if "started" in row.detail and "device" not in row.detail]
     card = load_cards(checkout)["h100"].for_record()
     hot = [structs.replace(each, clock_mhz=500, throttle=["thermal"]) for each in run.telemetry]
     assert len(rows) > 10
     for row in rows:
-        assert findings.judge(row, run.telemetry, run.device | {"memory_clock_mhz": 2619}, card) == row.findings
+        assert findings.judge(row, run.telemetry, run.device, card) == row.findings
         assert "throttled" in [each.kind for each in findings.judge(row, hot, run.device, card)]
 
 
