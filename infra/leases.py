@@ -250,28 +250,35 @@ def load(tag: str) -> Lease | None:
 
 def everything(say: Say | None = None) -> list[Lease]:
     """Every lease on this machine. A damaged one is named to `say`, and hides no other."""
-    found = []
+    found, faults = _read_all()
+    if say:
+        for fault in faults.values():
+            say(f"Warning: {fault}")
+    return found
+
+
+def damaged() -> dict[str, str]:
+    """What is wrong with each lease that cannot be read, by the stack that its tag names."""
+    _, faults = _read_all()
+    return {names.stack_of(tag): fault for tag, fault in faults.items()}
+
+
+def billing_stacks(say: Say | None = None) -> set[str]:
+    """Those with a paid pod that has not been shown to be gone."""
+    return {lease.stack for lease in everything(say) if any(not pod.free for pod in lease.billing)}
+
+
+def _read_all() -> tuple[list[Lease], dict[str, str]]:
+    """The leases, and by tag what is wrong with the rest."""
+    found, faults = [], {}
     for path in sorted(root().glob("*/lease.json")):
         try:
             found.append(_read(path.parent))
         except FileNotFoundError:
             continue
         except (OSError, GpubenchError) as error:
-            if say:
-                say(f"Warning: {error}")
-    return found
-
-
-def damaged() -> dict[str, str]:
-    """What is wrong with each lease that cannot be read, by the stack that its tag names."""
-    found = {}
-    for path in root().glob("*/lease.json"):
-        try:
-            _read(path.parent)
-        except (OSError, GpubenchError) as error:
-            if path.exists():
-                found[path.parent.name.removeprefix("gpubench-").rpartition("-")[0]] = str(error)
-    return found
+            faults[path.parent.name] = str(error)
+    return found, faults
 
 
 def of_stack(stack: str) -> list[Lease]:

@@ -34,6 +34,10 @@ def new_tag(stack: str) -> str:
     return f"gpubench-{checked_stack(stack)}-{secrets.token_hex(4)}"
 
 
+def stack_of(tag: str) -> str:
+    return tag.removeprefix("gpubench-").rpartition("-")[0]
+
+
 def pod_name(tag: str, limit: float) -> str:
     return f"{tag}-{int(limit):010}"
 

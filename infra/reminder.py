@@ -8,7 +8,7 @@ from gpubench.infra import leases
 
 def main() -> None:
     warn = partial(print, file=sys.stderr)
-    if stacks := sorted({lease.stack for lease in leases.everything(warn) for pod in lease.billing if not pod.free}):
+    if stacks := sorted(leases.billing_stacks(warn)):
         warn(
             f"Warning: not destroyed, and still billing: {', '.join(stacks)}. See `fab status`; `fab down` ends yours."
         )

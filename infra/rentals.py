@@ -180,7 +180,7 @@ def release(lease: Lease, say: Say) -> set[str]:
     report(lease, say)
     guard.stop(lease)
     leases.remove(lease)
-    return others | {each.stack for each in leases.everything() if any(not pod.free for pod in each.billing)}
+    return others | leases.billing_stacks()
 
 
 def forget(lease: Lease) -> None:
