@@ -124,9 +124,8 @@ def test_a_card_that_is_gone_after_a_crash_is_not_replaced_by_another_device(sui
     assert (tmp_path / "later.txt").read_text().startswith("toy all [opencl]: NOT RUN")
 
 
-def test_a_worker_on_too_small_a_card_is_skipped(lane):
-    if lane.info.max_buffer_bytes >= 16384 * MIB:
-        pytest.skip("this device holds the largest dataset")
+def test_a_worker_on_too_small_a_card_is_skipped(lane, monkeypatch):
+    monkeypatch.setenv("POCL_MEMORY_LIMIT", "4")  # GiB, for the worker's own process
     pack = find_pack("hourly")
-    with pytest.raises(OutOfMemory):
+    with pytest.raises(OutOfMemory, match="cannot give 16384 MiB"):
         list(serve.measure(pack, Context(lane.device, pack.folder, settings=Settings(dataset_mib="16384")), None))
