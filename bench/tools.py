@@ -67,7 +67,7 @@ if -status in numbers:
 sys.exit(status if status >= 0 else 128 - status)
 """
 
-# It runs a kernel: PoCL's wheel lists a device, then aborts where gcc's linker and libraries are missing.
+# It runs a kernel: PoCL's wheel lists a device, then fails without gcc's libraries or on a CPU that it does not know.
 OPENCL_PROBE = """\
 import os
 os.environ.update(POCL_KERNEL_CACHE="0", PYOPENCL_NO_CACHE="1")
@@ -109,7 +109,7 @@ def provide(venv: Path) -> None:
         tools.mkdir(exist_ok=True)
         (tools / "opencl-found").touch()
     else:
-        print("No working OpenCL device: without a GPU, `local` needs one. Install gcc or micromamba; set up again.")
+        print("No working OpenCL device, which `local` needs. Install pocl-opencl-icd, or micromamba and set up again.")
 
 
 def link(name: Path, target: Path) -> None:

@@ -13,7 +13,7 @@ from tests.standins.fixtures import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
-ENTER = 'mount -t proc proc "$0/proc" && exec chroot "$0" "$@"'
+ENTER = 'mount -t proc proc "$0/proc" && mount -r -t sysfs sysfs "$0/sys" && exec chroot "$0" "$@"'
 NAMESPACES = ["unshare", "--mount", "--pid", "--fork", "--kill-child"]
 
 
@@ -37,8 +37,8 @@ def bare_root(tmp_path, registry_env):
     if os.geteuid() or not shutil.which("debootstrap") or subprocess.run([*NAMESPACES, "true"]).returncode:
         pytest.skip("needs root, debootstrap and the right to make namespaces")
     root = tmp_path / "root"
-    # The stock image has these as well. The CPU's OpenCL driver links its kernels against gcc's libraries.
-    include = "--include=ca-certificates,gcc,libc6-dev"
+    # The stock image has certificates too. Debian's PoCL stands for a card's driver: its wheel rejects newer CPUs.
+    include = "--include=ca-certificates,gcc,libc6-dev,pocl-opencl-icd"
     subprocess.run(["debootstrap", "--variant=minbase", include, "bookworm", root], env=registry_env, check=True)
     # As in any container image, installing a server does not start it.
     script(root / "usr/sbin/policy-rc.d", "exit 101")
