@@ -109,7 +109,10 @@ def provide(venv: Path) -> None:
         tools.mkdir(exist_ok=True)
         (tools / "opencl-found").touch()
     else:
-        print("No working OpenCL device, which `local` needs. Install pocl-opencl-icd, or micromamba and set up again.")
+        print(
+            "No working OpenCL device: without a GPU, `local` needs one. "
+            "Install pocl-opencl-icd, or micromamba and set up again."
+        )
 
 
 def link(name: Path, target: Path) -> None:
