@@ -38,7 +38,7 @@ def bare_root(tmp_path, registry_env):
         pytest.skip("needs root, debootstrap and the right to make namespaces")
     root = tmp_path / "root"
     # The stock image has certificates too. Debian's PoCL stands for a card's driver: its wheel rejects newer CPUs.
-    include = "--include=ca-certificates,gcc,libc6-dev,pocl-opencl-icd"
+    include = "--include=ca-certificates,pocl-opencl-icd"
     subprocess.run(["debootstrap", "--variant=minbase", include, "bookworm", root], env=registry_env, check=True)
     # As in any container image, installing a server does not start it.
     script(root / "usr/sbin/policy-rc.d", "exit 101")

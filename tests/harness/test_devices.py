@@ -125,6 +125,8 @@ def test_a_card_that_is_gone_after_a_crash_is_not_replaced_by_another_device(sui
 
 
 def test_a_worker_on_too_small_a_card_is_skipped(lane, monkeypatch):
+    if lane.info.kind == "gpu" and lane.info.max_buffer_bytes >= 16384 * MIB:
+        pytest.skip("this card holds the largest dataset, and only PoCL can be made smaller")
     monkeypatch.setenv("POCL_MEMORY_LIMIT", "4")  # GiB, for the worker's own process
     pack = find_pack("hourly")
     with pytest.raises(OutOfMemory, match="cannot give 16384 MiB"):
