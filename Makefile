@@ -32,19 +32,19 @@ test-bare: setup .venv/has-dev ## Boot a pod in a bare Debian root file system (
 	$(ACTIVATE) pytest -m slow --timeout 3600 tests/docker/test_bare_root.py
 
 soak: setup .venv/has-dev ## Run 1,000 seeded schedules of cloud faults and kills
-	$(ACTIVATE) python -m tests.infra.soak 1000
+	$(ACTIVATE) python -m tests.infra.rental.soak 1000
 
 lint: .venv/has-dev ## Check style, types and who imports whom
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/python .ci/rooms.py
+	$(BIN)/python .ci/imports.py
 	$(BIN)/mypy
 
 timings: setup .venv/has-dev ## Time every command through each interface, and over a link with 150 ms of delay
 	$(ACTIVATE) python -m tests.bench.timings
 
 bench-renting: setup .venv/has-dev ## Time preview, up and destroy against an instant stand-in
-	$(ACTIVATE) python -m tests.infra.benchmark
+	$(ACTIVATE) python -m tests.infra.pulumi.benchmark
 
 constraints: $(BIN)/uv ## Pin the libraries again, for Python 3.10 and later
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.10 \

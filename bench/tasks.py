@@ -10,12 +10,12 @@ from invoke.collection import Collection
 from invoke.context import Context
 from invoke.tasks import Task
 
-from gpubench.bench import money, report_tasks
-from gpubench.bench.task import ExitCode, chosen_stack, say, task
+from gpubench.bench.commands import money, reports
+from gpubench.bench.commands.task import ExitCode, chosen_stack, say, task
 from gpubench.errors import GpubenchError
 
 if TYPE_CHECKING:
-    from gpubench.harness.request import Request
+    from gpubench.harness.spec.request import Request
 
 
 def _count(flag: str, text: str, most: int) -> int:
@@ -27,8 +27,8 @@ def _count(flag: str, text: str, most: int) -> int:
 @task(help={"out": "The file to write (default: build/gpubench.tar.gz)."})
 def bundle(c: Context, request: Request, out: str = "") -> None:
     """Make the tarball that a pod would get. The same sources give the same checksum."""
-    from gpubench.bench import workload
-    from gpubench.infra.settings import project_root
+    from gpubench.bench.bundle import workload
+    from gpubench.infra.config.settings import project_root
 
     project = project_root()
     path = Path(out).expanduser() if out else project / "build" / "gpubench.tar.gz"
@@ -49,8 +49,12 @@ def bundle(c: Context, request: Request, out: str = "") -> None:
 )
 def collect(c: Context, request: Request, stack: str = "", replace: bool = False) -> ExitCode:
     """Upload, gate, measure and copy home, on a pod that is up. Run it again to re-attach."""
-    from gpubench.bench import collect, results, workload
-    from gpubench.infra import rentals, settings, ssh
+    from gpubench.bench.bundle import workload
+    from gpubench.bench.results import folder as results
+    from gpubench.bench.run import collect
+    from gpubench.infra.config import settings
+    from gpubench.infra.remote import ssh
+    from gpubench.infra.rental import rentals
 
     project = settings.project_root()
     with workload.prepared(request, project) as work:
@@ -100,9 +104,10 @@ def run(
     fail_if_slower: str | None = None,
 ) -> ExitCode:
     """Rent, measure and destroy one card or many, under one quote and one budget."""
-    from gpubench.bench import fleet_quote, run
-    from gpubench.bench.compare import parse_percent
-    from gpubench.infra import settings
+    from gpubench.bench.commands import run
+    from gpubench.bench.results.compare import parse_percent
+    from gpubench.bench.run import budget as fleet_quote
+    from gpubench.infra.config import settings
 
     if not against and (rounds or fail_if_slower):
         raise GpubenchError("Name the commit to compare with: --against GITREF.")
@@ -122,7 +127,7 @@ def run(
 @task(help={"folder": "Where to make it. Files that are there already are kept."})
 def init(c: Context, folder: str) -> None:
     """Make a project folder, in which the pulumi, fab and gpubench commands work: gpubench init DIR."""
-    from gpubench.bench import project
+    from gpubench.bench.setup import project
 
     path = Path(folder).expanduser().resolve()
     project.init(path)
@@ -133,11 +138,11 @@ def init(c: Context, folder: str) -> None:
 @task
 def setup(c: Context) -> None:
     """Install Pulumi, an SSH server and OpenCL where they are missing, and create the stacks."""
-    from gpubench.bench import project
-    from gpubench.infra.settings import project_root
+    from gpubench.bench.setup import project
+    from gpubench.infra.config.settings import project_root
 
     project.set_up(project_root())
 
 
-_imported = [each for module in (money, report_tasks) for each in vars(module).values() if isinstance(each, Task)]
+_imported = [each for module in (money, reports) for each in vars(module).values() if isinstance(each, Task)]
 namespace = Collection(bundle, collect, run, init, setup, *_imported)

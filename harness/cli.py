@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """0: it ran. 1: a gate, a check or a stage failed. 2: bad input, or no device. 130: interrupted."""
     flags = vars(_parser().parse_args(argv))
-    from gpubench.harness.request import Request
+    from gpubench.harness.spec.request import Request
 
     try:
         flags["set"] = tuple(flags["set"])
@@ -42,10 +42,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         plan = request.plan()
         plan.validate()
         if flags["command"] == "worker":
-            from gpubench.harness import worker
+            from gpubench.harness.mining import worker
 
             return worker.main(request, plan)
-        from gpubench.harness import supervisor
+        from gpubench.harness.run import supervisor
 
         return supervisor.main(request, plan, flags["out"], STARTED)
     except (GpubenchError, OSError) as error:

@@ -17,11 +17,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpubench.harness.device import MIB, Buffer, Device, Kernel, Launch, Program
+from gpubench.harness.backends.device import MIB, Buffer, Device, Kernel, Launch, Program
+from gpubench.harness.backends.source import Defines, Source
 from gpubench.harness.faults import Failure, Mismatch, OutOfMemory, Skip
-from gpubench.harness.record import Better, Measurement, Role, better_for
-from gpubench.harness.settings import Settings
-from gpubench.harness.source import Defines, Source
+from gpubench.harness.record.schema import Better, Measurement, Role, better_for
+from gpubench.harness.spec.settings import Settings
 
 __all__ = [
     "MIB",

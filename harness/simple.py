@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubench.harness.backends.source import Defines
 from gpubench.harness.pack import Case, Context, Unit, Variant, expect
-from gpubench.harness.source import Defines
 
 
 def kernel_case(

@@ -3,12 +3,12 @@
 import sys
 from functools import partial
 
-from gpubench.infra import leases
+from gpubench.infra.rental import store
 
 
 def main() -> None:
     warn = partial(print, file=sys.stderr)
-    if stacks := sorted(leases.billing_stacks(warn)):
+    if stacks := sorted(store.billing_stacks(warn)):
         warn(
             f"Warning: not destroyed, and still billing: {', '.join(stacks)}. See `fab status`; `fab down` ends yours."
         )

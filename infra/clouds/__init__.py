@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gpubench.infra.clouds.base import Cloud
-    from gpubench.infra.leases import Lease
+    from gpubench.infra.rental.store import Lease
 
 
 def open_paid(name: str) -> Cloud:
@@ -27,7 +27,7 @@ def open_for(lease: Lease, name: str) -> Cloud:
 
         return Local(lease)
     if name == "ssh":
-        from gpubench.infra.clouds.box import Box
+        from gpubench.infra.clouds.ssh import Box
 
         return Box(lease)
     return open_paid(name)

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 import msgspec
 
 from gpubench.errors import GpubenchError
-from gpubench.infra.cards import Card
+from gpubench.infra.config.cards import Card
 
 Tier = Literal["community", "secure"]
 State = Literal["starting", "running", "stopped", "dead"]

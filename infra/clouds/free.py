@@ -3,7 +3,7 @@
 import abc
 
 from gpubench.infra.clouds.base import Address, CloudError, Need, Offer, Pod
-from gpubench.infra.leases import Attempt, Lease
+from gpubench.infra.rental.store import Attempt, Lease
 
 
 class Free(abc.ABC):

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import psutil
 
-from gpubench.infra import ssh, tools
 from gpubench.infra.clouds.base import Address, CloudError, Offer, Pod, PodSpec
 from gpubench.infra.clouds.free import Free
+from gpubench.infra.config import tools
+from gpubench.infra.remote import ssh
 
 HOST_KEY = "host_key"
 # A pod gets what its compilers and drivers need, and so no account key.

@@ -14,7 +14,7 @@ import msgspec
 import requests
 
 from gpubench import __version__
-from gpubench.infra.clouds import boot, keys, wire
+from gpubench.infra.clouds import boot, http, keys
 from gpubench.infra.clouds.base import (
     BadKey,
     CloudError,
@@ -27,8 +27,8 @@ from gpubench.infra.clouds.base import (
     State,
     Unanswered,
 )
-from gpubench.infra.clouds.listed import DISK_USD_PER_GB_HOUR
-from gpubench.infra.clouds.wire import amount, dig
+from gpubench.infra.clouds.http import amount, dig
+from gpubench.infra.clouds.list_prices import DISK_USD_PER_GB_HOUR
 
 STATES: dict[str, State] = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "dead"}
 LOG_WAIT_S = 2.0  # the log is a stream that never ends
@@ -82,7 +82,7 @@ class RunPod:
 
     def __init__(self) -> None:
         self._key, self._key_source = keys.runpod_key()
-        self._wire = wire.Wire("RunPod", self._key, "RUNPOD_API_BASE_URL", "https://api.runpod.io")
+        self._wire = http.Wire("RunPod", self._key, "RUNPOD_API_BASE_URL", "https://api.runpod.io")
         if self._wire.url.endswith("/v2"):
             raise CloudError("RUNPOD_API_BASE_URL must not end in /v2.")
         self.key_id = self._wire.key_id
@@ -98,7 +98,7 @@ class RunPod:
             reply = self._send("name the account", "POST", "/graphql", json={"query": "query { myself { id } }"})
         except CloudError:
             return None
-        return self._wire.text(dig(wire.parsed(reply, dict), "data", "myself", "id")) or None
+        return self._wire.text(dig(http.parsed(reply, dict), "data", "myself", "id")) or None
 
     def offers(self, need: Need) -> list[Offer]:
         if not need.card.runpod:
@@ -172,7 +172,7 @@ class RunPod:
         doing = "list the pods"
         found: dict[str, Pod] = {}
         cursors: list[str | None] = [None]
-        while len(cursors) <= wire.MAX_PAGES:
+        while len(cursors) <= http.MAX_PAGES:
             page = self._wire.decode(doing, self._call(doing, "GET", "/v2/pods", params={"cursor": cursors[-1]}), _Page)
             found |= {row.id: self._pod(row) for row in page.pods if row.status != "TERMINATED"}
             if not page.pagination or not page.pagination.has_next_page:
@@ -218,7 +218,7 @@ class RunPod:
                 input=self._key.encode(),
                 env={**os.environ, "RUNPOD_API_BASE_URL": self._wire.url},
                 capture_output=True,
-                timeout=wire.TIMEOUT_S,
+                timeout=http.TIMEOUT_S,
             )
 
     def _send(self, doing: str, method: str, path: str, **options: Any) -> requests.Response:
@@ -234,7 +234,7 @@ class RunPod:
                 auth=sign,
                 headers={"User-Agent": f"gpubench/{__version__}"},  # Cloudflare turns away libraries' own
                 allow_redirects=False,
-                timeout=wire.TIMEOUT_S,
+                timeout=http.TIMEOUT_S,
                 **options,
             ),
         )
@@ -257,7 +257,7 @@ class RunPod:
         raise CloudError(f"RunPod refused to {doing} (HTTP {reply.status_code}): {reason}")
 
     def _reason(self, reply: requests.Response) -> str | None:
-        if not (problem := wire.parsed(reply, _Problem)):
+        if not (problem := http.parsed(reply, _Problem)):
             return None
         return self._wire.text(f"{problem.detail or problem.title} {problem.errors or ''}")
 
@@ -275,7 +275,7 @@ class RunPod:
             status=status,
             usd_per_hour=cost and cost + (amount(row.disk) or 0) * DISK_USD_PER_GB_HOUR,
             created=_epoch(row.created_at),
-            addresses=wire.address(*direct),
+            addresses=http.address(*direct),
             machine=self._wire.machine(location=row.data_center_id, cuda=row.cuda_version),
         )
 

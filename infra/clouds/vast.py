@@ -12,9 +12,9 @@ from typing import Annotated, Any
 import msgspec
 import requests
 
-from gpubench.infra.clouds import boot, keys, vast_offers, wire
+from gpubench.infra.clouds import boot, http, keys, vast_offers
 from gpubench.infra.clouds.base import BadKey, CloudError, Need, NoCredit, NoStock, Offer, Pod, PodSpec, State
-from gpubench.infra.clouds.wire import amount, dig
+from gpubench.infra.clouds.http import amount, dig
 
 MIN_DISK_GB = 8
 MAX_LABEL_CHARS = 256
@@ -85,7 +85,7 @@ class Vast:
 
     def __init__(self) -> None:
         self._key, self._key_source = keys.vast_key()
-        self._wire = wire.Wire("Vast.ai", self._key, "VAST_URL", "https://console.vast.ai")
+        self._wire = http.Wire("Vast.ai", self._key, "VAST_URL", "https://console.vast.ai")
         self.key_id = self._wire.key_id
 
     @property
@@ -95,7 +95,7 @@ class Vast:
     def account(self) -> str | None:
         """A key without the `user_read` scope is not told."""
         try:
-            user = dig(wire.parsed(self._call("name the account", "get", "/users/current/"), dict), "id")
+            user = dig(http.parsed(self._call("name the account", "get", "/users/current/"), dict), "id")
         except CloudError:
             return None
         return str(user) if amount(user) else None
@@ -126,7 +126,7 @@ class Vast:
             cancel_unavail=True,  # else a machine that is busy leaves a stopped instance, which pays for its disk
         )
         reply = self._send(doing, "put", f"/asks/{int(offer.id)}/", json_data=body)
-        outcome = wire.parsed(reply, _Outcome) or _Outcome()
+        outcome = http.parsed(reply, _Outcome) or _Outcome()
         if pod_id := amount(outcome.new_contract) and str(int(outcome.new_contract)):
             if reply.ok and outcome.success is True:
                 return Pod(id=pod_id, name=spec.name, state="starting", machine=offer.machine)
@@ -156,7 +156,7 @@ class Vast:
         found: dict[int, Pod] = {}
         totals: list[int] = []
         tokens: set[str] = set()
-        while len(totals) < wire.MAX_PAGES:
+        while len(totals) < http.MAX_PAGES:
             page = self._wire.decode(doing, self._call(doing, "get", "/api/v1/instances/", query_args=query), _Page)
             found |= {row.id: self._pod(row) for row in page.instances}
             totals.append(page.total_instances)
@@ -176,7 +176,7 @@ class Vast:
         try:
             body = {"tail": "100", "daemon_logs": "true"}
             reply = self._call(doing, "put", f"/instances/request_logs/{int(pod_id)}/", json_data=body)
-            url = dig(wire.parsed(reply, dict), "result_url")
+            url = dig(http.parsed(reply, dict), "result_url")
             if not isinstance(url, str) or not url.startswith(("https://", f"{self._wire.url}/")):
                 return "Vast.ai has no log for the instance."
             return self._wire.log(self._wire.bounded(doing, lambda: _download_log(url)).splitlines())
@@ -196,7 +196,7 @@ class Vast:
     def _send(self, doing: str, verb: str, path: str, **options: Any) -> requests.Response:
         from vastai.api.client import VastClient
 
-        client = VastClient(self._key, self._wire.url, retry=1, timeout=wire.TIMEOUT_S)  # `retry` counts attempts
+        client = VastClient(self._key, self._wire.url, retry=1, timeout=http.TIMEOUT_S)  # `retry` counts attempts
         return self._wire.send(doing, lambda: getattr(client, verb)(path, **options))
 
     def _call(self, doing: str, verb: str, path: str, **options: Any) -> requests.Response:
@@ -211,7 +211,7 @@ class Vast:
 
     def _check(self, doing: str, reply: requests.Response) -> None:
         """Raise for any failure, which may come as HTTP 200."""
-        outcome = wire.parsed(reply, _Outcome)
+        outcome = http.parsed(reply, _Outcome)
         if reply.status_code == 200 and outcome and outcome.success in (True, None) and not outcome.error:
             return
         reason = self._reason(reply)
@@ -232,7 +232,7 @@ class Vast:
 
     def _reason(self, reply: requests.Response) -> str | None:
         """Never the whole body, which can hold the instance's key."""
-        if not (outcome := wire.parsed(reply, _Outcome)):
+        if not (outcome := http.parsed(reply, _Outcome)):
             return None
         parts = (self._wire.text(part) for part in (outcome.error, outcome.msg, outcome.detail))
         return ": ".join(filter(None, parts)) or "no reason given"
@@ -249,7 +249,7 @@ class Vast:
         elif row.cur_state == row.intended_status == row.next_state == "stopped":
             state = "stopped"
         user = os.environ.get("GPUBENCH_VAST_USER", "root")  # a stand-in that is not root cannot serve root's login
-        direct = wire.address(row.public_ipaddr, dig(row.ports, "22/tcp", 0, "HostPort"), user)
+        direct = http.address(row.public_ipaddr, dig(row.ports, "22/tcp", 0, "HostPort"), user)
         return Pod(
             id=str(row.id),
             name=self._wire.text(row.label),
@@ -258,7 +258,7 @@ class Vast:
             usd_per_hour=amount(row.dph_total),
             created=amount(row.start_date),
             # A direct port can be closed, so the slower proxy stays as a second address.
-            addresses=direct + wire.address(row.ssh_host, row.ssh_port, user) if state == "running" else (),
+            addresses=direct + http.address(row.ssh_host, row.ssh_port, user) if state == "running" else (),
             machine=self._wire.machine(
                 machine_id=row.machine_id, host_id=row.host_id, gpu_frac=row.gpu_frac, location=row.geolocation
             ),

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpubench.infra.clouds import boot
 from gpubench.infra.clouds.base import Need, Offer
-from gpubench.infra.clouds.wire import HOURS_A_MONTH, Wire, amount
+from gpubench.infra.clouds.http import HOURS_A_MONTH, Wire, amount
 
 MIN_RELIABILITY = 0.97
 MIN_DOWNLOAD_MBITS = 200  # the stock image then arrives in under five minutes

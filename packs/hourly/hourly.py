@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gpubench.harness.device import Info
+from gpubench.harness.backends.device import Info
+from gpubench.harness.backends.source import Defines, Source
 from gpubench.harness.pack import Buffer, Case, Context, Device, Fresh, Miner, expect
-from gpubench.harness.source import Defines, Source
 from gpubench.packs.hourly import hourly_reference as reference
 from gpubench.packs.igneumhash import stages
 from gpubench.packs.igneumhash.miner import PuzzleMiner, fresh_program

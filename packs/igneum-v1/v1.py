@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gpubench.harness.device import Info
+from gpubench.harness.backends.device import Info
+from gpubench.harness.backends.source import Source
 from gpubench.harness.pack import MIB, Buffer, Case, Context, Device, Measurement, Miner, Settings, ratio
-from gpubench.harness.source import Source
 from gpubench.packs.igneumhash import reference, stages, vectors
 from gpubench.packs.igneumhash.igneum import HEADERS, Igneum
 from gpubench.packs.igneumhash.miner import PuzzleMiner

@@ -3,9 +3,9 @@
 import random
 from dataclasses import dataclass, replace
 
-from gpubench.harness.device import Info
+from gpubench.harness.backends.device import Info
+from gpubench.harness.backends.source import Source
 from gpubench.harness.pack import Case, Context, Fresh, Miner, Settings
-from gpubench.harness.source import Source
 from gpubench.packs.igneumhash import reference, stages, vectors
 from gpubench.packs.igneumhash.igneum import HEADERS, Igneum
 from gpubench.packs.igneumhash.miner import PuzzleMiner, fresh_program

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from gpubench.harness.device import Info
+from gpubench.harness.backends.device import Info
+from gpubench.harness.backends.source import Defines
 from gpubench.harness.pack import Buffer, Device, Program, Variant, expect
-from gpubench.harness.source import Defines
 from gpubench.packs.igneumhash.puzzle import FOLDER, Puzzle
 from gpubench.packs.igneumhash.reference import GOLDEN, LANES, Words
 

@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 from blake3 import blake3
 
+from gpubench.harness.backends.source import Defines, Source
 from gpubench.harness.pack import MIB, Buffer, Device, Mismatch, expect
-from gpubench.harness.source import Defines, Source
 from gpubench.packs.igneumhash import reference, vectors
 from gpubench.packs.igneumhash.midstate import midstate
 from gpubench.packs.igneumhash.puzzle import FOLDER, Puzzle, Shape

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpubench.harness.device import Info
+from gpubench.harness.backends.device import Info
+from gpubench.harness.backends.source import Defines, Source
 from gpubench.harness.pack import MIB, Buffer, Device, Kernel, Program
-from gpubench.harness.source import Defines, Source
 from gpubench.packs.igneumhash.reference import Words
 
 FOLDER = Path(__file__).parent

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from itertools import product
 
-from gpubench.harness.device import Info
+from gpubench.harness.backends.device import Info
 from gpubench.harness.pack import Skip
 from gpubench.packs.mersenne import lengths
 

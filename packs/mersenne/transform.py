@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubench.harness.device import Argument
+from gpubench.harness.backends.device import Argument
+from gpubench.harness.backends.source import Defines, Source
 from gpubench.harness.pack import Buffer, Device, Launch, Program
-from gpubench.harness.source import Defines, Source
 from gpubench.packs.mersenne import butterflies, tables
 from gpubench.packs.mersenne.chain import FOLDER, Chain, Number, Passes
 from gpubench.packs.mersenne.jobs import Job

@@ -122,7 +122,7 @@ def _benchmark(context: Context, job: Job) -> Iterator[Variant | Absent]:
 def _oldest_target(context: Context) -> str | None:
     if context.device.info.backend != "cuda":
         return None
-    from gpubench.harness import nvrtc
+    from gpubench.harness.backends import nvrtc
 
     return nvrtc.architectures()[0]
 

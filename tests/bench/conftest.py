@@ -1,7 +1,8 @@
 import pytest
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import leases, names, rentals, renting, settings, tools
+from gpubench.infra.config import names, settings, tools
+from gpubench.infra.rental import rentals, renting, store
 from tests.bench.helpers import kill_processes_of, make_project
 
 
@@ -21,7 +22,7 @@ def rent(desk):
     """Brings a stack up without Pulumi, which collecting never calls."""
 
     def up(stack="local", **overrides):
-        lease = leases.create(names.new_tag(stack), stack, desk)
+        lease = store.create(names.new_tag(stack), stack, desk)
         renting.configure(lease, desk, settings.load(desk, stack, overrides))
         return rentals.Rental(lease, renting.rent(lease, print, lambda: False))
 

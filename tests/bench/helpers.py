@@ -7,9 +7,10 @@ import sys
 
 import psutil
 
-from gpubench.bench import project, workload
-from gpubench.harness.record import load
-from gpubench.harness.request import Request
+from gpubench.bench.bundle import workload
+from gpubench.bench.setup import project
+from gpubench.harness.record.schema import load
+from gpubench.harness.spec.request import Request
 
 
 def write(folder, files):

@@ -3,8 +3,8 @@
 import random
 import statistics
 
-from gpubench.harness.record import FORMAT, Measurement, Reading, Run, encode
-from gpubench.harness.row import cells
+from gpubench.harness.record.row import cells
+from gpubench.harness.record.schema import FORMAT, Measurement, Reading, Run, encode
 
 
 def row(value=100.0, *, noise=0.001, count=21, seed=0, **fields):

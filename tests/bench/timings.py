@@ -17,8 +17,8 @@ from pathlib import Path
 
 import psutil
 
-from gpubench.infra import rentals
 from gpubench.infra.clouds.base import Address
+from gpubench.infra.rental import rentals
 from tests.bench.helpers import (
     commit,
     finish,

@@ -1,7 +1,7 @@
 import pytest
 
 from gpubench.bench.pod.packages import LIBRARIES
-from gpubench.infra.cards import CUDA_IMAGE, ROCM_IMAGE
+from gpubench.infra.config.cards import CUDA_IMAGE, ROCM_IMAGE
 
 
 @pytest.mark.parametrize(("name", "image"), [("Dockerfile.cuda", CUDA_IMAGE), ("Dockerfile.rocm", ROCM_IMAGE)])

@@ -1,7 +1,7 @@
 import pytest
 
 from gpubench.errors import GpubenchError
-from gpubench.infra import tools
+from gpubench.infra.config import tools
 from tests.bench.helpers import kill_processes_of, make_project
 from tests.infra.support import Stack
 

@@ -13,8 +13,10 @@ import msgspec
 
 from gpubench.bench.cli import Gpubench
 from gpubench.bench.tasks import namespace
-from gpubench.infra import guard, leases, rentals, settings, ssh
-from gpubench.infra.resources import LeaseResource, PodResource
+from gpubench.infra.config import settings
+from gpubench.infra.pulumi.resources import LeaseResource, PodResource
+from gpubench.infra.remote import ssh
+from gpubench.infra.rental import guard, rentals, store
 from tests.bench.helpers import finish, start
 from tests.standins.fixtures import wait_for
 
@@ -53,7 +55,7 @@ class Stack:
 
     @property
     def lease(self):
-        return leases.load(self.state["lease"]["tag"])
+        return store.load(self.state["lease"]["tag"])
 
     @property
     def rental(self):

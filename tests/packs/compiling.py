@@ -18,7 +18,7 @@ every_architecture = pytest.mark.parametrize("arch", ARCHITECTURES)
 def compile_for(arch, source, defines=None, *, kernels=(), options=()):
     """The cubin, which must hold each of `kernels`. Skips where NVRTC is not installed."""
     pytest.importorskip("cuda.bindings.nvrtc", reason="cuda-bindings is not installed")
-    nvrtc = importlib.import_module("gpubench.harness.nvrtc")
+    nvrtc = importlib.import_module("gpubench.harness.backends.nvrtc")
     cubin = nvrtc.compile_cubin(source, defines, arch, options)
     assert cubin.startswith(b"\x7fELF")
     for name in kernels:

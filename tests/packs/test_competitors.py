@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 import pytest
 
-from gpubench.harness.devices import choose
+from gpubench.harness.backends.registry import choose
+from gpubench.harness.measure.stopping import Pace
+from gpubench.harness.measure.timing import Bench, Trial
 from gpubench.harness.pack import Absent, Case, Unit, expect
-from gpubench.harness.stopping import Pace
-from gpubench.harness.timing import Bench, Trial
 from gpubench.packs.common import competitors
 from gpubench.packs.common.competitors import competitor
 

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from gpubench.errors import GpubenchError
-from gpubench.harness import device as device_module
-from gpubench.harness.devices import choose
+from gpubench.harness.backends import device as device_module
+from gpubench.harness.backends.registry import choose
+from gpubench.harness.measure.timing import Bench, Trial
 from gpubench.harness.pack import MIB, Context, Measurement, Mismatch, Settings, Variant
-from gpubench.harness.request import Request, find_pack
-from gpubench.harness.timing import Bench, Trial
+from gpubench.harness.spec.request import Request, find_pack
 from gpubench.packs.common import arrays, sums
 from gpubench.packs.gemm import pack as gemm
 from gpubench.packs.mandelbrot import pack as mandelbrot

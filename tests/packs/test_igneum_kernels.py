@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from gpubench.harness import devices
+from gpubench.harness.backends import registry
+from gpubench.harness.measure.stopping import Pace
+from gpubench.harness.measure.timing import Bench, Trial
 from gpubench.harness.pack import Context, Mismatch, Settings
-from gpubench.harness.stopping import Pace
-from gpubench.harness.timing import Bench, Trial
 from gpubench.packs.hourly import hourly
 from gpubench.packs.igneumhash import ceiling, output, stages, vectors
 from gpubench.packs.igneumhash.miner import PuzzleMiner
@@ -32,7 +32,7 @@ BATCH = 256
 
 @pytest.fixture(scope="module")
 def context():
-    return Context(devices.choose("opencl").first.device, FOLDER, "quick")
+    return Context(registry.choose("opencl").first.device, FOLDER, "quick")
 
 
 def changed(puzzle, **methods):

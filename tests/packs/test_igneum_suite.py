@@ -8,15 +8,15 @@ from types import SimpleNamespace
 import pytest
 
 from gpubench.errors import GpubenchError
-from gpubench.harness import record
 from gpubench.harness.pack import MIB, Context, Measurement, Settings
-from gpubench.harness.request import PACKS, Request
+from gpubench.harness.record import schema
+from gpubench.harness.spec.request import PACKS, Request
 from gpubench.packs.igneumhash import stages
 
 
 def harness(checkout, out, *flags):
     command = [sys.executable, "-m", "harness", "run", "--profile=quick", f"--out={out}", *flags]
-    return subprocess.run(command, cwd=checkout, capture_output=True, text=True), record.load(out / "run.json")
+    return subprocess.run(command, cwd=checkout, capture_output=True, text=True), schema.load(out / "run.json")
 
 
 def test_the_quick_suite_fills_the_row_and_writes_every_file(checkout, tmp_path):

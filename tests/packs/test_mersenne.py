@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from gpubench.errors import GpubenchError
-from gpubench.harness import devices
+from gpubench.harness.backends import registry
+from gpubench.harness.measure.stopping import Pace
+from gpubench.harness.measure.timing import Bench, Trial
 from gpubench.harness.pack import Context, Failure, Measurement, Mismatch, Settings, Skip
-from gpubench.harness.request import Request
-from gpubench.harness.stopping import Pace
-from gpubench.harness.timing import Bench, Trial
+from gpubench.harness.spec.request import Request
 from gpubench.packs.mersenne import chain as chains
 from gpubench.packs.mersenne import integers, jobs, lengths, pack, shapes, transform, vendor
 from gpubench.packs.mersenne.jobs import Job
@@ -27,7 +27,7 @@ H100 = SimpleNamespace(name="H100", shared_bytes=227 << 10)
 
 @pytest.fixture(scope="module")
 def device():
-    return devices.choose("opencl").first.device
+    return registry.choose("opencl").first.device
 
 
 @pytest.fixture(scope="module")

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from gpubench.errors import GpubenchError
-from gpubench.harness import devices
+from gpubench.harness.backends import registry
+from gpubench.harness.measure.stopping import Pace
+from gpubench.harness.measure.timing import Bench, Trial
 from gpubench.harness.pack import Context, Measurement, Mismatch, Settings
-from gpubench.harness.request import PACKS, Request
-from gpubench.harness.stopping import Pace
-from gpubench.harness.timing import Bench, Trial
+from gpubench.harness.spec.request import PACKS, Request
 from gpubench.packs.rc5 import cipher, pack, search
 from tests.packs.compiling import compile_for, every_architecture
 
@@ -20,7 +20,7 @@ RSA = {"plaintext": "53a63c3ff37af12f", "ciphertext": "5a282d562a85b72f"}
 
 @pytest.fixture(scope="module")
 def device():
-    return devices.choose("opencl").first.device
+    return registry.choose("opencl").first.device
 
 
 @pytest.fixture(scope="module")

@@ -10,11 +10,11 @@ import pytest
 from msgspec import structs
 
 from gpubench.errors import GpubenchError
-from gpubench.harness import devices
+from gpubench.harness.backends import registry
+from gpubench.harness.measure.stopping import Pace
+from gpubench.harness.measure.timing import Bench, Trial
 from gpubench.harness.pack import MIB, Context, Mismatch, Settings, Skip
-from gpubench.harness.request import PACKS, Request
-from gpubench.harness.stopping import Pace
-from gpubench.harness.timing import Bench, Trial
+from gpubench.harness.spec.request import PACKS, Request
 from gpubench.packs.rng import curand, fill, pack, reference
 from tests.packs.compiling import compile_for, every_architecture
 
@@ -25,7 +25,7 @@ LOW = 0xFFFFFFFF
 
 @pytest.fixture(scope="module")
 def device():
-    return devices.choose("opencl").first.device
+    return registry.choose("opencl").first.device
 
 
 def philox(counter, key):

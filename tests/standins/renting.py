@@ -4,10 +4,10 @@ import subprocess
 
 import msgspec
 
-from gpubench.infra.cards import find_card
 from gpubench.infra.clouds.base import Need, PodSpec
 from gpubench.infra.clouds.runpod import RunPod
 from gpubench.infra.clouds.vast import Vast
+from gpubench.infra.config.cards import find_card
 
 
 def client(standin):

@@ -1,0 +1,1 @@
+"""What is uploaded: choosing files, keeping secrets out, and git."""

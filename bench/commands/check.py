@@ -1,0 +1,118 @@
+"""`fab check`: run a pack here from the bundle that a pod would get, and say what that did not show."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from msgspec import structs
+from rich.console import Console
+
+from gpubench.bench.bundle import archive
+from gpubench.bench.commands.task import ExitCode, printable
+from gpubench.bench.results.figures import joined
+from gpubench.bench.results.folder import show, show_rows
+from gpubench.bench.results.table import literal
+from gpubench.errors import GpubenchError
+from gpubench.harness.record.row import unmatched
+from gpubench.harness.record.schema import FORMAT, Measurement, Run, load
+from gpubench.harness.spec.manifest import Manifest
+from gpubench.harness.spec.request import Plan, Request
+
+
+def check_run(request: Request, results: Path, keep: Path | None) -> ExitCode:
+    request = structs.replace(request, profile=request.profile or "quick")
+    plan = request.plan()
+    plan.validate()
+    with tempfile.TemporaryDirectory(prefix="gpubench-check-") as scratch:
+        root, out = Path(scratch, "bundle"), keep.resolve() if keep else Path(scratch, "run")
+        if (out / "run.json").exists():
+            raise GpubenchError(f"{out} already holds a run. Give --out a new folder.")
+        # From the bundle, so that a file which .gitignore would keep from the pod is missed here first.
+        packed = archive.build(request, plan, Path(scratch, "bundle.tar.gz"), results, [])
+        shutil.unpack_archive(packed.path, root)
+        for path in packed.secrets:
+            print(printable(f"Left out, as it looks like a secret: {path}"))
+        print(printable(f"Trying {plan.suite.name} on this machine..."), flush=True)
+        command = [sys.executable, "-m", "harness", "run", *packed.argv, f"--out={out}"]
+        with subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as harness:
+            try:
+                complaint = harness.communicate()[1].decode(errors="replace")
+            finally:
+                harness.terminate()  # it ends its stage and the stage's commands
+                harness.wait()
+        if not (out / "run.json").exists():
+            raise GpubenchError(complaint.strip().removeprefix("error: ")[-2000:] or "The harness left no record.")
+        run = load(out / "run.json")
+    return _verdict(run, plan, packed.manifests, harness.returncode, kept=bool(keep))
+
+
+def _verdict(run: Run, plan: Plan, manifests: list[Manifest], code: int, kept: bool) -> ExitCode:
+    # A kernel pack may import what only a pod installs.
+    installs = any(each.pip or each.pip_cuda or each.pip_rocm or each.image for each in manifests)
+    for row in run.measurements:
+        if installs and (row.reason or "").startswith("ModuleNotFoundError"):
+            row.status = "skipped"
+    if not run.device:
+        return _conclude([], [f"everything but the manifest: {run.reason}"])
+    if any(row.status == "ok" and row.stage != "gate" for row in run.measurements):
+        show(run)
+    if code not in (0, 1):
+        raise GpubenchError(run.reason or f"The harness stopped with status {code}.")
+    unchecked = [
+        f"{joined([row.pack, row.variant], ' ')}: {row.reason}" for row in run.measurements if row.status == "skipped"
+    ]
+    unchecked += unmatched(run, plan.users_columns)
+    if run.device.get("kind") == "cpu":
+        unchecked.append("its speed on a GPU")
+        if any(not each.command for each in manifests):
+            unchecked.append("that its kernels compile as CUDA; here they ran as OpenCL")
+    for each in manifests:
+        if needs := joined([*each.pip, *each.pip_cuda, *each.pip_rocm, *each.apt, each.image], ", "):
+            unchecked.append(f"installing {needs}")
+    result = _conclude(run.measurements, unchecked + _without_pass(manifests))
+    if result and not kept:
+        print("Add --out DIR to keep the whole log and the program's output.")
+    return result
+
+
+def check_log(plan: Plan, log: Path) -> ExitCode:
+    from gpubench.harness.command.stage import read_log
+
+    manifests = [pack.manifest for pack in plan.packs.values()]
+    if len(manifests) > 1 or not manifests[0].command:
+        raise GpubenchError("--log needs --pack, with a pack that has a [command].")
+    rows = read_log(manifests[0], log)
+    if any(row.status == "ok" for row in rows):
+        show_rows(Run(format=FORMAT, measurements=rows), Console())
+    return _conclude(rows, ["the build and run lines: nothing was run", *_without_pass(manifests)])
+
+
+def _without_pass(manifests: list[Manifest]) -> list[str]:
+    return [
+        f"the answers of {each.name}: it has no `pass` line"
+        for each in manifests
+        if each.command and not each.command.passes
+    ]
+
+
+def _conclude(rows: list[Measurement], unchecked: list[str]) -> ExitCode:
+    console = Console(soft_wrap=True)
+    failures = dict.fromkeys(
+        f"{row.pack}: {row.reason}" for row in rows if row.status == "failed" and row.role == "own"
+    )
+    for failure in failures:
+        console.print(literal(f"FAILED {failure}", "red"))
+    if failures:
+        return ExitCode.FAILED
+    ran = any(row.status == "ok" for row in rows)
+    console.print(
+        literal(
+            "OK, as far as this machine can tell." if ran else "The manifest is valid, but nothing was measured here.",
+            "bold",
+        )
+    )
+    for what in dict.fromkeys(unchecked):
+        console.print(literal(f"Could not check: {what}", "yellow"))
+    return ExitCode.OK

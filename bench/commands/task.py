@@ -1,0 +1,170 @@
+"""The `task` decorator: a Fabric task with the shared workload flags, clean errors and an exit code."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import io
+import os
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from invoke.collection import Collection
+from invoke.exceptions import Exit
+from invoke.parser.context import to_flag
+from invoke.program import Program
+from invoke.tasks import Task
+
+from gpubench.errors import GpubenchError
+
+if TYPE_CHECKING:
+    from gpubench.harness.spec.request import Request
+
+
+class ExitCode(enum.IntEnum):
+    OK = 0
+    FAILED = 1  # a gate, check or stage failed, or a row did not arrive
+    ERROR = 2  # bad input, or the command could not do its work
+    SLOWER = 3
+    UNDECIDED = 4
+    WRONG_ANSWER = 5
+    NO_STOCK = 6
+    INTERRUPTED = 130
+
+
+WORKLOAD_FLAGS = {
+    "suite": "A suite's name or file (default: igneum).",
+    "pack": "One pack, by name or folder, instead of a suite.",
+    "profile": "quick, standard or full (default: standard; quick on a CPU).",
+    "backend": "cuda or opencl (default: the best that the device has).",
+    "device": "The device's number, where there are several.",
+    "only": "Measure only this case.",
+    "label": "Text to keep in the record.",
+    "set": "KEY=VALUE for the packs. May be repeated.",
+}
+
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Text from a pod, pack or cloud, without the codes that would steer a terminal."""
+    return _ESCAPES.sub("", text)
+
+
+def say(text: str) -> None:
+    with suppress(OSError, UnicodeError):  # a reader that has gone must not stop a copy or a teardown
+        print(printable(text), flush=True)
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    try:
+        answer = input(f"{question} [y/N] ")
+    except EOFError:
+        answer = ""
+    if answer.strip().casefold() not in ("y", "yes"):
+        raise GpubenchError("Nothing was done. To go ahead without being asked, add --yes.")
+
+
+def chosen_stack(spelling: str) -> str:
+    """The stack that `--stack` names, or else the only one that is up."""
+    from gpubench.infra.config import settings
+    from gpubench.infra.rental import rentals, store
+
+    if spelling:
+        return spelling if store.of_stack(spelling) else settings.find_stack(settings.project_root(), spelling)
+    if len(live := rentals.live()) != 1:
+        raise GpubenchError(f"Name a stack with --stack. Up now: {', '.join(live) or 'none'}.")
+    return live[0]
+
+
+def use_projects_programs(start: Path | None = None) -> None:
+    """Set-up puts Pulumi and sshd in the project's .venv, which need not be activated."""
+    from gpubench.infra.config.settings import project_root
+
+    with suppress(GpubenchError):
+        os.environ["PATH"] = os.pathsep.join([str(project_root(start) / ".venv" / "bin"), *os.get_exec_path()])
+
+
+def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
+    """Use as `@task` or `@task(help={...})`, with Invoke's options.
+
+    The function takes the context first and may return an exit code. A parameter named `request` becomes the
+    workload flags on the command line, and receives them as one `Request`.
+    """
+    if body is None:
+        return functools.partial(task, **options)
+    # No default is empty to Invoke, so that an empty value is always one that was typed.
+    parameters = {
+        name: each.replace(default=None) if each.default == "" else each
+        for name, each in inspect.signature(body).parameters.items()
+    }
+    takes_request = parameters.pop("request", None) is not None
+    if takes_request:
+        for flag in WORKLOAD_FLAGS:
+            parameters[flag] = inspect.Parameter(flag, inspect.Parameter.KEYWORD_ONLY, default=None)
+        options["help"] = WORKLOAD_FLAGS | options.get("help", {})
+        options["iterable"] = ["set", *options.get("iterable", [])]
+    # Other tasks, and Pulumi, take --stack; Invoke would answer it with "No idea what '--stack' is!".
+    takes_stacks = "stacks" in parameters
+    if takes_stacks:
+        parameters["stack"] = inspect.Parameter("stack", inspect.Parameter.KEYWORD_ONLY, default=None)
+        options["help"] = options.get("help", {}) | {"stack": "The same as --stacks."}
+    # Invoke takes whatever follows a task's name for its positional arguments, and stops if there are too few.
+    if sys.argv[-2:] in ([body.__name__, "--help"], [body.__name__, "-h"]):
+        options["positional"] = []
+
+    @functools.wraps(body)
+    def guarded(*args: Any, **flags: Any) -> None:
+        # Invoke turns this off, which would have every lazily imported library compiled again on every command.
+        sys.dont_write_bytecode = False
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # cron's locale has no accents
+        if "--help" in flags.values():  # taken for the last positional argument
+            Program(namespace=Collection(made)).run([sys.argv[0], "--help", made.name])
+        try:
+            if args[0].config.run.dry:
+                raise GpubenchError("--dry is Fabric's, and would hold nothing back here. `fab cost` rents nothing.")
+            flags = _given(flags)
+            use_projects_programs()
+            if takes_request:
+                flags["request"] = _request({flag: flags.pop(flag, None) for flag in WORKLOAD_FLAGS})
+            if takes_stacks:
+                flags["stacks"] = ",".join(filter(None, [flags.get("stacks"), flags.pop("stack", None)]))
+            code = body(*args, **flags)
+        except BrokenPipeError:
+            raise Exit(code=ExitCode.ERROR.value) from None
+        except (GpubenchError, OSError) as error:
+            raise Exit(f"error: {printable(str(error))}", code=ExitCode.ERROR.value) from None
+        except KeyboardInterrupt:
+            raise Exit("Interrupted.", code=ExitCode.INTERRUPTED.value) from None
+        if code:
+            raise Exit(code=int(code))
+
+    guarded.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+    made: Task[Callable[..., None]] = Task(guarded, **{"auto_shortflags": False, **options})
+    return made
+
+
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    """An empty value is most often a variable that was never set, and must not mean the default: every pod, say."""
+    for name, value in flags.items():
+        if isinstance(value, str) and not value.strip() and name != "label":
+            raise GpubenchError(f"{to_flag(name)} is empty. Is a variable not set? Nothing was done.")
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def _request(flags: dict[str, Any]) -> Request:
+    from gpubench.harness.spec.request import Request
+
+    device = flags["device"]
+    if device is not None and not device.isdecimal():
+        raise GpubenchError(f"--device takes a number such as 0, not {device!r}.")
+    flags.update(device=int(device) if device else None, set=tuple(flags["set"] or ()))
+    return Request(**flags)

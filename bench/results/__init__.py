@@ -1,0 +1,1 @@
+"""Reading runs: tables, comparisons and the HTML page."""

@@ -1,0 +1,105 @@
+"""Reading a record's figures: which rows are benchmarks, which one speaks for the card, and how it is written."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from gpubench.harness.record.row import figure as digits
+from gpubench.harness.record.schema import Finding, Measurement, Run
+
+
+class Benchmark(NamedTuple):
+    stage: str
+    pack: str
+    case: str
+
+    def __str__(self) -> str:
+        return " ".join(dict.fromkeys(part for part in (self.pack, self.stage, self.case) if part not in _UNSAID))
+
+
+# Stage names that add nothing to a title.
+_UNSAID = ("", "raw")
+_UNCHECKED = Finding("unchecked", "unchecked: no `pass` line")
+
+
+def benchmarks(run: Run) -> dict[Benchmark, list[Measurement]]:
+    """The run's rows by benchmark. The gate's rows count checks, so they appear only where they failed."""
+    found = defaultdict(list)
+    for row in run.measurements:
+        if row.stage != "gate" or row.status == "failed":
+            found[Benchmark(row.stage, row.pack, row.case)].append(row)
+    return dict(found)
+
+
+def speaks_for_card(row: Measurement) -> bool:
+    """Not a kernel that is only there for its portability, nor a figure from another device of the machine."""
+    return row.detail.get("headline") is not False and "device" not in row.detail
+
+
+def headline(rows: list[Measurement]) -> Measurement | None:
+    """The card's figure for one benchmark, or else the row that says why there is none."""
+    allowed = [row for row in rows if speaks_for_card(row) and row.role != "ceiling"]
+    ours = [row for row in allowed if row.role != "competitor"] or allowed
+    return Measurement.best(ours) or min(ours, key=lambda row: row.status != "failed", default=None)
+
+
+def number(value: Any) -> float | None:
+    """A number from one of the record's free-form tables, which a pod wrote."""
+    return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None
+
+
+def figure(row: Measurement) -> str:
+    return row.status if row.value is None else f"{digits(row.value)} {row.unit or ''}".rstrip()
+
+
+def remarks(row: Measurement) -> list[Finding]:
+    """What a reader must know before trusting the row."""
+    unchecked = row.value is not None and row.detail.get("checked") is False
+    return [*row.findings, *([_UNCHECKED] if unchecked else [])]
+
+
+def variant_name(row: Measurement, run: Run) -> str:
+    backend = row.backend if row.backend != run.device.get("backend") else None
+    ceiling = "ceiling" if row.role == "ceiling" and "ceiling" not in (row.variant or "") else None
+    return joined([row.variant, backend, str(row.detail.get("device") or ""), ceiling])
+
+
+def standing(run: Run) -> str:
+    """`complete` only if the run and all of its parts ended well."""
+    if run.status in ("running", "interrupted") or any(each.status in ("pending", "running") for each in run.stages):
+        return "PARTIAL"
+    statuses = {row.status for row in run.measurements if row.role == "own" or row.status == "ok"}
+    if run.status == "failed" or "failed" in statuses | {stage.status for stage in run.stages}:
+        return "FAILED"
+    return "complete" if "ok" in statuses else "NO FIGURES"
+
+
+def trouble(run: Run) -> str:
+    """Why a run is not complete; empty if it is."""
+    if standing(run) == "complete":
+        return ""
+    reasons = [
+        run.reason,
+        *(f"the record ends in the stage {stage.name}" for stage in run.stages if stage.status == "running"),
+        *(f"{stage.name}: {stage.reason}" for stage in run.stages if stage.status == "failed"),
+        *(f"{row.pack} {row.case}: {row.reason}" for row in run.measurements if row.status == "failed"),
+        "it did not finish" if run.status != "complete" else None,
+        *(row.reason for row in run.measurements),
+    ]
+    return next((reason for reason in reasons if reason), "nothing was measured")
+
+
+def card_name(run: Run) -> str:
+    return str(run.device.get("name") or "unknown device")
+
+
+def machine(run: Run) -> str:
+    return str(run.device.get("uuid") or (card_name(run), run.host.get("name"), run.rental.get("machine")))
+
+
+def settings(run: Run) -> list[str]:
+    return sorted(flag.removeprefix("--set=") for flag in run.arguments if flag.startswith("--set="))
+
+
+def joined(parts: Iterable[str | None], between: str = " · ") -> str:
+    return between.join(dict.fromkeys(part for part in parts if part))

@@ -1,0 +1,1 @@
+"""Running a workload on one pod or many, under one budget."""

@@ -1,0 +1,246 @@
+"""One run on one pod: start it or find it again, follow it through broken connections, and bring it home."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpubench import __version__
+from gpubench.bench.bundle.workload import Workload
+from gpubench.bench.commands.task import printable
+from gpubench.bench.pod.agent import STAMP
+from gpubench.bench.pod.jobs import LOST, Order
+from gpubench.bench.results.folder import read
+from gpubench.bench.run import session
+from gpubench.bench.run.session import Event
+from gpubench.errors import GpubenchError
+from gpubench.harness.record.schema import Run
+from gpubench.infra import clock
+from gpubench.infra.pricing.quotes import usd
+from gpubench.infra.remote import download, ssh
+from gpubench.infra.rental.rentals import Rental
+from gpubench.infra.rental.store import Say
+
+if TYPE_CHECKING:
+    from fabric import Connection
+
+PATIENCE_S = 120.0  # with no word from the pod
+LAST_COPY_S = 900.0
+UNASKED_BYTES = 1 << 20  # a bundle this small costs less to send than to ask about
+MAX_SHOWN_CHARS = 8 << 20
+
+
+@dataclass(frozen=True)
+class Collected:
+    folder: Path
+    rc: int  # the harness's
+    run: Run | None  # None if it never began to measure
+    last_words: str
+
+    @property
+    def problem(self) -> str | None:
+        """Why this is not a complete run."""
+        if self.run is None:
+            return self.last_words.removeprefix("error: ") or "The run ended before it wrote a record."
+        if self.run.status == "running":
+            why = "its pod restarted, or its disk is full" if self.rc == LOST else self.last_words
+            return f"The run is partial: {why.removeprefix('error: ').rstrip('.')}."
+        if self.run.status != "complete" or self.rc:
+            return self.run.reason or f"The harness ended with status {self.rc}."
+        return None
+
+    @property
+    def built(self) -> bool:
+        """Whether the workload's code got as far as giving an answer, right or wrong."""
+        rows = self.run.measurements if self.run else []
+        return any(row.role == "own" and (row.status == "ok" or row.detail.get("mismatch")) for row in rows)
+
+
+class Collector:
+    """`say` gets our own messages, and `show` the lines of the pod's log."""
+
+    def __init__(
+        self,
+        rental: Rental,
+        workload: Workload,
+        say: Say,
+        show: Say,
+        replace: bool = False,
+        stop: threading.Event | None = None,
+    ) -> None:
+        self.stop = stop or threading.Event()
+        self.rental, self.workload, self.say, self.show = rental, workload, say, show
+        bundle = workload.bundle
+        origin = {"sha256": bundle.sha256, "commit": bundle.commit, "dirty": bundle.dirty, "version": __version__}
+        origin["baseline"] = bundle.baseline
+        self.order = Order(
+            key=bundle.key,
+            stamp=time.strftime(STAMP, time.gmtime(rental.lease.now())),
+            bundle=bundle.sha256,
+            argv=bundle.argv,
+            packages={kind: bundle.packages(kind) for kind in ("pip", "pip_cuda", "pip_rocm", "apt")},
+            context={"rental": _record(rental), "bundle": origin},
+            seconds=workload.minutes(rental.lease.card is not None) * 60,
+            seconds_left=0.0,
+            replace=replace,
+            home=[stamp for stamp, home in rental.lease.runs.items() if home],
+            resume=None,
+            offsets={},
+        )
+        self.rc: int | None = None
+        self.heard = time.monotonic()
+        self.broken = False
+        self.shown_chars = 0
+        self.last_words = ""
+        self.copying_stages = True
+
+    def collect(self) -> Collected:
+        while not self.stop.is_set():
+            try:
+                with self.rental.connect() as connection:
+                    if self.rc is None:
+                        self.rc = self._follow(connection)
+                    return self._bring_home(connection, self.rc)
+            except ssh.Unreachable as error:
+                if not self.broken:  # a long copy or upload brings no events, yet is not silence
+                    self.heard = time.monotonic()
+                silent_s = time.monotonic() - self.heard
+                if silent_s > PATIENCE_S:
+                    raise ssh.Unreachable(f"{error} No word from it for {clock.duration(silent_s)}.") from None
+                if not self.broken and not self.stop.is_set():
+                    self.say(f"{error} Trying again; a run on the pod carries on meanwhile.")
+                self.broken = True
+                self.stop.wait(min(0.1 + silent_s / 4, 5.0))
+        raise GpubenchError("Interrupted.")
+
+    def _follow(self, connection: Connection) -> int:
+        rental, bundle, order = self.rental, self.workload.bundle, self.order
+        order.seconds_left = rental.seconds_left()
+        upload = order.resume is None and bundle.path.stat().st_size < UNASKED_BYTES
+        on_event = partial(self._on_event, connection)
+        last = session.converse(rental, connection, bundle, order, upload, on_event)
+        if last.kind == "upload" and order.resume is None:
+            self.say(f"Uploading {bundle.path.stat().st_size / (1 << 20):.0f} MiB.")
+            last = session.converse(rental, connection, bundle, order, True, on_event)
+        if last.kind == "late":
+            more = int((last.seconds - order.seconds_left) / 60) + 2
+            raise GpubenchError(
+                f"This run needs about {clock.duration(last.seconds)}, and the pod ends in "
+                f"{clock.duration(order.seconds_left)}, so it was not started. "
+                f"Try `fab extend --stack {rental.stack} --minutes {more}`, or --profile quick."
+            )
+        if last.kind in ("wiped", "upload") and order.resume:
+            raise GpubenchError(
+                f"The pod restarted with an empty disk, and the run {order.resume} went with it. "
+                f"Any stages that had come home are in {rental.results / order.resume}. Collect again for a new run."
+            )
+        if last.kind != "ended" or not order.resume:
+            raise GpubenchError(f"The pod of {rental.stack} could not run it: {printable(last.text[:2000])}")
+        self.heard = time.monotonic()
+        return last.rc
+
+    def _on_event(self, connection: Connection, event: Event) -> None:
+        if event.kind in ("started", "attached") and event.stamp and not self.order.resume:
+            with suppress(download.BadCopy, OSError):  # the copy meets the same trouble, and reports it
+                download.admit(self.rental.lease, self.rental.results / event.stamp)
+        if self.stop.is_set():
+            raise GpubenchError("Interrupted.")
+        self.heard, self.broken = time.monotonic(), False
+        if event.kind in ("started", "attached") and not self.order.resume:
+            self.order.resume = event.stamp
+            self.show(f"{'Started' if event.kind == 'started' else 'Re-attached to'} the run {event.stamp}.")
+        elif event.kind == "lines":
+            self.order.offsets = {str(name): offset for name, offset in event.offsets.items()}
+            self._show_lines(printable(event.text).rstrip("\n"))
+        elif event.kind == "stage" and self.copying_stages:
+            self._copy_stages(connection)
+
+    def _show_lines(self, text: str) -> None:
+        self.last_words = text.rpartition("\n")[2][:1000]
+        if self.shown_chars < MAX_SHOWN_CHARS:
+            self.shown_chars += len(text)
+            self.show(text if self.shown_chars < MAX_SHOWN_CHARS else "The rest of this long log is only in log.txt.")
+
+    def _copy_stages(self, connection: Connection) -> None:
+        try:
+            self.rental.copy_home(connection)
+        except ssh.Unreachable:
+            raise
+        except (GpubenchError, OSError) as error:
+            self.copying_stages = False
+            self.say(f"Warning: finished stages are not coming home; trying again at the end. {printable(str(error))}")
+
+    def _bring_home(self, connection: Connection, rc: int) -> Collected:
+        rental, stamp = self.rental, self.order.resume or ""
+        try:
+            copied = rental.copy_home(connection, LAST_COPY_S)
+        except OSError as error:
+            raise GpubenchError(
+                f"Cannot write to {rental.results}: {error.strerror}. The run is still on the pod: collect again."
+            ) from None
+        for each in copied:
+            if each.finished and each.stamp != stamp:
+                self.say(f"Also brought home: {each.folder}")
+            for left in each.left[:5]:
+                self.say(f"Warning: {left}")
+        if rc != LOST and not rental.is_home(stamp):
+            raise GpubenchError(f"The run {stamp} ended, but the pod did not send it.")
+        folder = rental.lease.results / stamp
+        damaged: list[str] = []
+        runs = [each.run for each in read([folder / "run.json"], damaged)]
+        result = Collected(folder, rc, runs[0] if runs else None, damaged[0] if damaged else self.last_words)
+        if result.run and result.built and (result.run.device.get("kind") == "gpu" or not rental.attempt.free):
+            self.workload.mark_proven()
+        return result
+
+
+def _record(rental: Rental) -> dict[str, object]:
+    """A cloud's stand-in serves its pods from this machine, whose CPU may then take the card's place."""
+    address = rental.attempt.address
+    stand_in = not rental.attempt.free and address is not None and address.host == "127.0.0.1"
+    return rental.record() | ({"loopback": True} if stand_in else {})
+
+
+def opening_notices(rental: Rental, workload: Workload) -> list[str]:
+    chosen, notices = rental.lease.settings, workload.notices()
+    if workload.image not in (None, chosen.image) and not rental.attempt.free:
+        raise GpubenchError(
+            f"The pack needs the image {workload.image}, and this pod has another. `fab run` rents with it; so does "
+            f"`pulumi up` after `pulumi config set image {workload.image} -s {rental.stack}`."
+        )
+    safe = "home or uploaded" if chosen.upload_url else "home"
+    when = f"{clock.moment(rental.attempt.deadline)}, in {clock.duration(rental.seconds_left())}"
+    if rental.attempt.free:
+        return [*notices, f"The pod of {rental.stack} ends at {when}."]
+    return [*notices, f"The pod of {rental.stack} ends at {when}. Results that are not {safe} by then are lost."]
+
+
+def closing_notice(rental: Rental) -> str:
+    destroy, left_s = f"`pulumi destroy -s {rental.stack}`", rental.seconds_left()
+    if rental.attempt.free:
+        return f"The pod is free, and stays up for another collect until {destroy}."
+    billing = f"The pod still bills {usd(rental.attempt.usd_per_hour)}/h ({usd(rental.cost_usd())} so far)."
+    if rental.idle_s is not None and rental.idle_s < left_s:
+        when = f"Left idle, it ends itself at {clock.moment(rental.lease.now() + rental.idle_s)}"
+        return f"{billing} {when}, in {clock.duration(rental.idle_s)}; {destroy} ends it now."
+    return f"{billing} It ends at its deadline, {clock.moment(rental.attempt.deadline)}; {destroy} ends it now."
+
+
+def parting_notice(rental: Rental, resumable: bool) -> str:
+    """For a collect that ends without its results."""
+    rate = "" if rental.attempt.free else f" at {usd(rental.attempt.usd_per_hour)}/h"
+    return (
+        f"The pod stays up{rate} until {clock.moment(rental.attempt.deadline)} at the latest; "
+        f"`pulumi destroy -s {rental.stack}` copies home what is left and ends it."
+        + (" A run that has started carries on, and the same command re-attaches." if resumable else "")
+    )
+
+
+def shown_path(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

@@ -1,0 +1,1 @@
+"""Project folders, the programs that they need, and the templates of `fab new`."""

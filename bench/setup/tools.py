@@ -1,0 +1,180 @@
+"""The programs that pip cannot install: the Pulumi CLI, an SSH server and an OpenCL CPU device. None needs root."""
+
+import importlib.util
+import os
+import pwd
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from gpubench.errors import GpubenchError
+from gpubench.infra.config.tools import HAND_OVER_ENV, account_home
+
+PULUMI_INSTALLER = "https://get.pulumi.com"
+PULUMI_PACKAGES = ["pulumi-core", "pulumi-sdk-python"]
+
+# A wrapper rather than lines in `activate`, so that it holds in every shell, and in cron.
+PULUMI_WRAPPER = """\
+#!/bin/sh
+# Written by `gpubench setup`. The stacks hold no secrets, so their passphrase is empty.
+export PULUMI_CONFIG_PASSPHRASE=
+export PULUMI_SKIP_UPDATE_CHECK=true
+export PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="${{PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION:-true}}"
+# Pulumi takes the `~` of Pulumi.yaml from the password file, and its state must lie beside the leases.
+if [ -n "$HOME" ] && [ "$HOME" != {account_home} ] && [ -z "$PULUMI_BACKEND_URL" ]; then
+  export PULUMI_BACKEND_URL="file://${{HOME%/}}/.gpubench/state?create_dir=true"
+fi
+# Pulumi looks for the plugin from the working folder, so `destroy` would fail below the project's root.
+case " $* " in
+  *" -C"* | *" --cwd"*) ;;
+  " up "* | " preview "* | " refresh "* | " destroy "* | " down "* | " dn "*)
+    root=$(pwd -P)
+    while [ -n "$root" ] && [ ! -f "$root/Pulumi.yaml" ]; do root=${{root%/*}}; done
+    [ -z "$root" ] || cd "$root" ;;
+esac
+case " $* " in
+  *" destroy "* | *" down "* | *" dn "*)
+    [ -n "${hand_over}" ] || [ ! -x {python} ] || exec {python} -I -S -c {destroy} {pulumi} "$@" ;;
+esac
+exec {pulumi} "$@"
+"""
+
+# Destroying an empty stack runs none of our code, and succeeds while another bills. Python, because a shell cannot pass
+# signals to a child in the foreground; and none of our modules, so that no fault in them keeps the CLI from starting.
+DESTROY = """\
+import os, signal, subprocess, sys
+witness = subprocess.Popen(["/bin/sh", "-c", "read line"], stdin=subprocess.PIPE)
+cli = subprocess.Popen(sys.argv[1:], close_fds=False)
+def pass_on(number, frame):
+    # Ctrl-C reaches the whole group, and the witness dies of it. A second one would make the CLI abort.
+    try:
+        witness.wait(0.1)
+    except subprocess.TimeoutExpired:
+        cli.send_signal(number)
+numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+for number in numbers:
+    signal.signal(number, pass_on)
+status = cli.wait()
+witness.communicate()
+leases = os.path.expanduser("~/.gpubench/leases")
+if os.path.isdir(leases) and any(name != "lock" for name in os.listdir(leases)):
+    subprocess.call([sys.executable, "-m", "gpubench.infra.reminder"], cwd="/", start_new_session=True)
+if -status in numbers:
+    signal.signal(-status, signal.SIG_DFL)
+    os.kill(os.getpid(), -status)
+sys.exit(status if status >= 0 else 128 - status)
+"""
+
+# It runs a kernel: PoCL's wheel lists a device, then fails without gcc's libraries or on a CPU that it does not know.
+OPENCL_PROBE = """\
+import os
+os.environ.update(POCL_KERNEL_CACHE="0", PYOPENCL_NO_CACHE="1")
+import pyopencl as cl
+devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+context = cl.Context([max(devices, key=lambda device: device.type & cl.device_type.GPU)])
+cl.Program(context, "kernel void probe() {}").build().probe(cl.CommandQueue(context), (1,), None).wait()
+"""
+
+
+def provide(venv: Path) -> None:
+    """Installs what is missing under `venv/tools`, and offers it in `venv/bin`."""
+    tools = venv / "tools"
+    wanted = [] if _find("pulumi", tools) else list(PULUMI_PACKAGES)
+    if not _find("sshd", tools):
+        wanted.append("openssh")
+    has_opencl = (tools / "opencl-found").exists() or _has_opencl()
+    if not has_opencl:
+        wanted.append("pocl-cpu")
+    if wanted:
+        _install(wanted, tools)
+
+    pulumi = _find("pulumi", tools)
+    if pulumi is None:
+        raise GpubenchError("Could not install the Pulumi CLI. Put it on PATH (https://www.pulumi.com/docs/install/).")
+    _write_wrapper(venv / "bin" / "pulumi", pulumi)
+    for name in ("ssh-keygen", "ssh"):
+        if (tools / "bin" / name).exists() and not shutil.which(name):
+            link(venv / "bin" / name, tools / "bin" / name)
+
+    # Renting needs neither of these, so their absence stops nothing but the `local` stack.
+    if sshd := _find("sshd", tools):
+        link(venv / "bin" / "sshd", sshd)
+        if os.geteuid() == 0 and sshd.is_relative_to(tools):
+            _let_root_run_sshd()
+    else:
+        print("No SSH server: the `local` stack needs one. Install openssh-server, or micromamba and set up again.")
+    if has_opencl or _adopt_pocl(tools):
+        tools.mkdir(exist_ok=True)
+        (tools / "opencl-found").touch()
+    else:
+        print(
+            "No working OpenCL device: without a GPU, `local` needs one. "
+            "Install pocl-opencl-icd, or micromamba and set up again."
+        )
+
+
+def link(name: Path, target: Path) -> None:
+    if not (name.is_symlink() and name.readlink() == target):
+        name.unlink(missing_ok=True)
+        name.symlink_to(target)
+
+
+def _find(name: str, tools: Path) -> Path | None:
+    # What a virtual environment offers is our own wrapper or link, never the program itself.
+    on_path = [each for each in os.get_exec_path() if not (Path(each).parent / "pyvenv.cfg").exists()]
+    folders = [tools / "bin", Path(sys.prefix, "tools", "bin"), *on_path, Path.home() / ".pulumi" / "bin", "/usr/sbin"]
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    return Path(found).absolute() if found else None
+
+
+def _install(packages: list[str], tools: Path) -> None:
+    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if conda:
+        print(f"Installing {', '.join(packages)} from conda-forge.", flush=True)
+        verb = "install" if (tools / "conda-meta").is_dir() else "create"
+        if verb == "create":
+            shutil.rmtree(tools, ignore_errors=True)
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        subprocess.run([conda, verb, "--quiet", "--yes", "--prefix", str(tools), *channel, *packages], check=False)
+    if not _find("pulumi", tools):
+        print("Installing the Pulumi CLI with its own installer.", flush=True)
+        options = shlex.join(["--install-root", str(tools), "--no-edit-path"])
+        subprocess.run(f"curl -fsSL {PULUMI_INSTALLER} | sh -s -- {options}", shell=True, check=False)
+
+
+def _let_root_run_sshd() -> None:
+    """Run by root, sshd drops to an account and an empty folder of its own. Only a system's package makes them."""
+    Path("/var/empty").mkdir(mode=0o755, exist_ok=True)
+    useradd = shutil.which("useradd", path="/usr/sbin:/usr/bin")
+    if useradd and "sshd" not in {user.pw_name for user in pwd.getpwall()}:
+        print("Adding the system account `sshd`, which sshd needs when root runs it.")
+        subprocess.run([useradd, "--system", "--home-dir=/var/empty", "--shell=/usr/sbin/nologin", "sshd"], check=False)
+
+
+def _has_opencl() -> bool:
+    return subprocess.run([sys.executable, "-c", OPENCL_PROBE], capture_output=True, check=False).returncode == 0
+
+
+def _adopt_pocl(tools: Path) -> bool:
+    """Shows conda's PoCL to pyopencl's wheel, whose loader reads the ICD files in its own folder."""
+    icd = tools / "etc" / "OpenCL" / "vendors" / "pocl.icd"
+    spec = importlib.util.find_spec("pyopencl")
+    if not (icd.exists() and spec and spec.origin):
+        return False
+    folder = Path(spec.origin).parent / ".libs"
+    folder.mkdir(exist_ok=True)
+    (folder / "pocl.icd").unlink(missing_ok=True)  # the wheel's own, which did not work
+    shutil.copy(icd, folder / "pocl.icd")
+    return _has_opencl()
+
+
+def _write_wrapper(path: Path, pulumi: Path) -> None:
+    words = {"pulumi": str(pulumi), "account_home": account_home(), "python": sys.executable, "destroy": DESTROY}
+    text = PULUMI_WRAPPER.format(hand_over=HAND_OVER_ENV, **{name: shlex.quote(word) for name, word in words.items()})
+    # Replaced whole, since another terminal may be running it.
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(text, encoding="utf-8")
+    draft.chmod(0o755)
+    draft.replace(path)

@@ -1,0 +1,1 @@
+"""Devices, and the back ends that drive them."""

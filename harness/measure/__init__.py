@@ -1,0 +1,1 @@
+"""The timing loop, its stopping rules, findings and telemetry."""

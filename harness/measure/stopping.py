@@ -1,0 +1,71 @@
+"""How long to measure: pure rules, free of hardware."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpubench.harness.spec.manifest import Effort, Profile
+
+# Two windows must agree this closely. Each is a third of the time run so far, so a slow climb is still seen.
+LEVEL_RATE = 0.003
+LEVEL_CELSIUS = 1.0
+# A server's card creeps up by a degree or two for minutes at a steady rate; a heating desktop card is far steeper.
+CREEP_CELSIUS_PER_S = 0.1
+MIN_SAMPLES = 3
+JUDGED_SAMPLES = 6  # the fewest in which drift or two humps can be told from chance
+
+_SECONDS = {"quick": 0.05, "standard": 0.3, "full": 2.0}
+_SAMPLES = {"quick": 5, "standard": 11, "full": 21}
+_SUSTAINED_SECONDS = {"quick": (1.0, 1.0), "standard": (20.0, 90.0), "full": (600.0, 600.0)}
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The effort for one variant."""
+
+    seconds: float
+    samples: int
+    exact_samples: bool = False
+    sustain: tuple[float, float] | None = None  # the least and the most seconds
+    least_samples: int = MIN_SAMPLES
+
+    @classmethod
+    def of(cls, effort: Effort, profile: Profile, sustain: bool = False) -> "Pace":
+        fewest = MIN_SAMPLES if profile == "quick" else JUDGED_SAMPLES
+        if not sustain:
+            seconds, samples = effort.seconds or _SECONDS[profile], effort.samples or _SAMPLES[profile]
+            return cls(seconds, samples, bool(effort.samples), least_samples=fewest)
+        least, most = _SUSTAINED_SECONDS[profile]
+        bounds = (effort.seconds or least, max(effort.max_seconds or effort.seconds or most, effort.seconds or least))
+        return cls(_SECONDS[profile], _SAMPLES[profile], sustain=bounds, least_samples=fewest)
+
+    @property
+    def warm_up_s(self) -> float:
+        return self.seconds / 3
+
+    def rounds(self, launch_s: float) -> int:
+        """Slow launches get fewer samples, so that the time spent stays bounded."""
+        if self.exact_samples:
+            return self.samples
+        return max(self.least_samples, min(self.samples, round(2 * self.seconds / launch_s)))
+
+
+def launches(sample_s: float, launch_s: float) -> int:
+    return max(1, round(sample_s / launch_s))
+
+
+def levelled(times: Sequence[float], rates: Sequence[float], celsius: Sequence[float | None]) -> bool:
+    """Whether the last third of a run matches the third before it, in rate and, where readable, temperature."""
+    span = times[-1] - times[0]
+    middle, last = (
+        [index for index, t in enumerate(times) if low * span / 3 < t - times[0] <= (low + 1) * span / 3 + 1e-9]
+        for low in (1, 2)
+    )
+    if min(len(middle), len(last)) < MIN_SAMPLES:
+        return False
+    before, after = (statistics.median(rates[index] for index in window) for window in (middle, last))
+    if not abs(after - before) <= LEVEL_RATE * before:
+        return False
+    cooler, warmer = ([c for index in window if (c := celsius[index]) is not None] for window in (middle, last))
+    allowed = max(LEVEL_CELSIUS, CREEP_CELSIUS_PER_S * span / 3)
+    return not (cooler and warmer) or abs(statistics.fmean(warmer) - statistics.fmean(cooler)) <= allowed

@@ -1,0 +1,256 @@
+"""The one timing loop: gate, warm up, sample in interleaved rounds, and check the timed output."""
+
+import statistics
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpubench.errors import GpubenchError
+from gpubench.harness.backends.device import Device, Timing
+from gpubench.harness.faults import Mismatch, Skip
+from gpubench.harness.measure import findings, stopping
+from gpubench.harness.measure.stopping import Pace
+from gpubench.harness.pack import Absent, Case, Variant
+from gpubench.harness.record.schema import Measurement
+
+TRIAL_ROUNDS = 3
+SUSTAINED_SAMPLE_S = 0.5
+MIN_LAUNCH_S = 1e-6
+
+
+@dataclass
+class Bench:
+    """A device, and the stage's view of time, temperature and the log."""
+
+    device: Device
+    clock: Callable[[], float] = time.monotonic
+    celsius: Callable[[], float | None] = lambda: None
+    log: Callable[[str], None] = lambda text: None
+    alive: Callable[[], None] = lambda: None
+
+
+def ended_by(error: Exception, row: Measurement, log: Callable[[str], None]) -> Measurement:
+    """Turn a row into the record of why it has no figure."""
+    row.status, row.value, row.samples, row.times = "skipped" if isinstance(error, Skip) else "failed", None, [], []
+    row.reason = str(error)
+    if not isinstance(error, GpubenchError):
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        row.reason = f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+    if isinstance(error, Mismatch) and row.role == "own":
+        row.detail["mismatch"] = True
+    if row.status == "failed":
+        log(f"failed: {' '.join(filter(None, (row.case, row.variant)))}: {row.reason}")
+    return row
+
+
+@dataclass
+class _Entry:
+    variant: Variant
+    row: Measurement
+    launch_s: float = 0.0
+    sustained: bool = False
+    taken: list[tuple[int, Timing]] = field(default_factory=list)
+
+    @property
+    def standing(self) -> bool:
+        return self.row.reason is None
+
+
+class Trial:
+    """One case on one device. `gate` comes first; `measure` times only what passed it."""
+
+    def __init__(self, case: Case, bench: Bench, *, own_only: bool = False) -> None:
+        self.case, self.bench = case, bench
+        bench.device.activate()
+        bench.device.used.clear()
+        started = time.perf_counter()
+        offered = []
+        for each in case.variants():
+            offered += [each] if each.role == "own" or not own_only else []
+            bench.alive()  # on a new card, each vendor's library may compile for a minute
+        bench.device.sync()
+        self._detail = {"build_ms": (time.perf_counter() - started) * 1e3, **case.detail}
+        self._entries = [_Entry(each, self._row(each)) for each in offered if isinstance(each, Variant)]
+        self._absent = [self._row(each) for each in offered if isinstance(each, Absent)]
+
+    def _row(self, variant: Variant | Absent) -> Measurement:
+        return Measurement(
+            stage="",
+            pack="",
+            case=self.case.name,
+            variant=variant.name,
+            status="skipped",
+            reason=variant.reason if isinstance(variant, Absent) else None,
+            unit=self.case.unit.name,
+            better=self.case.unit.better,
+            role=variant.role,
+            detail=dict(self._detail),
+        )
+
+    def _standing(self) -> list[_Entry]:
+        return [entry for entry in self._entries if entry.standing]
+
+    @contextmanager
+    def _guard(self, entry: _Entry) -> Iterator[None]:
+        """One variant's fault spares the others, unless it broke the device: then `sync` raises."""
+        try:
+            yield
+        except Exception as error:
+            self.bench.device.sync()
+            ended_by(error, entry.row, self.bench.log)
+        self.bench.alive()
+
+    def gate(self) -> Measurement | None:
+        """The row of the stage `gate`, which counts the checks that our own variants passed."""
+        passed: list[str] = []
+        for entry in self._entries:
+            variant, lines = entry.variant, list[str]()
+            with self._guard(entry):
+                for line in variant.gate() if variant.gate else ():
+                    lines.append(line)
+                    self.bench.alive()
+                if not self.case.once:
+                    variant.reset()
+                    variant.launch()
+                    self.bench.device.sync()
+                    variant.check()
+                    lines.append("the output of one launch")
+            passed += [f"{variant.name}: {line}" for line in lines if variant.role == "own"]
+        own = [row for row in (*(entry.row for entry in self._entries), *self._absent) if row.role == "own"]
+        row = Measurement(stage="gate", pack="", case=self.case.name, status="ok", value=len(passed), unit="checks")
+        row.detail = {"checks": passed, "build_ms": self._detail["build_ms"]}
+        if failed := [each for each in own if each.status == "failed"]:
+            row.status, row.value, row.variant, row.reason = "failed", None, failed[0].variant, failed[0].reason
+            row.detail["mismatch"] = any(each.detail.get("mismatch") for each in failed)
+        elif own and all(each.reason for each in own):
+            row.status, row.value, row.reason = "skipped", None, own[0].reason
+        elif not passed:
+            return None
+        return row
+
+    def measure(self, pace: Pace) -> Iterator[Measurement]:
+        """A sustained row comes twice if more is timed after it, so that a crash there cannot take it."""
+        if self.case.once:
+            for entry in self._standing():
+                self._sample(entry, 1, last=True)
+        else:
+            self._warm_up(pace)
+            if self.case.choose:
+                self._choose(pace)
+            sustained = [entry for entry in self._standing() if pace.sustain and entry.variant.role == "own"]
+            for entry in sustained:
+                self._sustain(entry, pace)
+                if entry.standing and not all(each.taken for each in self._standing()):
+                    self._conclude(entry)
+                    yield entry.row
+            self._rounds([entry for entry in self._standing() if not entry.taken], pace)
+        for entry in self._standing():
+            if entry.row.status != "ok":
+                self._conclude(entry)
+        rows = [entry.row for entry in self._entries] + self._absent
+        ceiling = Measurement.best(row for row in rows if row.role == "ceiling")
+        for row in rows:
+            if ceiling and ceiling.value and row.value and row.role != "ceiling":
+                share = row.value / ceiling.value
+                row.detail["ceiling_share"] = share if row.better == "higher" else 1 / share
+        yield from rows
+
+    def _warm_up(self, pace: Pace) -> None:
+        """By time, not by count: clocks take as long to rise for a short kernel as for a long one."""
+        for entry in self._standing():
+            with self._guard(entry):
+                count, spent = 1, 0.0
+                while spent < pace.warm_up_s:
+                    wall_s = self.bench.device.time(entry.variant.launch, count).wall_s
+                    entry.launch_s, spent = max(wall_s / count, MIN_LAUNCH_S), spent + wall_s
+                    count = min(8 * count, stopping.launches(pace.warm_up_s / 2, entry.launch_s))
+
+    def _choose(self, pace: Pace) -> None:
+        rivals = [entry for entry in self._standing() if entry.variant.role == "own"]
+        if len(rivals) < 2:
+            return
+        self._rounds(rivals, Pace(pace.warm_up_s, TRIAL_ROUNDS, exact_samples=True))
+        for entry in rivals:
+            if entry.standing:
+                self._conclude(entry)
+        best = Measurement.best(entry.row for entry in rivals)
+        trial = {entry.variant.name: entry.row.value for entry in rivals if entry.standing}
+        for entry in rivals:
+            if entry.row is best:
+                entry.row, entry.taken = self._row(entry.variant), []
+                entry.row.detail["trial"] = trial
+            elif entry.standing:
+                self._entries = [each for each in self._entries if each is not entry]
+
+    def _rounds(self, entries: Sequence[_Entry], pace: Pace) -> None:
+        """In turn, so that a change of clocks falls on every variant alike."""
+        wanted = [(entry, pace.rounds(entry.launch_s)) for entry in entries]
+        for index in range(max((rounds for _, rounds in wanted), default=0)):
+            for entry, rounds in wanted:
+                if entry.standing and index < rounds:
+                    self._sample(entry, stopping.launches(pace.seconds / rounds, entry.launch_s), index == rounds - 1)
+
+    def _sustain(self, entry: _Entry, pace: Pace) -> None:
+        entry.sustained = True
+        least, most = pace.sustain or (0.0, 0.0)
+        count = stopping.launches(min(SUSTAINED_SAMPLE_S, least / 10), entry.launch_s)
+        started, level, told = self.bench.clock(), False, 0.0
+        celsius: list[float | None] = []
+        while entry.standing:
+            elapsed = self.bench.clock() - started
+            if len(entry.taken) >= stopping.MIN_SAMPLES and elapsed >= least:
+                level = stopping.levelled(entry.row.times, [each.device_s for _, each in entry.taken], celsius)
+                if level or elapsed >= most:
+                    break
+            if elapsed - told >= 10:
+                told = elapsed
+                self.bench.log(f"{self.case.name}: {elapsed:.0f} s of {most:.0f} at most")
+            self._sample(entry, count, last=False)
+            celsius.append(self.bench.celsius())
+        if entry.standing:
+            self._sample(entry, count, last=True)
+        if entry.standing and most > least:
+            entry.row.detail["levelled"] = level
+
+    def _sample(self, entry: _Entry, count: int, last: bool) -> None:
+        with self._guard(entry):
+            if last:
+                entry.variant.reset()
+            entry.row.detail.setdefault("started", self.bench.clock())
+            entry.taken.append((count, self.bench.device.time(entry.variant.launch, count)))
+            entry.row.times.append(self.bench.clock())
+            if entry.variant.keep:
+                entry.variant.keep()
+            if last:
+                entry.row.answer = entry.variant.check()
+
+    def _conclude(self, entry: _Entry) -> None:
+        case, row, info = self.case, entry.row, self.bench.device.info
+        disagreement = findings.clocks([timing for _, timing in entry.taken])
+        seconds = [(timing.wall_s if disagreement else timing.device_s) / count for count, timing in entry.taken]
+        work = entry.variant.work or case.work
+        row.status, row.samples = "ok", [case.unit.value(work, each) for each in seconds]
+        row.findings += disagreement
+        detail: dict[str, Any] = {
+            "ended": row.times[-1],
+            "seconds": sum(timing.wall_s for _, timing in entry.taken),
+            "launches": sum(count for count, _ in entry.taken),
+        }
+        if entry.sustained:
+            # The figure is the card's steady rate, so the third in which it warmed up is set apart.
+            cut = len(seconds) // 3
+            detail["warm_up"] = {"samples": row.samples[:cut], "times": row.times[:cut]}
+            row.samples, row.times, seconds = row.samples[cut:], row.times[cut:], seconds[cut:]
+        row.value = statistics.median(row.samples)
+        if (moved := entry.variant.moved_bytes or case.moved_bytes) is not None:
+            detail["bytes_per_s"] = moved / statistics.median(seconds)
+        if case.working_set_bytes:
+            detail["working_set_bytes"] = case.working_set_bytes
+            if info.l2_bytes:
+                detail["l2_ratio"] = case.working_set_bytes / info.l2_bytes
+        if row.role != "competitor" and self.bench.device.used:
+            detail["compile"] = "; ".join(sorted(self.bench.device.used))
+        row.detail |= {**detail, **case.detail, **entry.variant.detail}

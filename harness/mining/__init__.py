@@ -1,0 +1,1 @@
+"""The mining worker and its stage."""

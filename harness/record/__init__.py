@@ -1,0 +1,1 @@
+"""`run.json`, and the row that is worked out from it."""

@@ -1,0 +1,87 @@
+"""Entering rows into the record: findings, power and money, and withdrawing what a wrong answer discredits."""
+
+import statistics
+
+from gpubench.harness.measure import findings
+from gpubench.harness.record.schema import Measurement, Run
+
+# NVML's power is a one-second average, so only a row that had the card to itself for longer gets a figure.
+POWER_LAG_S = 1.0
+POWER_MIN_S = 2.0
+ALONE_SHARE = 0.9
+
+_KEPT = ("file", "mismatch", "device")
+
+
+def enter(run: Run, row: Measurement) -> None:
+    if row.stage == "gate":
+        _enter_gate(run, row)
+    else:
+        # The telemetry says nothing of a compile time, or of another device.
+        if row.status == "ok" and "started" in row.detail and "device" not in row.detail:
+            row.findings += findings.judge(row, run.telemetry, run.device, run.rental.get("card"))
+            _add_economy(run, row)
+        else:
+            row.findings += findings.spread(row.samples)
+        run.measurements = [*(each for each in run.measurements if not _is_draft_of(row, each)), row]
+    if wrong := next(
+        (each for each in run.measurements if each.pack == row.pack and each.detail.get("mismatch")), None
+    ):
+        withdraw(run, row.pack, f"withdrawn, since {wrong.pack} gave a wrong answer: {wrong.reason}")
+
+
+def _is_draft_of(row: Measurement, earlier: Measurement) -> bool:
+    def key(each: Measurement) -> tuple[object, ...]:
+        return each.stage, each.pack, each.case, each.variant, each.backend, each.times[:1]
+
+    return "launches" in row.detail and key(earlier) == key(row)
+
+
+def _enter_gate(run: Run, row: Measurement) -> None:
+    """A case is gated again before every timing. It keeps one row: its first failure, else its first pass."""
+
+    def key(each: Measurement) -> tuple[object, ...]:
+        return each.stage, each.pack, each.case, each.backend, each.detail.get("device")
+
+    rank = {"skipped": 0, "ok": 1, "failed": 2}
+    for index, earlier in enumerate(run.measurements):
+        if key(earlier) == key(row):
+            if rank[row.status] > rank[earlier.status]:
+                run.measurements[index] = row
+            return
+    run.measurements.append(row)
+
+
+def withdraw(run: Run, pack: str | None, reason: str) -> None:
+    """Remove every figure of a pack, or of all packs."""
+    for row in run.measurements:
+        if pack in (None, row.pack) and row.status == "ok" and row.stage != "gate":
+            row.status, row.reason, row.value, row.answer = "failed", reason, None, None
+            row.samples, row.times, row.findings = [], [], []
+            row.detail = {key: value for key, value in row.detail.items() if key in _KEPT}
+
+
+def enter_cost(run: Run, now: float) -> None:
+    """A pod's first run bears its boot, its one-off charges and the hosts that failed before it."""
+    rental = run.rental
+    if (price := rental.get("usd_per_hour")) is None:
+        return
+    rental["cost_usd"] = price * run.seconds / 3600
+    if created := rental.get("created"):
+        rental["billed_usd"] = price * max(run.seconds, now - created) / 3600 + rental.get("usd_besides", 0)
+        if rental.get("first_run"):
+            rental["cost_usd"] = rental["billed_usd"]
+
+
+def _add_economy(run: Run, row: Measurement) -> None:
+    detail = row.detail
+    rate = row.value if row.better == "higher" and (row.unit or "").endswith(("/s", "/sec")) else None
+    span = detail["ended"] - detail["started"]
+    if "launches" in detail and detail["seconds"] >= max(POWER_MIN_S, ALONE_SHARE * span):
+        settled = [each for each in run.telemetry if detail["started"] + POWER_LAG_S <= each.t <= detail["ended"]]
+        if watts := findings.known(each.watts or None for each in settled):
+            detail["watts"] = statistics.fmean(watts)
+            if rate:
+                detail["per_joule"] = rate / detail["watts"]
+    if rate and run.rental.get("usd_per_hour"):
+        detail["per_dollar"] = rate * 3600 / run.rental["usd_per_hour"]

@@ -1,0 +1,212 @@
+"""Running one stage. This happens in a process of its own, which a kernel may hang or crash."""
+
+import gc
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gpubench.harness.backends.device import Info
+from gpubench.harness.backends.registry import BACKENDS, Choice, Lane
+from gpubench.harness.faults import CompileError, DeviceError, Skip
+from gpubench.harness.measure import recompile, telemetry
+from gpubench.harness.measure.stopping import Pace
+from gpubench.harness.measure.timing import Bench, Trial, ended_by
+from gpubench.harness.mining import serve
+from gpubench.harness.pack import Case, Context
+from gpubench.harness.record.schema import ALL, Measurement, usual_name
+from gpubench.harness.run.executor import Job
+from gpubench.harness.spec.request import Pack, plain
+from gpubench.harness.spec.settings import Settings
+
+_sensor = cache(telemetry.sensor)
+
+
+class _Step(NamedTuple):
+    """`blank` is the row that stands for the step if it gives no other."""
+
+    blank: Measurement
+    run: Callable[[], Iterable[Measurement]]
+    lane: Lane | None = None
+
+
+class StageRunner:
+    """Sends `log`, `alive`, `pending`, `begin` and `row` events. It raises only when the device is lost."""
+
+    def __init__(self, job: Job, choice: Choice, send: Callable[[str, Any], None]) -> None:
+        self.job, self.stage, self.choice, self.send = job, job.stage, choice, send
+        self.log: Callable[[str], None] = partial(send, "log")
+
+    def clock(self) -> float:
+        return time.monotonic() - self.job.zero
+
+    def run(self) -> None:
+        if self.job.derive_from is not None:
+            steps = [step for pack in self.job.packs for step in self._derivations(pack, self.job.derive_from)]
+        else:
+            # Listing every case first lets the packs compile in the background while earlier ones run.
+            steps = [step for pack in self.job.packs for step in self._steps(pack)]
+        self.send("pending", [step.blank for step in steps])
+        while steps:
+            self._take(steps.pop(0))
+            gc.collect()
+
+    def _take(self, step: _Step) -> None:
+        blank = step.blank
+        self.send("begin", blank)
+        try:
+            for row in step.run():
+                row.stage = "gate" if row.stage == "gate" else blank.stage
+                row.pack, row.backend = blank.pack, row.backend or blank.backend
+                if row.stage == blank.stage:
+                    row.detail = {**blank.detail, **row.detail}
+                self.send("row", _portable(row))
+        except Exception as error:
+            cause = self._unusable(step.lane, error) or error
+            if isinstance(cause, DeviceError):
+                raise
+            self.send("row", _portable(ended_by(cause, blank, self.log)))
+
+    def _unusable(self, lane: Lane | None, error: Exception) -> Skip | None:
+        """A second driver that lists the card but can compile nothing is as good as absent. Containers have these."""
+        if lane is None or lane is self.choice.first:
+            return None
+        # Once a kernel has run, a fault may be that kernel's doing, and must not pass for a skip.
+        if (lane.opened and not isinstance(error, CompileError)) or not lane.defect:
+            return None
+        return Skip(f"the {lane.info.backend} driver of {lane.info.name} does not work: {lane.defect}")
+
+    def _blank(self, pack: Pack, backend: str, case: str = ALL, **detail: Any) -> Measurement:
+        return Measurement(
+            stage=self.stage.name, pack=pack.name, case=case, backend=backend, status="skipped", detail=detail
+        )
+
+    def _lanes(self) -> list[Lane]:
+        choice = self.choice
+        return {"first": [choice.first], "backends": choice.lanes, "devices": choice.everything}[self.stage.on]
+
+    def _context(self, pack: Pack, lane: Lane, group: str) -> Context:
+        lane.device.activate()
+        return Context(lane.device, pack.folder, self.job.profile, self._settings(pack), group, self.log)
+
+    def _settings(self, pack: Pack) -> Settings:
+        return pack.settings(Settings.parse(self.job.request.set), self.stage.effort(self.job.profile))
+
+    def _wanted(self, pack: Pack, case: str | None = None) -> bool:
+        only = self.job.request.only
+        names = [self.stage.name, pack.name, *([case, usual_name(case)] if case else [])]
+        return only is None or plain(only) in map(plain, names)
+
+    def _steps(self, pack: Pack) -> Iterator[_Step]:
+        first = self.choice.first.info.backend
+        self.send("begin", self._blank(pack, first))
+        if pack.manifest.command:
+            yield _Step(self._blank(pack, first), partial(self._command, pack))
+        elif self.stage.kind == "recompile":
+            yield from self._recompile_steps(pack)
+        elif self.stage.kind == "serve":
+            if self._wanted(pack):
+                yield _Step(self._blank(pack, first, "ready"), partial(self._serve, pack))
+        else:
+            for lane in self._lanes():
+                try:
+                    yield from self._case_steps(pack, lane)
+                except Exception as error:
+                    yield _Step(self._blank(pack, lane.info.backend), partial(_raise, error), lane)
+            for backend in BACKENDS if self.stage.on != "first" and self._wanted(pack) else ():
+                if all(lane.info.backend != backend for lane in self._lanes()):
+                    yield _Step(self._blank(pack, backend), partial(_raise, Skip(self.choice.absent[backend])))
+
+    def _case_steps(self, pack: Pack, lane: Lane) -> Iterator[_Step]:
+        names = Counter[str]()
+        for group in self.stage.groups:
+            for case in pack.module().cases(self._context(pack, lane, group)):
+                if not self._wanted(pack, case.name):
+                    continue
+                # Rows are filed by their case, so two sizes under one name would show as the better of them.
+                names[case.name] += 1
+                if names[case.name] > 1 and self.stage.kind != "gate":
+                    case = replace(case, name=f"{case.name} #{names[case.name]}")
+                blank = self._blank(pack, lane.info.backend, case.name, **case.detail)
+                blank.unit, blank.better = case.unit.name, case.unit.better
+                if case.file and self.stage.kind != "gate":
+                    blank.detail["file"] = case.file
+                if lane not in self.choice.lanes:
+                    blank.detail["device"] = lane.info.name
+                yield _Step(blank, partial(self._case, pack, lane, case), lane)
+
+    def _case(self, pack: Pack, lane: Lane, case: Case) -> Iterator[Measurement]:
+        info, gate_only = lane.info, self.stage.kind == "gate"
+        self.log(f"{self.stage.name}: {pack.name} {case.name} on {info.backend}")
+        sensor = _sensor(info.vendor, info.uuid, info.pci_bus) if self.stage.kind == "sustain" else telemetry.Sensor()
+        bench = Bench(lane.device, self.clock, lambda: sensor.read(0).celsius, self.log, lambda: self.send("alive", 0))
+        trial = Trial(case, bench, own_only=gate_only)
+        if gate := trial.gate():
+            if lane not in self.choice.lanes:
+                gate.detail["device"] = info.name
+            yield gate
+        if not gate_only:
+            effort = self.stage.effort(self.job.profile)
+            yield from trial.measure(Pace.of(effort, self.job.profile, self.stage.kind == "sustain"))
+
+    def _recompile_steps(self, pack: Pack) -> Iterator[_Step]:
+        for name, compiler in recompile.COMPILERS.items():
+            if self._wanted(pack, name):
+                blank = self._blank(pack, compiler.backend, name, file=compiler.file)
+                blank.unit, blank.better = "ms", "lower"
+                lane = next((lane for lane in self.choice.lanes if lane.info.backend == compiler.backend), None)
+                yield _Step(blank, partial(self._recompile, pack, name, lane), lane)
+
+    def _recompile(self, pack: Pack, name: str, lane: Lane | None) -> Iterable[Measurement]:
+        if lane is None:
+            raise Skip(self.choice.absent[recompile.COMPILERS[name].backend])
+        self.log(f"{self.stage.name}: {pack.name} with {name}")
+        context = self._context(pack, lane, self.stage.groups[0])
+        return recompile.measure(name, lane.device, partial(pack.module().fresh, context), self.log)
+
+    def _serve(self, pack: Pack) -> Iterable[Measurement]:
+        self.log(f"{self.stage.name}: {pack.name}")
+        return serve.measure(pack, self._context(pack, self.choice.first, "main"), self.job.request.device)
+
+    def _command(self, pack: Pack) -> list[Measurement]:
+        from gpubench.harness.command.stage import gate_command, run_command
+
+        given = (pack, self._settings(pack), _environment(self.job, self.choice.first.info), self.job.files, self.log)
+        if self.stage.kind == "gate":
+            return [gate_command(*given)]
+        return [row for row in run_command(*given, self.clock) if self._wanted(pack, row.case) or row.status != "ok"]
+
+    def _derivations(self, pack: Pack, rows: list[Measurement]) -> Iterator[_Step]:
+        mine = [row for row in rows if row.pack == pack.name and row.stage != "gate"]
+        measured = any(row.stage == self.stage.name and row.status == "ok" for row in mine)
+        if measured and not pack.manifest.command and hasattr(pack.module(), "derive"):
+            for group in self.stage.groups:
+                derive = partial(pack.module().derive, self._context(pack, self.choice.first, group), mine)
+                yield _Step(self._blank(pack, self.choice.first.info.backend), derive)
+
+
+def _environment(job: Job, info: Info) -> dict[str, str]:
+    environment = {"GPUBENCH_PROFILE": job.profile, "GPUBENCH_DEVICE": info.name, "GPUBENCH_DEVICE_KIND": info.kind}
+    if info.vendor == "nvidia":
+        environment["CUDA_ARCH"] = os.environ.get("CUDA_ARCH") or info.arch
+    if info.uuid:
+        environment["CUDA_VISIBLE_DEVICES"] = info.uuid
+    return environment
+
+
+def _raise(error: Exception) -> Iterable[Measurement]:
+    raise error
+
+
+def _portable(row: Measurement) -> Measurement:
+    """Plain JSON values: a pack may leave numpy scalars in a row."""
+    text = msgspec.json.encode(row, enc_hook=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
+    row = msgspec.json.decode(text, type=Measurement)
+    if row.status == "ok" and row.value is None:
+        row.status, row.reason = "failed", "the figure is not a finite number"
+    return row

@@ -1,0 +1,221 @@
+"""`pack.toml` and suite files, read into checked types. See docs/packs.md."""
+
+import re
+import unicodedata
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+import msgspec
+import tomli
+from msgspec import Meta, Struct, field
+
+from gpubench.errors import GpubenchError, unknown
+from gpubench.harness.record.schema import Better
+
+MAX_FILE_BYTES = 1 << 20
+SILENCE_S = 120.0
+
+Profile = Literal["quick", "standard", "full"]
+PROFILES: tuple[Profile, ...] = get_args(Profile)
+
+Name = Annotated[str, Meta(min_length=1, max_length=100)]
+FileName = Annotated[str, Meta(pattern=r"^[\w][\w.-]{0,99}$")]
+Line = Annotated[str, Meta(min_length=1)]
+Package = Annotated[str, Meta(pattern=r"^[A-Za-z0-9]")]  # never an installer's option
+Seconds = Annotated[float, Meta(gt=0, le=86400)]
+Minutes = Annotated[float, Meta(gt=0, le=1440)]
+
+
+class Table(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Effort(Table):
+    """What a stage does differently in one profile."""
+
+    seconds: Seconds | None = None  # of timing, for each variant; the least, in a `sustain` stage
+    max_seconds: Seconds | None = None  # a `sustain` stage stops here even if the card has not levelled
+    samples: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    set: dict[str, str | int] = {}  # defaults for --set
+
+
+class Stage(Table):
+    name: FileName
+    kind: Literal["gate", "measure", "sustain", "recompile", "serve"] = "measure"
+    packs: list[Name] = []
+    groups: list[str] = field(default_factory=lambda: ["main"])
+    # The first back end, every back end that sees the card, or every device of the machine.
+    on: Literal["first", "backends", "devices"] = "first"
+    files: list[FileName] = []  # written even if the stage is skipped; the first is the default
+    timeout: Seconds = SILENCE_S  # without a sign of life
+    quick: Effort = field(default_factory=Effort)
+    standard: Effort = field(default_factory=Effort)
+    full: Effort = field(default_factory=Effort)
+
+    def effort(self, profile: Profile) -> Effort:
+        return {"quick": self.quick, "standard": self.standard, "full": self.full}[profile]
+
+
+class Column(Table):
+    """A column of the results row: the best measurement that matches, on the first back end by default."""
+
+    title: Name  # with {case} in it, one column for each case of the stage
+    stage: str
+    pack: str | None = None
+    case: str | None = None
+    variant: str | None = None
+    backend: Literal["cuda", "opencl"] | None = None
+    role: Literal["own", "competitor", "ceiling", "derived"] | None = None  # by default, own and derived rows
+    detail: str | None = None  # show this key of its detail in place of its value
+
+
+class Suite(Table):
+    name: Name
+    stages: Annotated[list[Stage], Meta(min_length=1)] = field(name="stage")
+    description: str = ""
+    minutes: dict[Profile, Minutes] = {}
+    columns: list[Column] = field(name="column", default=[])
+
+
+class Command(Table):
+    run: Line
+    build: str | None = None
+    passes: Line | None = field(name="pass", default=None)
+
+
+class Metric(Table):
+    name: Name
+    pattern: Line
+    unit: str = ""
+    better: Better | None = None  # by default, from the unit
+    decimal: Literal[".", ","] | None = None  # the program's decimal mark, where its numbers leave that open
+
+    @property
+    def cases_from_output(self) -> bool:
+        return "case" in re.compile(self.pattern).groupindex
+
+
+class Manifest(Table):
+    name: Name
+    description: str = ""
+    module: FileName = "pack.py"  # a kernel pack's Python
+    settings: dict[str, str] = {}  # a kernel pack's --set keys, each with its meaning
+    stages: list[Stage] = field(name="stage", default=[])  # what --pack runs; by default, one that measures
+    command: Command | None = None
+    metrics: list[Metric] = field(name="metric", default=[])
+    pip: list[Package] = []
+    pip_cuda: list[Package] = []
+    pip_rocm: list[Package] = []
+    apt: list[Package] = []
+    image: Line | None = None
+    repeat: Annotated[int, Meta(ge=1, le=1000)] = 1
+    minutes: Minutes = 2
+    timeout: Seconds | None = None  # for the build and for each run of a command; by default, `minutes`
+
+
+_TOP_LEVEL = ("pip", "apt", "image", "repeat", "minutes", "timeout")
+_LOWER_CASE_VALUES = ("better", "kind", "on", "backend", "role")
+T = TypeVar("T", Manifest, Suite)
+
+
+def read_manifest(path: Path) -> Manifest:
+    data = _read(path)
+    # TOML puts a key that is typed at the end of the file, or beside `run`, inside that table.
+    metrics = data.get("metric")
+    for table in [data.get("command"), *(metrics if isinstance(metrics, list) else [])]:
+        if isinstance(table, dict):
+            data |= {key: table.pop(key) for key in _TOP_LEVEL if key in table and key not in data}
+    manifest = _convert(path, data, Manifest)
+    if manifest.command and not manifest.metrics:
+        raise GpubenchError(f"{path}: [command] needs at least one [[metric]], with a name and a pattern.")
+    if not manifest.command and (manifest.metrics or not (path.parent / manifest.module).is_file()):
+        raise GpubenchError(f"{path}: a pack needs a [command] table with a run line, or the file {manifest.module}.")
+    _check_stages(path, manifest.stages)
+    names = Counter(metric.name for metric in manifest.metrics)
+    for metric in manifest.metrics:
+        if names[metric.name] > 1:
+            raise GpubenchError(f"{path}: the metric {metric.name!r} needs a name of its own.")
+        try:
+            groups = re.compile(metric.pattern).groups
+        except (re.error, OverflowError, RecursionError) as error:
+            raise GpubenchError(f"{path}: the pattern of metric {metric.name!r} is not valid: {error}.") from error
+        if not groups:
+            raise GpubenchError(f"{path}: the pattern of metric {metric.name!r} needs (parentheses) round the number.")
+    return manifest
+
+
+def read_suite(path: Path) -> Suite:
+    suite = _convert(path, _read(path), Suite)
+    _check_stages(path, suite.stages)
+    for stage in suite.stages:
+        if not stage.packs:
+            raise GpubenchError(f"{path}: the stage {stage.name!r} needs a list of packs.")
+    names = ["gate", *(stage.name for stage in suite.stages)]
+    for column in suite.columns:
+        if column.stage not in names:
+            raise GpubenchError(f"{path}, column {column.title!r}: {unknown('stage', column.stage, names)}")
+    return suite
+
+
+def _check_stages(path: Path, stages: list[Stage]) -> None:
+    """Rows are filed by their stage's name, and every check's row is filed under `gate`."""
+    names = [stage.name for stage in stages]
+    for stage in stages:
+        if names.count(stage.name) > 1:
+            raise GpubenchError(f"{path}: the stage {stage.name!r} needs a name of its own.")
+        if (stage.name == "gate") != (stage.kind == "gate"):
+            raise GpubenchError(f'{path}: in the stage {stage.name!r}, name = "gate" and kind = "gate" go together.')
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise GpubenchError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        return dict(_lowered(path, tomli.loads(path.read_text(encoding="utf-8-sig"))))
+    except UnicodeDecodeError as error:
+        raise GpubenchError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
+    except tomli.TOMLDecodeError as error:
+        raise GpubenchError(f"{path}: {error}{_hint(error)}") from error
+    except (OSError, ValueError, RecursionError) as error:
+        raise GpubenchError(f"{path}: {error}") from error
+
+
+def _hint(error: tomli.TOMLDecodeError) -> str:
+    """For the two slips that the parser's own words do not explain."""
+    line = error.doc.split("\n")[error.lineno - 1]
+    if "\\" in error.msg:
+        return ". Put a pattern in 'single quotes', where a backslash is itself."
+    if pasted := re.search("[\u00a0\u2018\u2019\u201c\u201d]", line):
+        return f". The line has a {unicodedata.name(pasted[0]).lower()}, as text from a web page does: retype it."
+    return ""
+
+
+def _lowered(path: Path, value: Any, key: str = "") -> Any:
+    if isinstance(value, list):
+        return [_lowered(path, each) for each in value]
+    if isinstance(value, dict) and key not in ("set", "settings"):
+        lowered = {name.lower(): _lowered(path, each, name.lower()) for name, each in value.items()}
+        if len(lowered) < len(value):
+            raise GpubenchError(f"{path}: two of the keys {', '.join(value)} differ only in letter case.")
+        return lowered
+    return value.lower() if key in _LOWER_CASE_VALUES and isinstance(value, str) else value
+
+
+def _convert(path: Path, data: dict[str, Any], kind: type[T]) -> T:
+    try:
+        return msgspec.convert(data, kind, strict=False)
+    except msgspec.ValidationError as error:
+        stray = re.match(r"Object contains unknown field `(.*?)`(?: - at `\$\.(?:.*\.)?(\w+)[^.]*`)?", str(error))
+        if not stray:
+            raise GpubenchError(f"{path}: {str(error).replace('$.', '')}") from error
+        tables: dict[str | None, type[Table]] = {
+            None: kind,
+            "command": Command,
+            "metric": Metric,
+            "stage": Stage,
+            "column": Column,
+        }
+        valid = [each.encode_name for each in msgspec.structs.fields(tables.get(stray[2], Effort))]
+        where = f" in [{stray[2]}]" if stray[2] else ""
+        raise GpubenchError(f"{path}{where}: {unknown('key', stray[1], valid)}") from error

@@ -1,0 +1,243 @@
+"""What to measure: the flags that the harness and the desk share, and the plan that they resolve to."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import re
+import sys
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from msgspec import Struct, structs
+
+from gpubench.errors import GpubenchError, unknown
+from gpubench.harness.measure.stopping import Pace
+from gpubench.harness.record.schema import usual_name
+from gpubench.harness.spec.manifest import (
+    PROFILES,
+    SILENCE_S,
+    Column,
+    Effort,
+    Manifest,
+    Profile,
+    Stage,
+    Suite,
+    read_manifest,
+    read_suite,
+)
+from gpubench.harness.spec.settings import Settings
+
+PACKS = (Path(__file__).parents[2] / "packs").resolve()
+SUITES = PACKS / "suites"
+DEFAULT_SUITE = "igneum"
+FULL_FACTOR = 4  # `full` times each variant nearly seven times as long, and compiles and gates no more
+
+
+def plain(name: str) -> str:
+    """A name without its letter case and separators: `1024 MiB` is `1024mib`."""
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+@dataclass(frozen=True)
+class Pack:
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def built_in(self) -> bool:
+        return self.folder.parent == PACKS
+
+    def module(self) -> ModuleType:
+        """A user's folder is imported as a package of its own, so that its files can import each other."""
+        package = f"gpubench.packs.{self.folder.name}"
+        if not self.built_in:
+            package = f"gpubench_pack_{zlib.crc32(bytes(self.folder)):08x}"
+            spec = importlib.machinery.ModuleSpec(package, None, is_package=True)
+            spec.submodule_search_locations = [str(self.folder)]
+            sys.modules.setdefault(package, importlib.util.module_from_spec(spec))
+        return importlib.import_module(f"{package}.{Path(self.manifest.module).stem}")
+
+    def settings(self, given: Settings, effort: Effort | None = None) -> Settings:
+        """A kernel pack gets only its own keys, in lower case; a command gets them all as they were typed."""
+        if not self.manifest.command:
+            own = {key.lower() for key in self.manifest.settings}
+            given = Settings.parse(f"{key.lower()}={value}" for key, value in given.items() if key.lower() in own)
+        defaults = {key: str(value) for key, value in effort.set.items()} if effort else {}
+        return Settings(defaults | given)
+
+    def hook(self, name: str) -> Callable[[Settings], Any] | None:
+        """One of a kernel pack's functions that need no device."""
+        try:
+            return None if self.manifest.command else getattr(self.module(), name, None)
+        except Exception:  # it may need the pod's packages; the run itself reports a broken one
+            return None
+
+    def case_names(self, given: Settings, effort: Effort) -> list[str] | None:
+        """None where only a run can tell."""
+        if metrics := self.manifest.metrics:
+            return None if any(each.cases_from_output for each in metrics) else [each.name for each in metrics]
+        names = self.hook("names")
+        return list(names(self.settings(given, effort))) if names else None
+
+
+def find_pack(name: str, base: Path = Path()) -> Pack:
+    """A folder (or its pack.toml), else a built-in pack."""
+    path = base / Path(name).expanduser()
+    folder = path.parent if path.name == "pack.toml" else path
+    if not (folder / "pack.toml").is_file():
+        built_in = {plain(each.parent.name): each.parent for each in PACKS.glob("*/pack.toml")}
+        if plain(name) in built_in:
+            folder = built_in[plain(name)]
+        elif folder.is_dir():
+            raise GpubenchError(f"{folder} has no pack.toml. `fab new NAME` writes a working one.")
+        else:
+            raise unknown("pack or folder", name, (each.name for each in built_in.values()))
+    return Pack(folder.resolve(), read_manifest(folder / "pack.toml"))
+
+
+@dataclass(frozen=True)
+class Plan:
+    suite: Suite
+    packs: dict[str, Pack]  # by the name that the stages use
+    settings: Settings
+    suite_file: Path | None
+    only: str | None
+
+    @property
+    def users_columns(self) -> list[Column]:
+        return [] if self.suite_file and self.suite_file.parent == SUITES else self.suite.columns
+
+    def minutes(self, profile: Profile) -> float:
+        """What a quote should allow."""
+        if stated := self.suite.minutes.get(profile):
+            return stated
+        kernels = [pack.manifest for pack in self.packs.values() if not pack.manifest.command]
+        staged = [self.packs[name].manifest for stage in self.suite.stages for name in stage.packs]
+        usual = sum(each.minutes for each in kernels) * (FULL_FACTOR if profile == "full" else 1)
+        usual += sum(each.minutes for each in staged if each.command)  # each stage builds and runs it afresh
+        sustained = [
+            bounds[1] / 60 * len(stage.packs)
+            for stage in self.suite.stages
+            if (bounds := Pace.of(stage.effort(profile), profile, stage.kind == "sustain").sustain)
+        ]
+        return max(usual, sum(sustained) + 1) if sustained else usual
+
+    def validate(self) -> None:
+        """Let the packs judge --set and --only. This imports them, and needs no device."""
+        for pack in self.packs.values() if self.settings else ():
+            if validate := pack.hook("validate"):
+                validate(pack.settings(self.settings))
+        if self.only is not None:
+            self._check_only(self.only)
+
+    def _check_only(self, only: str) -> None:
+        valid = [stage.name for stage in self.suite.stages] + [pack.name for pack in self.packs.values()]
+        if plain(only) in map(plain, valid):
+            return
+        for stage in self.suite.stages:
+            if stage.kind == "recompile":
+                from gpubench.harness.measure.recompile import COMPILERS
+
+                valid += COMPILERS
+            for name in stage.packs if stage.kind in ("measure", "sustain") else ():
+                for profile in PROFILES:
+                    if (cases := self.packs[name].case_names(self.settings, stage.effort(profile))) is None:
+                        return
+                    valid += cases
+        if plain(usual_name(only)) not in map(plain, valid):
+            raise unknown(f"--only case, pack or stage of {self.suite.name}:", only, valid)
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    suite: str | None = None
+    pack: str | None = None
+    profile: str | None = None  # by default `standard`, and `quick` on a CPU
+    backend: str | None = None
+    device: int | None = None
+    only: str | None = None
+    label: str | None = None
+    set: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.suite and self.pack:
+            raise GpubenchError("Give --suite or --pack, not both.")
+        for flag, valid in (("profile", PROFILES), ("backend", ("cuda", "opencl"))):
+            if (value := getattr(self, flag)) is not None:
+                if value.lower() not in valid:
+                    raise unknown(flag, value, valid)
+                structs.force_setattr(self, flag, value.lower())
+
+    def argv(self) -> list[str]:
+        """The flags of `python -m harness run`."""
+        flags = structs.asdict(self)
+        pairs = flags.pop("set")
+        return [f"--{flag}={value}" for flag, value in flags.items() if value is not None] + [
+            f"--set={pair}" for pair in pairs
+        ]
+
+    def profile_for(self, kind: str) -> Profile:
+        """`kind` is `gpu` or `cpu`."""
+        default: Profile = "quick" if kind == "cpu" else "standard"
+        return next((profile for profile in PROFILES if profile == self.profile), default)
+
+    def plan(self) -> Plan:
+        if self.pack:
+            pack = find_pack(self.pack)
+            path = pack.folder / "pack.toml"
+            own = pack.manifest.stages or [Stage(name="raw", timeout=pack.manifest.timeout or SILENCE_S)]
+            stages = [structs.replace(each, packs=[pack.name]) for each in own]
+            suite, packs = Suite(name=pack.name, stages=stages), {pack.name: pack}
+        else:
+            path = _find_suite(self.suite or DEFAULT_SUITE)
+            suite = read_suite(path)
+            packs = {name: find_pack(name, path.parent) for stage in suite.stages for name in stage.packs}
+            _check_columns(path, suite, packs)
+        _check_packs(path, suite, packs)
+        settings = Settings.parse(self.set)
+        if not any(pack.manifest.command for pack in packs.values()):
+            valid = {key.lower() for pack in packs.values() for key in pack.manifest.settings}
+            for key in settings:
+                if key.lower() not in valid:
+                    raise unknown(f"--set key for {suite.name}:", key, valid)
+        return Plan(suite, packs, settings, None if self.pack else path, self.only)
+
+
+def _check_packs(path: Path, suite: Suite, packs: dict[str, Pack]) -> None:
+    folders: dict[str, Path] = {}
+    for pack in packs.values():
+        # Rows are filed by their pack's name.
+        if (other := folders.setdefault(pack.name, pack.folder)) != pack.folder:
+            raise GpubenchError(f"{path}: {other} and {pack.folder} are both named {pack.name!r}. Rename one.")
+    for stage in suite.stages:
+        for pack in (packs[name] for name in stage.packs):
+            if pack.manifest.command and stage.kind not in ("gate", "measure"):
+                raise GpubenchError(
+                    f"{path}: {pack.name} is a command pack and times itself, so its stage {stage.name!r} cannot be "
+                    f"of the kind {stage.kind!r}."
+                )
+
+
+def _check_columns(path: Path, suite: Suite, packs: dict[str, Pack]) -> None:
+    """A column that no row can fill would otherwise show only after the run is paid for."""
+    for column in suite.columns:
+        stages = [stage for stage in suite.stages if column.stage in (stage.name, "gate")]
+        names = [packs[name].name for stage in stages for name in stage.packs]
+        if column.pack and column.pack not in names:
+            raise GpubenchError(f"{path}, column {column.title!r}: {unknown('pack', column.pack, names)}")
+
+
+def _find_suite(name: str) -> Path:
+    if name.endswith(".toml"):
+        return Path(name).expanduser().resolve()
+    built_in = {path.stem: path for path in SUITES.glob("*.toml")}
+    if name.lower() not in built_in:
+        raise unknown("suite", name, built_in)
+    return built_in[name.lower()]

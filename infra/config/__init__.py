@@ -1,0 +1,1 @@
+"""Stack settings, the card catalogue, and the names of stacks and pods."""

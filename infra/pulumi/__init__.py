@@ -1,0 +1,1 @@
+"""The Pulumi program, the provider, and driving the CLI."""

@@ -1,0 +1,160 @@
+"""Driving the Pulumi CLI for a stack. Safe to call from one thread per stack."""
+
+import json
+import os
+import re
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import psutil
+
+from gpubench.errors import GpubenchError
+from gpubench.infra.clouds.base import NoStock
+from gpubench.infra.config import names, settings, tools
+from gpubench.infra.pricing.quotes import OverBudget
+from gpubench.infra.pulumi import on_ready
+from gpubench.infra.pulumi.process import PulumiFailed as PulumiFailed
+from gpubench.infra.pulumi.process import run as run
+from gpubench.infra.remote import download
+from gpubench.infra.rental import rentals, renting, store
+from gpubench.infra.rental.booting import Interrupted
+from gpubench.infra.rental.store import Say
+
+QUICK_COPY_S = 2.0
+_FAILURES: dict[str, type[GpubenchError]] = {"NoStock": NoStock, "OverBudget": OverBudget}
+_LOCK_OWNER = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
+
+
+def up(
+    project: Path,
+    stack: str,
+    say: Say,
+    overrides: Mapping[str, object] | None = None,
+    stop: threading.Event | None = None,
+) -> rentals.Rental:
+    """Create the stack if need be, rent its pod and wait until it is usable. No tracked file changes.
+
+    Raises `NoStock`, `OverBudget`, `Interrupted` once `stop` is set, or another `GpubenchError`. Call `destroy`
+    afterwards in every case.
+    """
+    cancelled = stop.is_set if stop else lambda: False
+    settings.load(project, stack, overrides)
+    env = {settings.OVERRIDES_ENV: json.dumps(dict(overrides or {}))}
+    for lease in store.of_stack(stack):
+        with lease.editing():
+            lease.failure = None
+    try:
+        _update(project, stack, "up", say, env, cancelled)
+    except PulumiFailed:
+        if cancelled():
+            raise Interrupted("Interrupted.") from None
+        for kind, text in (lease.failure for lease in store.of_stack(stack) if lease.failure):
+            raise _FAILURES.get(kind, GpubenchError)(text) from None
+        raise
+    for lease in store.of_stack(stack):
+        if lease.current and not lease.current.foreign:
+            with lease.editing():
+                lease.attendant = os.getpid()
+            rental = rentals.Rental(lease, renting.rent(lease, say, cancelled))
+            on_ready.run(rental, say, cancelled)
+            return rental
+    raise Interrupted("Interrupted.") if cancelled() else rentals.NotUp(f"{stack} has no pod that this machine rented.")
+
+
+def destroy(project: Path, stack: str, say: Say, copy_s: float = download.COPY_S) -> float:
+    """End the stack's pod, then clear Pulumi's state. Returns what the rental cost in USD.
+
+    `ending.StillBilling` means that the pod may be billing; after `PulumiFailed` only the state is left.
+    """
+    # First, so that no pod bills while Pulumi starts or waits for a lock.
+    cost_usd = rentals.end_now(stack, say, copy_s)
+    for lease in store.of_stack(stack):
+        rentals.report(lease, say)
+    clear(project, stack, say)
+    return cost_usd
+
+
+def clear(project: Path, stack: str, say: Say) -> None:
+    """`pulumi destroy`, and whatever a killed CLI left behind."""
+    if "pending operation" in _update(project, stack, "destroy", say):
+        _update(project, stack, "refresh", say, flags=["--clear-pending-creates"])
+
+
+def unclean_stacks(project: Path) -> set[str]:
+    """Those with resources in Pulumi's state, or with a lock in our own back end."""
+    listed = json.loads(run(project, "stack", "ls", "--json") or "[]")
+    return {each["name"] for each in listed if each.get("resourceCount")} | {lock.parent.name for lock in _locks()}
+
+
+def _locks() -> list[Path]:
+    return [] if store.backend() else list(store.home().glob("state/.pulumi/locks/*/gpubench/*/*"))
+
+
+def is_colleagues(project: Path, stack: str) -> bool:
+    """Whether shared state holds what another machine put there. A lease here proves nothing: a preview leaves one."""
+    if store.has_own_state(project):
+        return False
+    try:
+        deployment = json.loads(run(project, "stack", "export", "--stack", stack))["deployment"]
+    except PulumiFailed as error:
+        if "no stack named" in str(error):
+            return False
+        raise
+    states = {each["type"]: each.get("outputs") for each in (deployment or {}).get("resources") or []}
+    pod = states.get("gpubench:index:Pod")
+    if not (state := pod or states.get("gpubench:index:Lease")):
+        return False
+    known = [lease for lease in store.of_stack(stack) if lease.tag == state["tag"]]
+    rented = [each.created for lease in known for each in lease.attempts if not each.foreign]
+    return pod["created"] not in rented if pod else not known
+
+
+def _update(
+    project: Path,
+    stack: str,
+    verb: str,
+    say: Say,
+    env: Mapping[str, str] | None = None,
+    cancelled: Callable[[], bool] = lambda: False,
+    flags: list[str] | None = None,
+) -> str:
+    arguments = [verb, "--yes", "--skip-preview", "--stack", stack, *(flags or [])]
+    if (file := settings.stack_file(project, stack)).exists():
+        arguments += ["--config-file", str(file)]
+    env = {**(env or {}), tools.HAND_OVER_ENV: "1"}
+    try:
+        return run(project, *arguments, env=env, cancelled=cancelled, warn=say)
+    except PulumiFailed as error:
+        if "no stack named" in str(error):
+            if verb != "up":
+                return ""
+            _create(project, stack)
+        elif (owners := _LOCK_OWNER.findall(str(error))) and all(_is_dead(*owner) for owner in owners):
+            # `cancel` removes any lock, a live update's too.
+            run(project, "cancel", "--yes", "--stack", stack)
+        elif drafts := [lock for lock in _locks() if lock.parent.name == stack and lock.suffix == ".tmp"]:
+            # A full disk leaves half a lock, which Pulumi can neither read nor pass. It was never anyone's.
+            for draft in drafts:
+                draft.unlink(missing_ok=True)
+        else:
+            raise
+    return run(project, *arguments, env=env, cancelled=cancelled, warn=say)
+
+
+def _create(project: Path, stack: str) -> None:
+    run(project, "stack", "init", "--no-select", stack)
+    if stack != names.original(stack):
+        (project / "stacks" / f"Pulumi.{stack}.yaml").unlink(missing_ok=True)
+
+
+def _is_dead(host: str, pid: str) -> bool:
+    try:
+        return host == socket.gethostname() and (
+            (process := psutil.Process(int(pid))).status() == psutil.STATUS_ZOMBIE or "pulumi" not in process.name()
+        )
+    except psutil.NoSuchProcess:
+        return True
+    except psutil.Error:
+        return False

@@ -1,0 +1,1 @@
+"""Reaching a pod: SSH, downloads and uploads."""

@@ -1,0 +1,217 @@
+"""SSH to a pod: the lease's own key, a pinned host key, and commands bounded in time and size."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import shlex
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from gpubench.errors import GpubenchError
+from gpubench.infra.clouds.base import Address
+from gpubench.infra.rental.store import Attempt, Lease, write_durably
+
+if TYPE_CHECKING:
+    from fabric import Connection
+    from paramiko import Channel, PKey, SSHClient
+
+CONNECT_S = 10.0
+MAX_REPLY_BYTES = 1 << 20
+CLIENT_KEY = "id_ed25519"
+
+# Whatever a login script prints comes before this line.
+_START = b"gpubench-output-follows\n"
+
+
+class Unreachable(GpubenchError):
+    """The connection could not be made, or broke. A new one may work."""
+
+
+class WrongHostKey(GpubenchError):
+    """What answered is not the pod that was pinned."""
+
+
+class Reply(NamedTuple):
+    code: int
+    text: str  # standard output and error, as the pod sent them: not yet fit for a terminal
+
+
+def public_key(lease: Lease, name: str = CLIENT_KEY) -> str:
+    """The public half of one of the lease's keys, which is made on first use."""
+    private, public = lease.folder / name, lease.folder / f"{name}.pub"
+    if not public.exists() or not public.stat().st_size:
+        from cryptography.hazmat.primitives import serialization as form
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+        key = Ed25519PrivateKey.generate()
+        private.touch(mode=0o600)
+        write_durably(private, key.private_bytes(form.Encoding.PEM, form.PrivateFormat.OpenSSH, form.NoEncryption()))
+        write_durably(public, key.public_key().public_bytes(form.Encoding.OpenSSH, form.PublicFormat.OpenSSH))
+    return public.read_text()
+
+
+def connect(lease: Lease, attempt: Attempt, address: Address | None = None) -> Connection:
+    """An open connection. Until the attempt has a `host_key`, any is accepted: that is the first contact."""
+    import fabric
+    import paramiko
+
+    # Paramiko's thread logs a traceback for every refused or broken connection.
+    logging.getLogger("paramiko").setLevel(logging.CRITICAL)
+    limits = {"banner_timeout": CONNECT_S, "auth_timeout": CONNECT_S}
+    try:
+        if attempt.cloud == "ssh":
+            from gpubench.infra.remote.ssh_settings import connection_to
+
+            connection = connection_to(lease.settings.host or "", limits)
+        else:
+            target = address or attempt.address
+            if not target:
+                raise Unreachable(f"The pod of {lease.stack} has no address yet.")
+            key = paramiko.Ed25519Key(filename=str(lease.folder / CLIENT_KEY))
+            # A stranger's machine is offered none of the user's keys, agent or SSH settings.
+            config = fabric.Config({"run": {"in_stream": False}}, ssh_config=paramiko.SSHConfig(), lazy=True)
+            login = {"pkey": key, "look_for_keys": False, "allow_agent": False, **limits}
+            connection = fabric.Connection(target.host, target.user, target.port, config, connect_kwargs=login)
+        # Not among `limits`: Fabric refuses a timeout there beside a ConnectTimeout of the user's.
+        connection.connect_timeout = CONNECT_S
+        connection.client.set_missing_host_key_policy(_Pin(lease, attempt))
+        try:
+            connection.open()
+        except BaseException:
+            connection.client.close()
+            raise
+    except paramiko.BadHostKeyException:
+        raise WrongHostKey(f"The host key of {lease.settings.host} is not the one in your known_hosts.") from None
+    except (paramiko.SSHException, OSError, EOFError, ValueError) as error:  # the last for a malformed key
+        raise Unreachable(f"Cannot log in to the pod of {lease.stack}: {error or 'it hung up'}") from None
+    connection.transport.set_keepalive(15)
+    if isinstance(connection.transport.sock, socket.socket):
+        with contextlib.suppress(OSError):  # Nagle's delay would add 40 ms to every command
+            connection.transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
+
+
+def host_key(connection: Connection) -> str:
+    return _spelt(connection.transport.get_remote_server_key())
+
+
+def run(connection: Connection, script: str, stdin: bytes = b"", seconds: float = 30.0) -> Reply:
+    """Run a POSIX shell script in one round trip, without the polling of Fabric's own `run`."""
+    with started(connection, script, stdin, seconds) as (output, channel):
+        data = output.read(MAX_REPLY_BYTES + 1)
+        if len(data) > MAX_REPLY_BYTES:
+            raise GpubenchError(f"The pod answered with more than the limit of {MAX_REPLY_BYTES >> 20} MiB.")
+        if (code := channel.recv_exit_status()) < 0:
+            raise EOFError
+    return Reply(code, data.decode(errors="replace"))
+
+
+@contextlib.contextmanager
+def started(
+    connection: Connection, script: str, stdin: bytes, seconds: float
+) -> Iterator[tuple[io.BufferedIOBase, Channel]]:
+    """A script's output as a stream. After `seconds` the connection is cut, however busy the pod keeps it."""
+    import paramiko
+
+    cut_at = time.monotonic() + seconds
+    timer = threading.Timer(seconds, connection.transport.close)
+    timer.daemon = True
+    timer.start()
+    try:
+        with connection.transport.open_session(timeout=CONNECT_S) as channel:
+            channel.set_combine_stderr(True)  # unread errors would pile up in memory
+            # The login shell may be any shell.
+            channel.exec_command(shlex.join(["sh", "-c", f"echo {_START.decode()}{script}"]))
+            channel.sendall(stdin)
+            channel.shutdown_write()
+            output = io.BufferedReader(_Received(channel), 1 << 16)
+            for _ in range(1000):
+                if not (line := output.readline(1000)) or line.endswith(_START):
+                    break
+            if not line.endswith(_START):
+                raise EOFError
+            yield output, channel
+    except (paramiko.SSHException, EOFError, OSError) as error:
+        if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+            raise  # this machine's own trouble, such as a full disk
+        late = time.monotonic() >= cut_at
+        raise Unreachable(f"The pod took more than {seconds:.0f} s." if late else "The connection broke.") from None
+    finally:
+        timer.cancel()
+
+
+def command_line(lease: Lease, attempt: Attempt) -> list[str]:
+    """OpenSSH's own client, up to the remote command, under the same rules as `connect`."""
+    if attempt.cloud == "ssh":
+        from gpubench.infra.remote.ssh_settings import command
+
+        return command(lease.settings.host or "")
+    if not attempt.address or not attempt.host_key:
+        raise Unreachable(f"The pod of {lease.stack} has not been reached yet.")
+    known = lease.folder / "known_hosts"
+    known.write_text(f"{lease.tag} {attempt.host_key}\n")
+    options = {
+        "HostKeyAlias": lease.tag,
+        "UserKnownHostsFile": config_path(known),
+        "GlobalKnownHostsFile": "/dev/null",
+        "StrictHostKeyChecking": "yes",
+        "IdentityFile": config_path(lease.folder / CLIENT_KEY),
+        "IdentitiesOnly": "yes",
+        "IdentityAgent": "none",
+        "BatchMode": "yes",
+        "ConnectTimeout": f"{CONNECT_S:.0f}",
+        "ServerAliveInterval": "15",
+    }
+    address = attempt.address
+    flags = [f"-o{name}={value}" for name, value in options.items()]
+    return ["ssh", "-F", "/dev/null", *flags, "-l", address.user, "-p", str(address.port), "--", address.host]
+
+
+def config_word(text: object) -> str:
+    """One word of an OpenSSH configuration."""
+    return '"' + str(text).replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def config_path(path: Path) -> str:
+    """The same, for the options in which `%` starts a token."""
+    return config_word(path).replace("%", "%%")
+
+
+def _spelt(key: PKey) -> str:
+    return f"{key.get_name()} {key.get_base64()}"
+
+
+class _Pin:
+    """Paramiko asks this about every host key that it was not given, before it authenticates."""
+
+    def __init__(self, lease: Lease, attempt: Attempt) -> None:
+        self.lease, self.attempt = lease, attempt
+
+    def missing_host_key(self, client: SSHClient, hostname: str, key: PKey) -> None:
+        stack = self.lease.stack
+        if self.attempt.cloud == "ssh":
+            raise WrongHostKey(f"{hostname} is not in your known_hosts. Log in to it once with ssh, then try again.")
+        if self.attempt.host_key not in (None, _spelt(key)):
+            raise WrongHostKey(
+                f"The host key of {stack}'s pod has changed: it was reset, or another machine has its address. "
+                f"Nothing was sent to it. `pulumi destroy -s {stack}` ends it."
+            )
+
+
+class _Received(io.RawIOBase):
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data = self.channel.recv(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

@@ -1,0 +1,71 @@
+"""Moving a pod's deadline, for every layer that enforces it."""
+
+import shlex
+from functools import partial
+
+from gpubench.errors import GpubenchError
+from gpubench.infra import clock, clouds
+from gpubench.infra.clouds.base import Cloud
+from gpubench.infra.config import names
+from gpubench.infra.pricing import quotes
+from gpubench.infra.remote import ssh
+from gpubench.infra.rental.store import Attempt, Lease
+
+
+def extend(lease: Lease, attempt: Attempt, seconds: float, budget_usd: float | None = None) -> None:
+    """Move the deadline by `seconds`, within the budget, or within a new one."""
+    deadline = attempt.deadline + seconds
+    # Hosts that failed to boot have had their share.
+    spent_usd = lease.spent_besides_usd(attempt)
+    own_usd = attempt.budget_usd if budget_usd is None else budget_usd - spent_usd
+    if deadline > attempt.limit + 1:
+        room = clock.duration(attempt.limit - attempt.deadline)
+        raise GpubenchError(
+            f"This pod cannot live past {clock.moment(attempt.limit)}, {room} after its present deadline: that limit "
+            f"was fixed when it was rented, so that its watchdog and `fab reap` can rely on it. Extend by less, or "
+            f"destroy it and rent again with a larger maxMinutes and budgetUsd."
+        )
+    worst_usd = quotes.cost(attempt.usd_per_hour, attempt.usd_once, deadline - attempt.created + quotes.RESERVE_S)
+    if worst_usd > own_usd + 1e-9:
+        raise GpubenchError(
+            f"That could cost {quotes.usd(worst_usd + spent_usd)} in all, and the budget is "
+            f"{quotes.usd(own_usd + spent_usd)}. To allow it, add --budget {worst_usd + spent_usd + 0.005:.2f}"
+        )
+    move(lease, attempt, deadline, own_usd)
+
+
+def move(lease: Lease, attempt: Attempt, deadline: float, budget_usd: float) -> None:
+    """An earlier deadline holds at once. A later one holds only if the pod and its name have taken it too."""
+    cloud = clouds.open_for(lease, attempt.cloud)
+    with lease.editing(must_save=True):
+        if attempt.doomed or attempt.ended:
+            raise GpubenchError(f"The pod of {lease.stack} is already being ended: {attempt.doomed or 'it is gone'}.")
+        before = attempt.deadline, attempt.budget_usd
+        attempt.deadline, attempt.budget_usd = deadline, budget_usd
+    try:
+        publish(lease, attempt, cloud)
+    except BaseException:
+        with lease.editing():
+            attempt.published = None  # the guard puts right whatever was half done
+            if deadline > before[0]:
+                attempt.deadline, attempt.budget_usd = min(attempt.deadline, before[0]), before[1]
+        raise
+
+
+def publish(lease: Lease, attempt: Attempt, cloud: Cloud) -> None:
+    """Tell the watchdog, through the pod's folder, and every `reap`, through the pod's name."""
+    deadline = attempt.deadline
+    write_on_pod(lease, attempt, deadline)
+    name = names.pod_name(lease.tag, deadline) if cloud.can_rename else attempt.name
+    if name != attempt.name and attempt.pod_id:
+        clock.patiently(partial(cloud.rename, attempt.pod_id, name), 4)
+    with lease.editing():
+        attempt.name, attempt.published = name, deadline
+
+
+def write_on_pod(lease: Lease, attempt: Attempt, deadline: float) -> None:
+    script = f"cd {shlex.quote(attempt.root)} && echo {int(deadline)} >.$$ && mv .$$ deadline && touch active"
+    with ssh.connect(lease, attempt) as connection:
+        code, text = ssh.run(connection, script, seconds=ssh.CONNECT_S)
+    if code:
+        raise GpubenchError(f"The pod could not store its new deadline: {text.strip()!r:.200}")

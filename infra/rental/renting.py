@@ -1,0 +1,290 @@
+"""`up`: adopt the lease's pod or rent one, and try other hosts within the same budget until one is usable."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpubench.errors import GpubenchError
+from gpubench.infra import clock, clouds
+from gpubench.infra.clouds.base import Cloud, CloudError, Need, NoStock, PodSpec, RateLimited, Unanswered
+from gpubench.infra.config import names
+from gpubench.infra.config.settings import Settings
+from gpubench.infra.pricing import market, quotes
+from gpubench.infra.pricing.quotes import Quote
+from gpubench.infra.remote import ssh, uploads
+from gpubench.infra.rental import booting, deadlines, ending, guard, listings, store
+from gpubench.infra.rental.booting import BadHost, Interrupted
+from gpubench.infra.rental.store import Attempt, Lease, Say
+
+MAX_HOSTS = 3
+OFFERS_A_SEARCH = 5
+NOTICED_USD = 0.005  # an hour; less is the rounding of a disk's price
+QUEUE_S = 300.0  # for a cloud's rate limit, and for an earlier `up` to give way
+
+
+class NoUsableHost(GpubenchError):
+    """Every host that was tried has failed, and has been ended."""
+
+
+def configure(lease: Lease, project: Path, settings: Settings) -> None:
+    """Begin an `up` with these settings."""
+    card = market.need(project, settings, settings.tier[0]).card
+    with lease.editing(must_save=True):
+        lease.project, lease.settings, lease.closed, lease.failure = str(project), settings, False, None
+        lease.card = card.for_record() if settings.card and settings.cloud != ("local",) else None
+
+
+def rent(lease: Lease, say: Say, cancelled: Callable[[], bool], *, wait: bool = True) -> Attempt:
+    """The lease's one pod, ready for use. Without `wait`, as soon as it is asked for: a second call then goes on."""
+    with _one_at_a_time(lease, cancelled):
+        renter = _Renter(lease, say, cancelled)
+        try:
+            return renter.rent(wait)
+        except BaseException:
+            # Nobody is left to use a pod that is still booting.
+            if (attempt := lease.current) and not attempt.ready:
+                ending.abandon(lease, attempt, "`up` did not finish", say)
+            raise
+
+
+def is_alive(lease: Lease) -> bool:
+    """Whether the lease still has its pod, by the cloud's word."""
+    for name in dict.fromkeys(attempt.cloud for attempt in lease.billing):
+        clock.patiently(partial(listings.observe, lease, clouds.open_for(lease, name)))
+    return bool(lease.current and lease.current.deadline > lease.now())
+
+
+def is_under_way(lease: Lease) -> bool:
+    """Whether a process is renting the lease's pod, or waiting for it to boot."""
+    try:
+        with _one_at_a_time(lease, lambda: True):
+            return False
+    except Interrupted:
+        return True
+
+
+def apply_limits(lease: Lease, attempt: Attempt) -> None:
+    """Give a live pod the deadline that its changed budgetUsd and maxMinutes would have given it."""
+    budget_usd = lease.settings.budget_usd - lease.spent_besides_usd(attempt)
+    paid_s = quotes.paid_seconds(attempt.usd_per_hour, attempt.usd_once, budget_usd)
+    deadline = min(attempt.created + min(paid_s, lease.settings.max_minutes * 60), attempt.limit)
+    # Given a time in the past, the watchdog would end the pod before the guard had made its last copy.
+    soonest = min(attempt.deadline, lease.now() + quotes.RESERVE_S)
+    deadlines.move(lease, attempt, max(deadline, soonest), budget_usd)
+
+
+@contextlib.contextmanager
+def _one_at_a_time(lease: Lease, cancelled: Callable[[], bool]) -> Iterator[None]:
+    """Pulumi's own lock is not enough: a plugin outlives a killed CLI while it ends what it had rented."""
+    import filelock
+
+    lock, started = filelock.FileLock(lease.folder / "rent.lock", blocking=False), clock.monotonic()
+    while not lock.is_locked:
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            if cancelled() or clock.monotonic() - started > QUEUE_S:
+                raise Interrupted(f"Another process is renting for {lease.stack}.") from None
+            clock.sleep(0.2)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class _Renter:
+    def __init__(self, lease: Lease, say: Say, cancelled: Callable[[], bool]) -> None:
+        self.lease, self.say, self.cancelled = lease, say, cancelled
+        self.settings = lease.settings
+        self.failed: list[Attempt] = []
+        self.clouds: dict[str, Cloud] = {}
+        self.accounts: dict[str, str | None] = {}
+
+    def rent(self, wait: bool) -> Attempt:
+        lease = self.lease
+        if not is_alive(lease):
+            ending.end(lease, "it is being replaced", self.say)
+            with lease.editing():
+                lease.budget_from = len(lease.attempts)
+        ending.finish(lease, self.say)
+        while True:
+            attempt = lease.current or self._hire()
+            guard.ensure(lease)
+            if not wait:
+                return attempt
+            cloud = self._cloud(attempt.cloud)
+            try:
+                if not attempt.ready:
+                    booting.wait(lease, attempt, cloud, self.say, self.cancelled)
+            except BadHost as error:
+                self._give_up(attempt, cloud, error)
+                continue
+            if attempt.published != attempt.deadline:
+                self._publish(attempt, cloud)
+            if attempt.usd_per_hour > attempt.quoted_usd_per_hour + NOTICED_USD:
+                self.say(
+                    f"Warning: {attempt.cloud} bills {quotes.usd(attempt.usd_per_hour)}/h, above its quote of "
+                    f"{quotes.usd(attempt.quoted_usd_per_hour)}. The deadline keeps to the budget: it is "
+                    f"{clock.duration(attempt.deadline - attempt.created)} after renting."
+                )
+            return attempt
+
+    def _publish(self, attempt: Attempt, cloud: Cloud) -> None:
+        try:
+            deadlines.publish(self.lease, attempt, cloud)
+        except GpubenchError as error:
+            self.say(f"Warning: the pod has not taken its earlier deadline yet; the guard enforces it. {error}")
+
+    def _give_up(self, attempt: Attempt, cloud: Cloud, why: BadHost) -> None:
+        log = ""
+        if attempt.pod_id and attempt.ended is None:
+            with contextlib.suppress(CloudError):
+                log = "\n".join(cloud.logs(attempt.pod_id).splitlines()[-20:])
+        self.say(f"Warning: giving up on {attempt.name}: {why}" + (f"\nThe host's own log:\n{log}" if log else ""))
+        ending.abandon(self.lease, attempt, str(why), self.say)
+        self.failed.append(attempt)
+        if len(self.failed) >= MAX_HOSTS:
+            raise NoUsableHost(
+                f"None of {MAX_HOSTS} hosts became usable; the last because {why}. All are ended, having cost "
+                f"{quotes.usd(self.lease.spent_usd())}. Try again, or change `cloud`, `tier`, `image` or bootMinutes."
+            )
+
+    def _cloud(self, name: str) -> Cloud:
+        if name not in self.clouds:
+            self.clouds[name] = clouds.open_for(self.lease, name)
+        return self.clouds[name]
+
+    def _hire(self) -> Attempt:
+        settings = self.settings
+        passed = market.Passed(settings, settings.budget_usd - self.lease.spent_usd())
+        # Where hosts cannot be told apart, the only way to avoid a bad one is to try the next tier first.
+        blind = Counter((each.cloud, each.tier) for each in self.failed if "machine_id" not in each.machine)
+        for name, tier in sorted(((c, t) for c in settings.cloud for t in settings.tier), key=blind.__getitem__):
+            need = market.need(Path(self.lease.project), settings, tier)
+            try:
+                market.check_sold(name, need)
+                if attempt := self._hire_from(self._cloud(name), need, passed):
+                    return attempt
+            except CloudError as error:
+                passed.failed(error)
+        raise passed.error()
+
+    def _hire_from(self, cloud: Cloud, need: Need, passed: market.Passed) -> Attempt | None:
+        asked = 0
+        for offer in market.search(cloud, need):
+            quoted = quotes.quote(offer, self.settings, passed.budget_usd)
+            if asked < OFFERS_A_SEARCH and passed.takes(quoted):
+                try:
+                    return self._queue_for(cloud, need, quoted, passed.budget_usd)
+                except NoStock as error:
+                    passed.failed(error)
+                    asked += not isinstance(error, _HostTaken)
+        return None
+
+    def _queue_for(self, cloud: Cloud, need: Need, quoted: Quote, budget_usd: float) -> Attempt:
+        if cloud.name not in self.accounts:
+            self.accounts[cloud.name] = None
+            with contextlib.suppress(CloudError):
+                self.accounts[cloud.name] = cloud.account()
+        started = clock.monotonic()
+        while True:
+            try:
+                return self._ask(cloud, need, quoted, budget_usd)
+            except RateLimited as error:
+                resume = clock.monotonic() + clock.pause_after(error, 1)
+                if resume - started > QUEUE_S:
+                    raise
+                while clock.monotonic() < resume and not self.cancelled():
+                    clock.sleep(0.25)
+
+    def _ask(self, cloud: Cloud, need: Need, quoted: Quote, budget_usd: float) -> Attempt:
+        lease, settings = self.lease, self.settings
+        public_key = ssh.public_key(lease)
+        attempt = self._record(cloud, quoted, budget_usd)
+        spec = PodSpec(
+            need=need,
+            name=attempt.name,
+            tag=lease.tag,
+            stack=lease.stack,
+            public_key=public_key,
+            deadline=attempt.deadline,
+            hard_limit=attempt.limit,
+            idle_s=settings.idle_minutes * 60,
+            upload_url=settings.upload_url,
+            upload_key=uploads.key() if settings.upload_url else None,
+        )
+        pod, pod_id, broken = None, None, False
+        try:
+            guard.ensure(lease)
+            pod = cloud.create(quoted.offer, spec)
+        except Unanswered as error:
+            pod_id, broken = error.pod_id, bool(error.pod_id)
+            self.say(f"Warning: {error} Looking for the pod by its name before asking for another.")
+        except GpubenchError:
+            with lease.editing():
+                attempt.ended = lease.now()
+            raise
+        with lease.editing():
+            lease.skew_s = cloud.skew_s
+            # We may have slept through the settling time, and been given up for lost.
+            attempt.settled, attempt.ended = lease.now() + settings.settle_seconds, None
+            attempt.pod_id = pod.id if pod else pod_id or attempt.pod_id
+            if pod:
+                listings.reprice(attempt, pod)
+            if broken or attempt.doomed:
+                attempt.doom("the cloud failed to start it", lease.now())
+        if pod and not attempt.free:
+            billed = quotes.quote(replace(quoted.offer, usd_per_hour=attempt.usd_per_hour), settings, budget_usd)
+            self.say(f"Rented {attempt.name}. {quotes.describe(billed)}")
+        return attempt
+
+    def _record(self, cloud: Cloud, quoted: Quote, budget_usd: float) -> Attempt:
+        """Before the request is sent, so that no crash can leave a pod that nobody looks for."""
+        lease, offer = self.lease, quoted.offer
+        with lease.editing(must_save=True):
+            if lease.closed or self.cancelled():
+                raise Interrupted("Interrupted.")
+            if (machine := offer.machine.get("machine_id")) and machine in self._machines_to_avoid():
+                raise _HostTaken(f"The other hosts of {quotes.source(offer)} have failed, or are ours already.")
+            lease.skew_s = cloud.skew_s
+            now = lease.now()
+            deadline, limit = now + quoted.seconds, now + quotes.limit_seconds(quoted, budget_usd, cloud.can_rename)
+            # A name must tell this request from every earlier one.
+            ends = int(deadline if cloud.can_rename else limit)
+            while any(each.name == names.pod_name(lease.tag, ends) for each in lease.attempts):
+                ends += 1
+            attempt = Attempt(
+                name=names.pod_name(lease.tag, ends),
+                cloud=cloud.name,
+                tier=offer.tier,
+                key_id=cloud.key_id,
+                account=self.accounts[cloud.name],
+                usd_per_hour=offer.usd_per_hour,
+                quoted_usd_per_hour=offer.usd_per_hour,
+                usd_once=offer.usd_once,
+                budget_usd=budget_usd,
+                machine=offer.machine,
+                created=now,
+                deadline=deadline,
+                limit=limit,
+                settled=now + (0 if self.settings.free else self.settings.settle_seconds),
+                published=deadline,
+            )
+            lease.attempts.append(attempt)
+        return attempt
+
+    def _machines_to_avoid(self) -> set[object]:
+        """Hosts that failed, and those that the stack's other replicas hold."""
+        stack = names.original(self.lease.stack)
+        replicas = [each for each in store.everything() if names.original(each.stack) == stack]
+        held = [attempt for each in replicas for attempt in each.attempts if attempt.pod_id or attempt.ended is None]
+        own = {attempt.name for attempt in self.lease.attempts}
+        return {each.machine.get("machine_id") for each in [*self.failed, *(a for a in held if a.name not in own)]}
+
+
+class _HostTaken(NoStock):
+    """Passed over without asking the cloud."""

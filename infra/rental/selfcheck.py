@@ -1,0 +1,172 @@
+"""Trying, on a real account and for a few cents, what the rest of `infra` assumes about a cloud."""
+
+import re
+import shlex
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from gpubench.errors import GpubenchError
+from gpubench.infra import clock, clouds
+from gpubench.infra.clouds import keys
+from gpubench.infra.config import names
+from gpubench.infra.config.settings import Settings
+from gpubench.infra.remote import download, ssh, uploads
+from gpubench.infra.rental import deadlines, ending, listings, rentals, renting, store
+from gpubench.infra.rental.store import Lease, Say
+
+STACK = "selfcheck"
+WATCHDOG_S = 90.0
+_RUN = "19700101T000000Z"
+
+
+class Verdict(NamedTuple):
+    assumption: str
+    held: bool
+    evidence: str
+
+
+class Broken(GpubenchError):
+    """The assumption does not hold."""
+
+
+def check(project: Path, settings: Settings, say: Say) -> Iterator[Verdict]:
+    """Rents two pods, one after the other, under the usual budget and guard. Neither outlives the call."""
+    lease = store.create(names.new_tag(STACK), STACK, project)
+    try:
+        renting.configure(lease, project, settings)
+        trial = _Trial(lease, say)
+        yield _judge("A new pod is listed, under its name, within the settling time", trial.listed)
+        yield _judge("The account's key terminates a pod that is still booting", trial.terminated)
+        yield (booted := _judge("The start script brings up SSH and Python", trial.boots))
+        if not booted.held:
+            return
+        yield _judge("The cloud names the account, so that a rotated key can prove a pod gone", trial.account)
+        yield _judge("The billed rate is the quoted one", trial.rate)
+        yield _judge("The device is the card that was asked for", trial.device)
+        yield _judge("The pod has a key of its own, and not the account's", trial.no_account_key)
+        yield _judge("Results come home over SSH", trial.copies)
+        if settings.upload_url:
+            yield _judge("The pod's uploads can be read back", trial.uploaded)
+        yield _judge("`extend` reaches the pod and a stateless `reap`", trial.extends)
+        yield _judge("The watchdog ends its own pod at the deadline", trial.watchdog)
+    finally:
+        with lease.editing():
+            for attempt in lease.attempts:
+                attempt.emptied = True  # the trial run is no result
+        rentals.release(lease, say)
+
+
+def _judge(assumption: str, trial: Callable[[], str]) -> Verdict:
+    try:
+        return Verdict(assumption, True, trial())
+    except (Broken, ssh.Unreachable, download.BadCopy, ending.StillBilling, renting.NoUsableHost) as error:
+        return Verdict(assumption, False, str(error))
+
+
+class _Trial:
+    def __init__(self, lease: Lease, say: Say) -> None:
+        self.lease, self.say = lease, say
+        self.cloud = clouds.open_paid(lease.settings.cloud[0])
+
+    @property
+    def attempt(self) -> store.Attempt:
+        return self.lease.attempts[-1]
+
+    def listed(self) -> str:
+        renting.rent(self.lease, self.say, lambda: False, wait=False)
+        seconds = self._until(lambda: self.attempt.seen, self.lease.settings.settle_seconds, "It was not listed")
+        return f"after {seconds:.0f} s; this machine's clock is {abs(self.cloud.skew_s):.0f} s off the cloud's"
+
+    def terminated(self) -> str:
+        started = clock.monotonic()
+        ending.abandon(self.lease, self.attempt, "the check is done with it", self.say)
+        return f"it left the listing after {clock.monotonic() - started:.0f} s"
+
+    def boots(self) -> str:
+        attempt = renting.rent(self.lease, self.say, lambda: False)
+        return f"usable {clock.duration(self.lease.now() - attempt.created)} after renting, {self._ask('python3 -V')}"
+
+    def account(self) -> str:
+        if not self.attempt.account:
+            raise Broken("It does not, so keep a key until its pods are destroyed.")
+        return "it does"
+
+    def rate(self) -> str:
+        attempt, pod = self.attempt, clock.patiently(partial(self.cloud.get, self.attempt.pod_id or ""))
+        if not pod or not pod.usd_per_hour:
+            raise Broken("The cloud does not say what it bills.")
+        evidence = f"quoted ${attempt.quoted_usd_per_hour:.4f}/h, billed ${pod.usd_per_hour:.4f}/h"
+        if pod.usd_per_hour > attempt.quoted_usd_per_hour * 1.01:
+            raise Broken(evidence)
+        return evidence
+
+    def device(self) -> str:
+        found = self._ask("nvidia-smi --query-gpu=name --format=csv,noheader || rocminfo | grep 'Marketing Name'")
+        if not re.search((self.lease.card or {})["device_pattern"], found, re.IGNORECASE | re.MULTILINE):
+            raise Broken(f"The pod says: {found!r:.200}")
+        return f"{found!r:.200}"
+
+    def no_account_key(self) -> str:
+        """The start script's environment comes here to be searched: the key must not go there."""
+        environment = self._ask(
+            'for p in /proc/[0-9]*; do [ "$(readlink $p/cwd)" = "$(pwd -P)" ] && tr "\\0" "\\n" <$p/environ; done 2>&-'
+        )
+        key, _ = keys.runpod_key() if self.cloud.name == "runpod" else keys.vast_key()
+        if key in environment:
+            raise Broken("The account's key is in the pod's environment. Replace that key now.")
+        if not (own := re.search(r"^(RUNPOD|CONTAINER)_API_KEY(?==.)", environment, re.MULTILINE)):
+            raise Broken("The pod has no key, so its watchdog cannot end it.")
+        return f"its own is in {own[0]}"
+
+    def copies(self) -> str:
+        self._ask(
+            f"mkdir -p runs/{_RUN} jobs/{_RUN} && echo 0 >jobs/{_RUN}/rc && echo '{{}}' >runs/{_RUN}/run.json && "
+            f"echo {self.lease.tag} >runs/{_RUN}/log.txt"
+        )
+        with tempfile.TemporaryDirectory() as folder, ssh.connect(self.lease, self.attempt) as connection:
+            runs = download.copy_home(self.lease, self.attempt, connection, results=Path(folder))
+            if [run.stamp for run in runs if run.finished] != [_RUN]:
+                raise Broken("The trial run did not arrive.")
+        return "a trial run arrived, with its checksums"
+
+    def uploaded(self) -> str:
+        def arrived() -> bool:
+            with tempfile.TemporaryDirectory() as folder:
+                uploads.read_back(self.lease.settings.upload_url or "", STACK, Path(folder))
+                return any(self.lease.tag in log.read_text() for log in Path(folder).glob(f"{_RUN}/log.txt"))
+
+        return f"after {self._until(arrived, 60, 'Nothing had arrived'):.0f} s"
+
+    def extends(self) -> str:
+        attempt = self.attempt
+        deadlines.move(self.lease, attempt, min(attempt.deadline + 5, attempt.limit), attempt.budget_usd)
+        name = next((pod.name for pod in clock.patiently(self.cloud.pods) if pod.id == attempt.pod_id), "")
+        parsed, on_pod = names.parse(name), self._ask("cat deadline")
+        if not parsed or parsed.limit < int(attempt.deadline) or on_pod != str(int(attempt.deadline)):
+            raise Broken(f"The deadline is {attempt.deadline:.0f}; the pod has {on_pod!r:.30} and is named {name!r}.")
+        return f"it is listed as {name}"
+
+    def watchdog(self) -> str:
+        """Only the pod is told of this deadline, so nothing else can be what ends it."""
+        attempt = self.attempt
+        deadlines.write_on_pod(self.lease, attempt, self.lease.now())
+        seconds = self._until(lambda: bool(attempt.ended or attempt.doomed), WATCHDOG_S, "It was still there")
+        if attempt.doomed:
+            raise Broken(f"It could not delete itself: {attempt.doomed}")
+        return f"it left the listing after {seconds:.0f} s"
+
+    def _ask(self, script: str) -> str:
+        with ssh.connect(self.lease, self.attempt) as connection:
+            return ssh.run(connection, f"cd {shlex.quote(self.attempt.root)}; . ./env.sh; {script}").text.strip()
+
+    def _until(self, condition: Callable[[], bool], seconds: float, otherwise: str) -> float:
+        started = clock.monotonic()
+        while (elapsed := clock.monotonic() - started) < seconds:
+            clock.patiently(partial(listings.observe, self.lease, self.cloud))
+            if condition():
+                return elapsed
+            clock.sleep(min(0.25 + elapsed / 2, 3.0))
+        raise Broken(f"{otherwise} after {seconds:.0f} s.")

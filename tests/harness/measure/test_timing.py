@@ -1,0 +1,112 @@
+"""The timing loop against a device whose clock we set, so that the right figure is known."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gpubench.harness.backends.device import Timing
+from gpubench.harness.measure.stopping import Pace
+from gpubench.harness.measure.timing import Bench, Trial
+from gpubench.harness.pack import Case, Mismatch, Unit, Variant, expect
+
+
+class Simulated:
+    def __init__(self, timer_share=1.0):
+        self.now, self.order, self.timer_share = 0.0, [], timer_share
+        self.info, self.used = SimpleNamespace(l2_bytes=100), set()
+        self.activate = self.sync = lambda: None
+
+    def time(self, launch, count=1):
+        started = self.now
+        for _ in range(count):
+            launch()
+        return Timing((self.now - started) * self.timer_share, self.now - started)
+
+    def variant(self, name, seconds, **more):
+        def launch():
+            self.order.append(name)
+            self.now += seconds(self.now) if callable(seconds) else seconds
+
+        def reset():
+            self.now += 5
+
+        return Variant(name, launch, lambda: "answer", reset, **more)
+
+    def measure(self, variants, pace=Pace(1.1, 11), celsius=lambda: 50, **more):  # noqa: B008
+        trial = Trial(
+            Case("case", Unit("k/s", 1e3), 1000, lambda: variants, **more), Bench(self, lambda: self.now, celsius)
+        )
+        trial.gate()
+        return list(trial.measure(pace))
+
+
+def test_the_figure_is_work_over_launch_time_with_resets_left_out():
+    device = Simulated()
+    variants = [device.variant("a", 0.1), device.variant("top", 0.08, role="ceiling")]
+    own, ceiling = device.measure(variants, moved_bytes=50, working_set_bytes=250)
+    assert (own.value, ceiling.value, own.answer) == (pytest.approx(10), pytest.approx(12.5), "answer")
+    assert own.detail["ceiling_share"] == pytest.approx(0.8)
+    assert (own.detail["bytes_per_s"], own.detail["l2_ratio"]) == (pytest.approx(500), 2.5)
+    assert device.order[-22:] == ["a", "top"] * 11
+
+
+def test_a_slow_start_is_warmed_up_by_time():
+    device = Simulated()
+    (row,) = device.measure([device.variant("a", lambda now: 0.0013 if now < 5.3 else 0.001)])
+    assert min(row.samples) == pytest.approx(1000)
+
+
+@pytest.mark.parametrize("share", [0.0, 0.5, 2.0])
+def test_a_timer_that_disagrees_with_the_wall_clock_is_not_believed(share):
+    device = Simulated(timer_share=share)
+    (row,) = device.measure([device.variant("a", 0.1)])
+    assert row.value == pytest.approx(10)
+    assert [finding.kind for finding in row.findings] == ["timer"]
+
+
+def test_a_trial_keeps_only_the_fastest():
+    device = Simulated()
+    (row,) = device.measure(
+        [device.variant("a", 0.1), device.variant("b", 0.05), device.variant("c", 0.2)], choose=True
+    )
+    assert (row.variant, row.value, len(row.samples)) == ("b", pytest.approx(20), 11)
+
+
+@pytest.mark.parametrize(("slope", "seconds", "level"), [(0, 20, True), (1, 60, False)])
+def test_a_sustained_run_stops_when_level_or_at_its_bound(slope, seconds, level):
+    device = Simulated()
+    (row,) = device.measure([device.variant("a", 0.1)], Pace(0.3, 11, sustain=(20, 60)), lambda: slope * device.now)
+    assert row.detail["seconds"] == pytest.approx(seconds, abs=1.1)
+    assert row.detail["levelled"] is level
+    assert len(row.detail["warm_up"]["samples"]) + len(row.samples) == round(row.detail["seconds"] / 0.5)
+
+
+def test_a_sustained_run_of_fixed_length_sets_its_warm_up_apart_too():
+    device = Simulated()
+    (row,) = device.measure([device.variant("a", 0.1)], Pace(0.3, 11, sustain=(30, 30)))
+    assert len(row.detail["warm_up"]["samples"]) == pytest.approx(len(row.samples) / 2, abs=1)
+    assert "levelled" not in row.detail
+
+
+@pytest.mark.parametrize(
+    ("names", "better", "value"),
+    [
+        (["ms", "s", "\u00b5s", "US", "usec", "Seconds", "ns/op", "ms per step", "cycles/byte", "min"], "lower", 2),
+        (["GB/s", "it/s", "MS/s", "cycles/sec", "TFLOPS", "x", ""], "higher", 0.5),
+    ],
+)
+def test_a_unit_tells_which_way_is_better(names, better, value):
+    assert {(Unit(name).better, Unit(name).value(work=1, seconds=2)) for name in names} == {(better, value)}
+
+
+def test_a_job_runs_once():
+    device = Simulated()
+    (row,) = device.measure([device.variant("a", 100)], once=True)
+    assert (device.order, row.value) == (["a"], pytest.approx(0.01))
+
+
+@pytest.mark.parametrize(("got", "wanted"), [([np.nan], [np.nan]), ([], []), ([1, 1], [1]), ([1.0], [1.01])])
+def test_expect_cannot_pass_by_accident(got, wanted):
+    with pytest.raises(Mismatch):
+        expect("x", got, wanted, rtol=1e-3)

@@ -1,0 +1,45 @@
+import pytest
+
+from gpubench.infra.config import names
+from gpubench.infra.pricing import quotes
+from gpubench.infra.rental import ending, guard, listings
+from tests.infra.rental import soak
+
+
+def violations(seeds, **options):
+    return (f"seed {seed}: {each}" for seed in seeds for each in soak.Schedule(seed, **options).run().violations)
+
+
+def test_a_few_schedules():
+    # In the last four, the desk's clock is set while a listing is late.
+    assert not list(violations([*range(40), 402, 845, 906, 945]))
+
+
+def test_a_seed_gives_one_history():
+    first, second = ([(line.created, line.ended) for line in soak.Schedule(5).run().clouds.ledger] for _ in range(2))
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "sabotage", "symptom"),
+    [
+        (guard.Guard, "_reason_to_end", lambda *_: None, "past its deadline"),
+        (listings, "reprice", lambda *_: None, "of a budget"),
+        (quotes, "RESERVE_S", -30, "of a budget"),
+        (ending, "finish", lambda *_: None, "reported success"),
+        (soak.reaping.Found, "expired", True, "foreign pod"),
+    ],
+)
+def test_the_soak_notices_a_broken_lifecycle(monkeypatch, owner, name, sabotage, symptom):
+    monkeypatch.setattr(owner, name, sabotage)
+    assert any(symptom in each for each in violations(range(100), layer="reap" if name == "expired" else "guard"))
+
+
+def test_the_foreign_names_are_foreign():
+    assert not any(map(names.parse, soak.FOREIGN_NAMES))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_a_thousand_schedules():
+    assert not list(violations(range(1000)))
