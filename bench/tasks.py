@@ -10,7 +10,7 @@ from invoke.collection import Collection
 from invoke.context import Context
 from invoke.tasks import Task
 
-from gpubench.bench.commands import money, reports
+from gpubench.bench.commands import compare, money, packs, prices, reports
 from gpubench.bench.commands.task import ExitCode, chosen_stack, say, task
 from gpubench.errors import GpubenchError
 
@@ -144,5 +144,10 @@ def setup(c: Context) -> None:
     project.set_up(project_root())
 
 
-_imported = [each for module in (money, reports) for each in vars(module).values() if isinstance(each, Task)]
+_imported = [
+    each
+    for module in (compare, money, packs, prices, reports)
+    for each in vars(module).values()
+    if isinstance(each, Task)
+]
 namespace = Collection(bundle, collect, run, init, setup, *_imported)

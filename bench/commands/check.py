@@ -10,7 +10,7 @@ from msgspec import structs
 from rich.console import Console
 
 from gpubench.bench.bundle import archive
-from gpubench.bench.commands.task import ExitCode, printable
+from gpubench.bench.commands.task import ExitCode
 from gpubench.bench.results.figures import joined
 from gpubench.bench.results.folder import show, show_rows
 from gpubench.bench.results.table import literal
@@ -19,6 +19,7 @@ from gpubench.harness.record.row import unmatched
 from gpubench.harness.record.schema import FORMAT, Measurement, Run, load
 from gpubench.harness.spec.manifest import Manifest
 from gpubench.harness.spec.request import Plan, Request
+from gpubench.text import printable
 
 
 def check_run(request: Request, results: Path, keep: Path | None) -> ExitCode:

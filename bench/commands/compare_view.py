@@ -16,7 +16,7 @@ from gpubench.bench.results.table import literal, one_line
 from gpubench.errors import GpubenchError
 from gpubench.harness.record.row import figure
 from gpubench.harness.record.schema import Run
-from gpubench.harness.spec.request import plain
+from gpubench.text import plain
 
 MAX_RUNS = 20  # of one suite on one side
 

@@ -1,4 +1,4 @@
-"""The tasks about what is rented: cost, status, logs, ssh, extend, down, reap and selfcheck."""
+"""The tasks about what is rented: status, logs, ssh, extend, down, reap and selfcheck."""
 
 from __future__ import annotations
 
@@ -8,27 +8,15 @@ from typing import TYPE_CHECKING
 
 from invoke.context import Context
 
-from gpubench.bench.commands.task import ExitCode, chosen_stack, confirm, printable, say, task
+from gpubench.bench.commands.task import ExitCode, chosen_stack, confirm, say, task
 from gpubench.errors import GpubenchError
+from gpubench.text import printable
 
 if TYPE_CHECKING:
-    from gpubench.harness.spec.request import Request
+    pass
 
 STACK_HELP = "The stack (default: the only one that is up)."
 YES_HELP = "Do not ask."
-
-
-@task(help={"stacks": "Stacks or cards, separated by commas (default: every card)."})
-def cost(c: Context, request: Request, stacks: str = "") -> int:
-    """Show the price, the stock, and the expected and worst cost of a run, on every cloud and tier. Rents nothing."""
-    from gpubench.bench.commands import money_tables
-    from gpubench.infra.config import settings
-
-    plan = request.plan()
-    plan.validate()
-    minutes = plan.minutes(request.profile_for("gpu"))
-    names = [name.strip() for name in stacks.split(",") if name.strip()]
-    return ExitCode.OK if money_tables.show_costs(settings.project_root(), names, minutes) else ExitCode.ERROR
 
 
 @task

@@ -6,8 +6,6 @@ import enum
 import functools
 import inspect
 import io
-import os
-import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +19,7 @@ from invoke.program import Program
 from invoke.tasks import Task
 
 from gpubench.errors import GpubenchError
+from gpubench.text import printable
 
 if TYPE_CHECKING:
     from gpubench.harness.spec.request import Request
@@ -47,13 +46,6 @@ WORKLOAD_FLAGS = {
     "label": "Text to keep in the record.",
     "set": "KEY=VALUE for the packs. May be repeated.",
 }
-
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """Text from a pod, pack or cloud, without the codes that would steer a terminal."""
-    return _ESCAPES.sub("", text)
 
 
 def say(text: str) -> None:
@@ -84,12 +76,18 @@ def chosen_stack(spelling: str) -> str:
     return live[0]
 
 
-def use_projects_programs(start: Path | None = None) -> None:
-    """Set-up puts Pulumi and sshd in the project's .venv, which need not be activated."""
+def project_folder() -> Path:
+    """Reading results and trying a pack need no Pulumi project."""
     from gpubench.infra.config.settings import project_root
 
     with suppress(GpubenchError):
-        os.environ["PATH"] = os.pathsep.join([str(project_root(start) / ".venv" / "bin"), *os.get_exec_path()])
+        return project_root()
+    return Path.cwd()
+
+
+def warn_left_out(damaged: list[str]) -> None:
+    for problem in dict.fromkeys(damaged):
+        print(f"warning: left out: {problem}", file=sys.stderr)
 
 
 def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
@@ -132,6 +130,8 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
             if args[0].config.run.dry:
                 raise GpubenchError("--dry is Fabric's, and would hold nothing back here. `fab cost` rents nothing.")
             flags = _given(flags)
+            from gpubench.infra.config.tools import use_projects_programs
+
             use_projects_programs()
             if takes_request:
                 flags["request"] = _request({flag: flags.pop(flag, None) for flag in WORKLOAD_FLAGS})

@@ -26,9 +26,10 @@ from gpubench.bench.results.figures import (
 )
 from gpubench.bench.results.table import Line, line_of, literal, one_line, to_markdown
 from gpubench.errors import GpubenchError
+from gpubench.files import write_whole
 from gpubench.harness.record.row import cells
 from gpubench.harness.record.schema import Cell, Measurement, Run, load
-from gpubench.harness.spec.request import plain
+from gpubench.text import plain
 
 MAX_RECORD_BYTES = 64 << 20
 
@@ -100,16 +101,6 @@ def write_results_md(results_dir: Path) -> list[str]:
         lines = newest_first(line_of(result.name, result.run) for result in read([results_dir], damaged))
         write_whole(results_dir / "results.md", to_markdown(lines, damaged))
     return damaged
-
-
-def write_whole(path: Path, text: str) -> None:
-    """A full disk leaves the old file as it was."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(text, encoding="utf-8", errors="replace")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def show(run: Run, console: Console | None = None) -> None:

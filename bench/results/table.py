@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from gpubench.bench.commands.task import printable
 from gpubench.bench.results.figures import standing, trouble
 from gpubench.harness.record import markdown
 from gpubench.harness.record.schema import Run
+from gpubench.text import printable
 
 MAX_NOTE_CHARS = 600  # a compiler's whole complaint stays in the record
 

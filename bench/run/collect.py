@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 
 from gpubench import __version__
 from gpubench.bench.bundle.workload import Workload
-from gpubench.bench.commands.task import printable
 from gpubench.bench.pod.agent import STAMP
 from gpubench.bench.pod.jobs import LOST, Order
 from gpubench.bench.results.folder import read
@@ -23,9 +22,10 @@ from gpubench.errors import GpubenchError
 from gpubench.harness.record.schema import Run
 from gpubench.infra import clock
 from gpubench.infra.pricing.quotes import usd
-from gpubench.infra.remote import download, ssh
+from gpubench.infra.remote import ssh
+from gpubench.infra.rental import download
 from gpubench.infra.rental.rentals import Rental
-from gpubench.infra.rental.store import Say
+from gpubench.text import Say, printable
 
 if TYPE_CHECKING:
     from fabric import Connection

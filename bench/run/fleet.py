@@ -15,8 +15,7 @@ from gpubench.errors import GpubenchError
 from gpubench.infra.clouds.base import NoStock
 from gpubench.infra.pulumi import cli as pulumi_cli
 from gpubench.infra.pulumi import on_ready
-from gpubench.infra.remote import download
-from gpubench.infra.rental import rentals, renting
+from gpubench.infra.rental import download, rentals, renting
 
 BAD_INPUT = 2  # the harness's exit status
 

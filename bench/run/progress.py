@@ -10,7 +10,6 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.table import Table
 
-from gpubench.bench.commands.task import printable
 from gpubench.bench.results.table import literal, one_line
 from gpubench.bench.run.budget import Seat
 from gpubench.bench.run.collect import shown_path
@@ -19,6 +18,7 @@ from gpubench.infra.config.settings import PAID_CLOUDS
 from gpubench.infra.pricing import quotes
 from gpubench.infra.pricing.quotes import usd
 from gpubench.infra.rental import reap, store
+from gpubench.text import printable
 
 PLAIN_EVERY_S = 30.0
 _STYLES = {"done": "green", "failed": "red", "no stock": "red", "kept": "yellow", "waiting": "dim"}

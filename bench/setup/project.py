@@ -6,11 +6,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpubench.bench.commands.task import use_projects_programs
 from gpubench.bench.pod.packages import overlay
 from gpubench.bench.setup import tools
 from gpubench.errors import GpubenchError
 from gpubench.infra.config import settings
+from gpubench.infra.config.tools import use_projects_programs
 from gpubench.infra.pulumi import cli as pulumi_cli
 
 # The checkout's root, or the installed package: the same files lie under each.

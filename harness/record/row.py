@@ -8,7 +8,7 @@ from msgspec import structs
 from gpubench.errors import unknown
 from gpubench.harness.record.schema import ALL, Cell, Finding, Measurement, Run, usual_name
 from gpubench.harness.spec.manifest import Column
-from gpubench.harness.spec.request import plain
+from gpubench.text import plain
 
 
 def figure(value: float) -> str:

@@ -15,10 +15,10 @@ from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any
 
-import psutil
 from msgspec import structs
 
 import gpubench
+from gpubench import processes
 from gpubench.errors import GpubenchError
 from gpubench.harness.record.schema import Measurement
 from gpubench.harness.spec.manifest import Profile, Stage
@@ -54,22 +54,6 @@ def python(module: str, *arguments: str) -> list[str]:
     """A command that runs one of our modules from this very tree, whatever the current folder holds."""
     start = f"import runpy, sys; sys.path[0] = {str(ROOT)!r}; runpy.run_module({module!r}, run_name='__main__')"
     return [sys.executable, "-c", start, *arguments]
-
-
-def _kill_descendants(pid: int) -> None:
-    """All are stopped first: one that forked between the listing and its death would leave an orphan."""
-    stopped: set[psutil.Process] = set()
-    with suppress(psutil.Error):
-        for _ in range(100):  # one that we may not signal could fork for ever
-            if not (found := set(psutil.Process(pid).children(recursive=True)) - stopped):
-                break
-            stopped |= found
-            for child in found:
-                with suppress(psutil.Error):
-                    child.suspend()
-    for child in stopped:
-        with suppress(psutil.Error):
-            child.kill()
 
 
 class Executor:
@@ -148,7 +132,7 @@ class Executor:
     def close(self) -> int:
         if self._process.poll() is None:
             self._process.send_signal(signal.SIGSTOP)
-            _kill_descendants(self._process.pid)
+            processes.kill_trees(lambda: processes.children(self._process.pid))
             self._process.kill()
         with suppress(subprocess.TimeoutExpired):  # a process stuck inside a driver cannot be killed
             self._process.wait(10)
@@ -169,9 +153,11 @@ def _follow_parent(lifeline: int, scratch: str) -> None:
 def _leave(scratch: str) -> None:
     """Either thread may be the first to find the parent gone. The other must not cut its clearing up short."""
     with _LEAVING:
-        _kill_descendants(os.getpid())
+        processes.kill_trees(psutil.Process().children)
         shutil.rmtree(scratch, ignore_errors=True)
-        _kill_descendants(os.getpid())  # a command that started meanwhile; with its folder gone, no other can
+        processes.kill_trees(
+            psutil.Process().children
+        )  # a command that started meanwhile; with its folder gone, no other can
         os._exit(1)
 
 

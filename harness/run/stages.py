@@ -21,8 +21,9 @@ from gpubench.harness.mining import serve
 from gpubench.harness.pack import Case, Context
 from gpubench.harness.record.schema import ALL, Measurement, usual_name
 from gpubench.harness.run.executor import Job
-from gpubench.harness.spec.request import Pack, plain
+from gpubench.harness.spec.request import Pack
 from gpubench.harness.spec.settings import Settings
+from gpubench.text import plain
 
 _sensor = cache(telemetry.sensor)
 

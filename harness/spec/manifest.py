@@ -1,16 +1,15 @@
 """`pack.toml` and suite files, read into checked types. See docs/packs.md."""
 
 import re
-import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
-import tomli
 from msgspec import Meta, Struct, field
 
 from gpubench.errors import GpubenchError, unknown
+from gpubench.files import read_toml
 from gpubench.harness.record.schema import Better
 
 MAX_FILE_BYTES = 1 << 20
@@ -169,26 +168,7 @@ def _check_stages(path: Path, stages: list[Stage]) -> None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise GpubenchError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB.")
-        return dict(_lowered(path, tomli.loads(path.read_text(encoding="utf-8-sig"))))
-    except UnicodeDecodeError as error:
-        raise GpubenchError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
-    except tomli.TOMLDecodeError as error:
-        raise GpubenchError(f"{path}: {error}{_hint(error)}") from error
-    except (OSError, ValueError, RecursionError) as error:
-        raise GpubenchError(f"{path}: {error}") from error
-
-
-def _hint(error: tomli.TOMLDecodeError) -> str:
-    """For the two slips that the parser's own words do not explain."""
-    line = error.doc.split("\n")[error.lineno - 1]
-    if "\\" in error.msg:
-        return ". Put a pattern in 'single quotes', where a backslash is itself."
-    if pasted := re.search("[\u00a0\u2018\u2019\u201c\u201d]", line):
-        return f". The line has a {unicodedata.name(pasted[0]).lower()}, as text from a web page does: retype it."
-    return ""
+    return dict(_lowered(path, read_toml(path, MAX_FILE_BYTES)))
 
 
 def _lowered(path: Path, value: Any, key: str = "") -> Any:

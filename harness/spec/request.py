@@ -3,7 +3,6 @@
 import importlib
 import importlib.machinery
 import importlib.util
-import re
 import sys
 import zlib
 from collections.abc import Callable
@@ -30,16 +29,12 @@ from gpubench.harness.spec.manifest import (
     read_suite,
 )
 from gpubench.harness.spec.settings import Settings
+from gpubench.text import plain
 
 PACKS = (Path(__file__).parents[2] / "packs").resolve()
 SUITES = PACKS / "suites"
 DEFAULT_SUITE = "igneum"
 FULL_FACTOR = 4  # `full` times each variant nearly seven times as long, and compiles and gates no more
-
-
-def plain(name: str) -> str:
-    """A name without its letter case and separators: `1024 MiB` is `1024mib`."""
-    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from gpubench import processes
 from gpubench.infra.clouds.base import Address, CloudError, Offer, Pod, PodSpec
 from gpubench.infra.clouds.free import Free
 from gpubench.infra.config import tools
@@ -34,7 +35,7 @@ class Local(Free):
             with socket.socket() as probe:
                 probe.bind(("127.0.0.1", 0))
                 port = probe.getsockname()[1]
-            host_key = ssh.public_key(self.lease, HOST_KEY)
+            host_key = ssh.public_key(self.lease.folder, HOST_KEY)
             (folder / "pod").mkdir(exist_ok=True)
             (folder / "pod" / "ready").touch()
             (folder / "sshd_config").write_text(self._config(port), encoding="utf-8")
@@ -63,11 +64,7 @@ class Local(Free):
         return ""
 
     def terminate(self, pod_id: str) -> None:
-        # Twice: a job may fork as it is killed.
-        for _ in range(2):
-            for process in self._processes():
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+        processes.kill_trees(lambda: [*self._servers(), *processes.marked(_MARK, self.lease.tag)])
         folder = self.lease.folder / "pod"
         if not self.attempt().emptied:
             self._keep_uncopied(folder)
@@ -95,18 +92,6 @@ class Local(Free):
                 ):
                     found.append(process)
         return found
-
-    def _processes(self) -> set[psutil.Process]:
-        """The server, and what logins started: detached jobs are no longer its children, but keep its mark."""
-        found = set(self._servers())
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error, OSError):
-                if process.environ().get(_MARK) == self.lease.tag:
-                    found.add(process)
-        for process in list(found):
-            with contextlib.suppress(psutil.Error):
-                found.update(process.children(recursive=True))
-        return found - {psutil.Process()}
 
     def _config(self, port: int) -> str:
         folder = self.lease.folder

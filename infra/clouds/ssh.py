@@ -53,7 +53,7 @@ class Box(Free):
 
     def _run(self, script: str) -> str:
         try:
-            with ssh.connect(self.lease, self.attempt()) as connection:
+            with ssh.connect(self.lease.login(self.attempt())) as connection:
                 code, text = ssh.run(connection, script)
         except GpubenchError as error:
             raise CloudError(f"{self.lease.settings.host}: {error}") from None

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from gpubench.errors import GpubenchError
+from gpubench.infra.config.settings import project_root
 
 # Set by a caller of the CLI that itself waits for the boot and names what still bills. It selects no stack.
 HAND_OVER_ENV = "GPUBENCH_HAND_OVER"
@@ -21,6 +22,12 @@ def find(program: str) -> str:
     if not (found := shutil.which(program, path=path)):
         raise GpubenchError(f"Cannot find the program `{program}`. `make setup` installs it without root.")
     return found
+
+
+def use_projects_programs(start: Path | None = None) -> None:
+    """Set-up puts Pulumi and sshd in the project's .venv, which need not be activated."""
+    with contextlib.suppress(GpubenchError):
+        os.environ["PATH"] = os.pathsep.join([str(project_root(start) / ".venv" / "bin"), *os.get_exec_path()])
 
 
 def account_home() -> str:

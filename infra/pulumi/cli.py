@@ -17,10 +17,9 @@ from gpubench.infra.pricing.quotes import OverBudget
 from gpubench.infra.pulumi import on_ready
 from gpubench.infra.pulumi.process import PulumiFailed as PulumiFailed
 from gpubench.infra.pulumi.process import run as run
-from gpubench.infra.remote import download
-from gpubench.infra.rental import rentals, renting, store
+from gpubench.infra.rental import download, rentals, renting, store
 from gpubench.infra.rental.booting import Interrupted
-from gpubench.infra.rental.store import Say
+from gpubench.text import Say
 
 QUICK_COPY_S = 2.0
 _FAILURES: dict[str, type[GpubenchError]] = {"NoStock": NoStock, "OverBudget": OverBudget}

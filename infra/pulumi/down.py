@@ -10,7 +10,8 @@ from gpubench.infra.config import settings
 from gpubench.infra.pricing import quotes
 from gpubench.infra.pulumi import cli as pulumi_cli
 from gpubench.infra.rental import reap, rentals, store
-from gpubench.infra.rental.store import Lease, Say
+from gpubench.infra.rental.store import Lease
+from gpubench.text import Say
 
 MAX_AT_ONCE = 64
 

@@ -12,7 +12,8 @@ from collections.abc import Callable
 from gpubench.errors import GpubenchError
 from gpubench.infra.pulumi import process as pulumi_process
 from gpubench.infra.rental.rentals import Rental
-from gpubench.infra.rental.store import Attempt, Say
+from gpubench.infra.rental.store import Attempt
+from gpubench.text import Say
 
 _PROJECT = "name: gpubench-on-ready\nruntime: {name: python, options: {toolchain: pip}}\n"
 # A local command that runs `ssh`: a remote one knows nothing of the user's SSH settings.

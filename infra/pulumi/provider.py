@@ -17,6 +17,7 @@ from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc, plugin_pb2, provid
 from gpubench import __version__
 from gpubench.errors import GpubenchError
 from gpubench.infra.pulumi.resources import LeaseResource, PodResource, Properties
+from gpubench.text import printable
 
 KINDS = {"gpubench:index:Lease": LeaseResource, "gpubench:index:Pod": PodResource}
 
@@ -101,7 +102,7 @@ def _struct(properties: Properties) -> struct_pb2.Struct:
 
 def _harmless(text: str) -> str:
     """A host's words must steer neither the terminal nor Pulumi's own colour codes."""
-    return "".join(each if each.isprintable() or each == "\n" else " " for each in text).replace("<{%", "<{ %")
+    return printable(text).replace("<{%", "<{ %")
 
 
 def main() -> None:

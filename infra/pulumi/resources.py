@@ -15,7 +15,8 @@ from gpubench.infra.config.settings import PAID_CLOUDS, Settings, project_root
 from gpubench.infra.pricing import quotes
 from gpubench.infra.pulumi import on_ready
 from gpubench.infra.rental import ending, rentals, renting, store
-from gpubench.infra.rental.store import Attempt, Lease, Say
+from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.text import Say
 
 FORMAT = 1
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpubench.errors import GpubenchError
+from gpubench.files import write_whole
 from gpubench.infra.clouds.base import Address
-from gpubench.infra.rental.store import Attempt, Lease, write_durably
 
 if TYPE_CHECKING:
     from fabric import Connection
@@ -37,27 +37,39 @@ class WrongHostKey(GpubenchError):
     """What answered is not the pod that was pinned."""
 
 
+class Login(NamedTuple):
+    """How to reach one pod."""
+
+    stack: str
+    folder: Path  # holds its keys
+    address: Address | None
+    host_key: str | None = None  # None accepts any: that is the first contact
+    own_host: str | None = None  # the user's own machine, reached by their SSH settings instead
+
+
 class Reply(NamedTuple):
     code: int
     text: str  # standard output and error, as the pod sent them: not yet fit for a terminal
 
 
-def public_key(lease: Lease, name: str = CLIENT_KEY) -> str:
-    """The public half of one of the lease's keys, which is made on first use."""
-    private, public = lease.folder / name, lease.folder / f"{name}.pub"
+def public_key(folder: Path, name: str = CLIENT_KEY) -> str:
+    """The public half of one of the folder's keys, which is made on first use."""
+    private, public = folder / name, folder / f"{name}.pub"
     if not public.exists() or not public.stat().st_size:
         from cryptography.hazmat.primitives import serialization as form
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
         key = Ed25519PrivateKey.generate()
-        private.touch(mode=0o600)
-        write_durably(private, key.private_bytes(form.Encoding.PEM, form.PrivateFormat.OpenSSH, form.NoEncryption()))
-        write_durably(public, key.public_key().public_bytes(form.Encoding.OpenSSH, form.PublicFormat.OpenSSH))
+        secret = key.private_bytes(form.Encoding.PEM, form.PrivateFormat.OpenSSH, form.NoEncryption())
+        write_whole(private, secret, mode=0o600, durable=True)
+        write_whole(
+            public, key.public_key().public_bytes(form.Encoding.OpenSSH, form.PublicFormat.OpenSSH), durable=True
+        )
     return public.read_text()
 
 
-def connect(lease: Lease, attempt: Attempt, address: Address | None = None) -> Connection:
-    """An open connection. Until the attempt has a `host_key`, any is accepted: that is the first contact."""
+def connect(login: Login) -> Connection:
+    """An open connection."""
     import fabric
     import paramiko
 
@@ -65,31 +77,31 @@ def connect(lease: Lease, attempt: Attempt, address: Address | None = None) -> C
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)
     limits = {"banner_timeout": CONNECT_S, "auth_timeout": CONNECT_S}
     try:
-        if attempt.cloud == "ssh":
+        if login.own_host:
             from gpubench.infra.remote.ssh_settings import connection_to
 
-            connection = connection_to(lease.settings.host or "", limits)
+            connection = connection_to(login.own_host, limits)
         else:
-            target = address or attempt.address
+            target = login.address
             if not target:
-                raise Unreachable(f"The pod of {lease.stack} has no address yet.")
-            key = paramiko.Ed25519Key(filename=str(lease.folder / CLIENT_KEY))
+                raise Unreachable(f"The pod of {login.stack} has no address yet.")
+            key = paramiko.Ed25519Key(filename=str(login.folder / CLIENT_KEY))
             # A stranger's machine is offered none of the user's keys, agent or SSH settings.
             config = fabric.Config({"run": {"in_stream": False}}, ssh_config=paramiko.SSHConfig(), lazy=True)
-            login = {"pkey": key, "look_for_keys": False, "allow_agent": False, **limits}
-            connection = fabric.Connection(target.host, target.user, target.port, config, connect_kwargs=login)
+            how = {"pkey": key, "look_for_keys": False, "allow_agent": False, **limits}
+            connection = fabric.Connection(target.host, target.user, target.port, config, connect_kwargs=how)
         # Not among `limits`: Fabric refuses a timeout there beside a ConnectTimeout of the user's.
         connection.connect_timeout = CONNECT_S
-        connection.client.set_missing_host_key_policy(_Pin(lease, attempt))
+        connection.client.set_missing_host_key_policy(_Pin(login))
         try:
             connection.open()
         except BaseException:
             connection.client.close()
             raise
     except paramiko.BadHostKeyException:
-        raise WrongHostKey(f"The host key of {lease.settings.host} is not the one in your known_hosts.") from None
+        raise WrongHostKey(f"The host key of {login.own_host} is not the one in your known_hosts.") from None
     except (paramiko.SSHException, OSError, EOFError, ValueError) as error:  # the last for a malformed key
-        raise Unreachable(f"Cannot log in to the pod of {lease.stack}: {error or 'it hung up'}") from None
+        raise Unreachable(f"Cannot log in to the pod of {login.stack}: {error or 'it hung up'}") from None
     connection.transport.set_keepalive(15)
     if isinstance(connection.transport.sock, socket.socket):
         with contextlib.suppress(OSError):  # Nagle's delay would add 40 ms to every command
@@ -146,29 +158,29 @@ def started(
         timer.cancel()
 
 
-def command_line(lease: Lease, attempt: Attempt) -> list[str]:
+def command_line(login: Login) -> list[str]:
     """OpenSSH's own client, up to the remote command, under the same rules as `connect`."""
-    if attempt.cloud == "ssh":
+    if login.own_host:
         from gpubench.infra.remote.ssh_settings import command
 
-        return command(lease.settings.host or "")
-    if not attempt.address or not attempt.host_key:
-        raise Unreachable(f"The pod of {lease.stack} has not been reached yet.")
-    known = lease.folder / "known_hosts"
-    known.write_text(f"{lease.tag} {attempt.host_key}\n")
+        return command(login.own_host)
+    if not login.address or not login.host_key:
+        raise Unreachable(f"The pod of {login.stack} has not been reached yet.")
+    known = login.folder / "known_hosts"
+    known.write_text(f"{login.folder.name} {login.host_key}\n")
     options = {
-        "HostKeyAlias": lease.tag,
+        "HostKeyAlias": login.folder.name,
         "UserKnownHostsFile": config_path(known),
         "GlobalKnownHostsFile": "/dev/null",
         "StrictHostKeyChecking": "yes",
-        "IdentityFile": config_path(lease.folder / CLIENT_KEY),
+        "IdentityFile": config_path(login.folder / CLIENT_KEY),
         "IdentitiesOnly": "yes",
         "IdentityAgent": "none",
         "BatchMode": "yes",
         "ConnectTimeout": f"{CONNECT_S:.0f}",
         "ServerAliveInterval": "15",
     }
-    address = attempt.address
+    address = login.address
     flags = [f"-o{name}={value}" for name, value in options.items()]
     return ["ssh", "-F", "/dev/null", *flags, "-l", address.user, "-p", str(address.port), "--", address.host]
 
@@ -190,14 +202,14 @@ def _spelt(key: PKey) -> str:
 class _Pin:
     """Paramiko asks this about every host key that it was not given, before it authenticates."""
 
-    def __init__(self, lease: Lease, attempt: Attempt) -> None:
-        self.lease, self.attempt = lease, attempt
+    def __init__(self, login: Login) -> None:
+        self.login = login
 
     def missing_host_key(self, client: SSHClient, hostname: str, key: PKey) -> None:
-        stack = self.lease.stack
-        if self.attempt.cloud == "ssh":
+        stack = self.login.stack
+        if self.login.own_host:
             raise WrongHostKey(f"{hostname} is not in your known_hosts. Log in to it once with ssh, then try again.")
-        if self.attempt.host_key not in (None, _spelt(key)):
+        if self.login.host_key not in (None, _spelt(key)):
             raise WrongHostKey(
                 f"The host key of {stack}'s pod has changed: it was reset, or another machine has its address. "
                 f"Nothing was sent to it. `pulumi destroy -s {stack}` ends it."

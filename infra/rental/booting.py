@@ -10,7 +10,8 @@ from gpubench.infra.clouds.base import Address, Cloud, CloudError, Pod
 from gpubench.infra.pricing import quotes
 from gpubench.infra.remote import ssh
 from gpubench.infra.rental import listings
-from gpubench.infra.rental.store import Attempt, Lease, Say
+from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.text import Say
 
 ASK_CLOUD_S = 2.0, 10.0  # Vast.ai allows no faster, and sixteen booting pods share one rate limit
 KNOCK_S = 2.0
@@ -48,7 +49,7 @@ def knock(lease: Lease, attempt: Attempt, address: Address) -> Answer:
         "if [ -e ready ]; then touch active; echo ready\n"
         'elif [ -s failed ]; then echo "failed: $(head -c 300 failed)"; tail -n 15 start.log | cut -c 1-200; fi'
     )
-    with ssh.connect(lease, attempt, address) as connection:
+    with ssh.connect(lease.login(attempt)._replace(address=address)) as connection:
         folder, _, state = ssh.run(connection, script, seconds=ssh.CONNECT_S).text.partition("\n")
         return Answer(ssh.host_key(connection), folder[:1000], state.strip()[:4000])
 
@@ -113,7 +114,7 @@ class _Boot:
 
     def _authorize(self, pod: Pod) -> None:
         try:
-            self.cloud.authorize(pod.id, ssh.public_key(self.lease))
+            self.cloud.authorize(pod.id, ssh.public_key(self.lease.folder))
             self.authorized = True
         except clock.TRANSIENT:
             raise

@@ -65,7 +65,7 @@ def publish(lease: Lease, attempt: Attempt, cloud: Cloud) -> None:
 
 def write_on_pod(lease: Lease, attempt: Attempt, deadline: float) -> None:
     script = f"cd {shlex.quote(attempt.root)} && echo {int(deadline)} >.$$ && mv .$$ deadline && touch active"
-    with ssh.connect(lease, attempt) as connection:
+    with ssh.connect(lease.login(attempt)) as connection:
         code, text = ssh.run(connection, script, seconds=ssh.CONNECT_S)
     if code:
         raise GpubenchError(f"The pod could not store its new deadline: {text.strip()!r:.200}")

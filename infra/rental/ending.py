@@ -10,9 +10,10 @@ from gpubench.infra import clock, clouds
 from gpubench.infra.clouds.base import BadKey, Cloud, CloudError, NoKey, RateLimited
 from gpubench.infra.config import names
 from gpubench.infra.pricing import quotes
-from gpubench.infra.remote import download, ssh
-from gpubench.infra.rental import listings
-from gpubench.infra.rental.store import Attempt, Lease, Say
+from gpubench.infra.remote import ssh
+from gpubench.infra.rental import download, listings
+from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.text import Say
 
 TAKEOVER_S = 30.0  # how long the guard leaves a doomed pod to whoever doomed it
 SHORTEST_COPY_S = 10.0

@@ -20,8 +20,7 @@ from gpubench.errors import GpubenchError
 from gpubench.infra import clock
 from gpubench.infra.clouds.base import BadKey, Cloud, CloudError
 from gpubench.infra.config import tools
-from gpubench.infra.remote import download
-from gpubench.infra.rental import booting, deadlines, ending, listings, store
+from gpubench.infra.rental import booting, deadlines, download, ending, listings, store
 from gpubench.infra.rental.store import Attempt, Lease
 
 TICK_S = 1.0

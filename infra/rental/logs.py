@@ -9,7 +9,7 @@ from gpubench.infra import clouds
 from gpubench.infra.config import settings, tools
 from gpubench.infra.remote import ssh, uploads
 from gpubench.infra.rental import rentals, store
-from gpubench.infra.rental.store import Say
+from gpubench.text import Say
 
 MAX_BYTES = 1 << 20  # of a log's end
 

@@ -9,7 +9,8 @@ from gpubench.infra.config import names
 from gpubench.infra.config.settings import PAID_CLOUDS
 from gpubench.infra.pricing import quotes
 from gpubench.infra.rental import ending, listings
-from gpubench.infra.rental.store import Attempt, Lease, Say
+from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.text import Say
 
 
 class Found(NamedTuple):

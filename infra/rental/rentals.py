@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from gpubench.errors import GpubenchError
 from gpubench.infra import clock, clouds
 from gpubench.infra.config.settings import PAID_CLOUDS
-from gpubench.infra.remote import download, ssh, uploads
-from gpubench.infra.rental import ending, guard, listings, reap, store
-from gpubench.infra.rental.store import Attempt, Lease, Say
+from gpubench.infra.remote import ssh, uploads
+from gpubench.infra.rental import download, ending, guard, listings, reap, store
+from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.text import Say
 
 if TYPE_CHECKING:
     from fabric import Connection
@@ -74,10 +75,10 @@ class Rental:
             self.attempt.used = True
         self._check_up()
         try:
-            return ssh.connect(self.lease, self.attempt)
+            return ssh.connect(self.lease.login(self.attempt))
         except (ssh.Unreachable, ssh.WrongHostKey):
             if listings.relocate(self.lease, self.attempt):
-                return ssh.connect(self.lease, self.attempt)
+                return ssh.connect(self.lease.login(self.attempt))
             self._check_up()
             raise
 
@@ -92,7 +93,7 @@ class Rental:
     def ssh_command(self, command: str | None = None) -> list[str]:
         """OpenSSH's command line for a login, or for one command, in the pod's folder with the image's PATH."""
         setup = f"cd {shlex.quote(self.root)} && touch active; [ ! -f env.sh ] || . ./env.sh"
-        line = ssh.command_line(self.lease, self.attempt)
+        line = ssh.command_line(self.lease.login(self.attempt))
         script = f"{setup}\n{command}" if command else f'{setup}\nexec "${{SHELL:-sh}}" -i'
         return [line[0], *([] if command else ["-t"]), *line[1:], shlex.join(["sh", "-c", script])]
 

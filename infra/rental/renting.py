@@ -18,7 +18,8 @@ from gpubench.infra.pricing.quotes import Quote
 from gpubench.infra.remote import ssh, uploads
 from gpubench.infra.rental import booting, deadlines, ending, guard, listings, store
 from gpubench.infra.rental.booting import BadHost, Interrupted
-from gpubench.infra.rental.store import Attempt, Lease, Say
+from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.text import Say
 
 MAX_HOSTS = 3
 OFFERS_A_SEARCH = 5
@@ -203,7 +204,7 @@ class _Renter:
 
     def _ask(self, cloud: Cloud, need: Need, quoted: Quote, budget_usd: float) -> Attempt:
         lease, settings = self.lease, self.settings
-        public_key = ssh.public_key(lease)
+        public_key = ssh.public_key(lease.folder)
         attempt = self._record(cloud, quoted, budget_usd)
         spec = PodSpec(
             need=need,

@@ -13,9 +13,10 @@ from gpubench.infra import clock, clouds
 from gpubench.infra.clouds import keys
 from gpubench.infra.config import names
 from gpubench.infra.config.settings import Settings
-from gpubench.infra.remote import download, ssh, uploads
-from gpubench.infra.rental import deadlines, ending, listings, rentals, renting, store
-from gpubench.infra.rental.store import Lease, Say
+from gpubench.infra.remote import ssh, uploads
+from gpubench.infra.rental import deadlines, download, ending, listings, rentals, renting, store
+from gpubench.infra.rental.store import Lease
+from gpubench.text import Say
 
 STACK = "selfcheck"
 WATCHDOG_S = 90.0
@@ -126,7 +127,7 @@ class _Trial:
             f"mkdir -p runs/{_RUN} jobs/{_RUN} && echo 0 >jobs/{_RUN}/rc && echo '{{}}' >runs/{_RUN}/run.json && "
             f"echo {self.lease.tag} >runs/{_RUN}/log.txt"
         )
-        with tempfile.TemporaryDirectory() as folder, ssh.connect(self.lease, self.attempt) as connection:
+        with tempfile.TemporaryDirectory() as folder, ssh.connect(self.lease.login(self.attempt)) as connection:
             runs = download.copy_home(self.lease, self.attempt, connection, results=Path(folder))
             if [run.stamp for run in runs if run.finished] != [_RUN]:
                 raise Broken("The trial run did not arrive.")
@@ -159,7 +160,7 @@ class _Trial:
         return f"it left the listing after {seconds:.0f} s"
 
     def _ask(self, script: str) -> str:
-        with ssh.connect(self.lease, self.attempt) as connection:
+        with ssh.connect(self.lease.login(self.attempt)) as connection:
             return ssh.run(connection, f"cd {shlex.quote(self.attempt.root)}; . ./env.sh; {script}").text.strip()
 
     def _until(self, condition: Callable[[], bool], seconds: float, otherwise: str) -> float:

@@ -6,7 +6,7 @@ The plugin, the guard and the tasks share it. Each change is made under one lock
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,13 @@ from gpubench.infra.clouds.base import Address, Machine
 from gpubench.infra.config import names
 from gpubench.infra.config.settings import FREE_CLOUDS, Settings
 from gpubench.infra.pricing import quotes
+from gpubench.infra.remote.ssh import Login
+from gpubench.text import Say
 
 FORMAT = 1
 MAX_NOTES = 20
 SPARE_BYTES = 4 << 20
 OWN_STATE = "file://~/.gpubench/state"
-
-Say = Callable[[str], None]
 
 
 class Attempt(msgspec.Struct, kw_only=True, eq=False):
@@ -119,6 +119,10 @@ class Lease(msgspec.Struct, kw_only=True):
     @property
     def current(self) -> Attempt | None:
         return next((attempt for attempt in reversed(self.billing) if not attempt.doomed), None)
+
+    def login(self, attempt: Attempt) -> Login:
+        own_host = self.settings.host if attempt.cloud == "ssh" else None
+        return Login(self.stack, self.folder, attempt.address, attempt.host_key, own_host)
 
     def now(self) -> float:
         """The time by the cloud's clock: the desk's may be an hour off."""

@@ -67,7 +67,7 @@ def test_another_host_key_is_refused_by_both_clients(local):
     local.up()
     lease = local.lease
     with lease.editing():
-        lease.current.host_key = ssh.public_key(lease, "impostor")
+        lease.current.host_key = ssh.public_key(lease.folder, "impostor")
     with pytest.raises(ssh.WrongHostKey, match="has changed"):
         local.rental.connect()
     assert (
@@ -152,7 +152,7 @@ def test_a_box_that_is_switched_off_does_not_fail_destroy(box, local, home):
 
 def test_a_box_must_be_a_known_host(box, local, home):
     known = home / ".ssh" / "known_hosts"
-    known.write_text(f"{known.read_text().split()[0]} {ssh.public_key(local.lease, 'impostor')}\n")
+    known.write_text(f"{known.read_text().split()[0]} {ssh.public_key(local.lease.folder, 'impostor')}\n")
     with pytest.raises(GpubenchError, match="not the one in your known_hosts"):
         box.up(host="mine")
     known.unlink()
@@ -176,7 +176,7 @@ def test_ssh_settings_that_openssh_takes(box, home, name, text):
     path = home / ".ssh" / name
     path.write_text(text + path.read_text(), errors="surrogateescape")
     lease = store.Lease(tag="", stack="box", settings=Settings(cloud=("ssh",), host="mine"))
-    with ssh.connect(lease, store.Attempt(name="", cloud="ssh", key_id="", created=0, deadline=0)) as connection:
+    with ssh.connect(lease.login(store.Attempt(name="", cloud="ssh", key_id="", created=0, deadline=0))) as connection:
         assert ssh.run(connection, "echo in").text == "in\n"
 
 

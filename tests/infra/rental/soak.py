@@ -23,8 +23,8 @@ from gpubench.infra import clock, clouds
 from gpubench.infra.config import names
 from gpubench.infra.config.settings import Settings
 from gpubench.infra.pulumi import resources
-from gpubench.infra.remote import download, ssh
-from gpubench.infra.rental import booting, deadlines, guard, reap, rentals, store
+from gpubench.infra.remote import ssh
+from gpubench.infra.rental import booting, deadlines, download, guard, reap, rentals, store
 from tests.infra.rental.simulation import EPOCH, Client, Clock, Clouds, Process, Weather
 
 STACK = "rtx5090"

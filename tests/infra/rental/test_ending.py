@@ -11,8 +11,8 @@ import pytest
 from gpubench.errors import GpubenchError
 from gpubench.infra import clock
 from gpubench.infra.config import names
-from gpubench.infra.remote import download, ssh
-from gpubench.infra.rental import ending, guard, rentals, store
+from gpubench.infra.remote import ssh
+from gpubench.infra.rental import download, ending, guard, rentals, store
 from gpubench.infra.rental.ending import StillBilling
 from tests.infra.support import IMPATIENT, STAMP, Stack, bring_deadline, kill_guard, leave_run, task
 from tests.standins.fixtures import wait_for
@@ -184,7 +184,7 @@ def test_a_lease_and_its_key_are_on_the_disk_before_they_count(tmp_path, monkeyp
     synced = []
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
     lease = store.create(names.new_tag("s"), "s", tmp_path)
-    ssh.public_key(lease)
+    ssh.public_key(lease.folder)
     order = ("lease.json", ".", ssh.CLIENT_KEY, f"{ssh.CLIENT_KEY}.pub")
     assert synced == [(lease.folder / name).stat().st_ino for name in order]
 

@@ -20,7 +20,8 @@ from gpubench.errors import GpubenchError
 from gpubench.infra import clock
 from gpubench.infra.remote import ssh
 from gpubench.infra.rental import listings
-from gpubench.infra.rental.store import Attempt, Lease, Say
+from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.text import Say
 
 if TYPE_CHECKING:
     from fabric import Connection
@@ -136,7 +137,7 @@ def rescue(lease: Lease, attempt: Attempt, say: Say, seconds: float = COPY_S) ->
     def copy() -> list[Copied]:
         if attempt.ended is not None:
             raise GpubenchError("It is already gone.")
-        with ssh.connect(lease, attempt) as connection:
+        with ssh.connect(lease.login(attempt)) as connection:
             try:
                 return copy_home(lease, attempt, connection, until - clock.monotonic())
             except OSError as error:

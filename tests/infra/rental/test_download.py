@@ -12,9 +12,9 @@ import pytest
 
 from gpubench.errors import GpubenchError
 from gpubench.infra.config import names
-from gpubench.infra.remote import download, sender, ssh, uploads
-from gpubench.infra.remote.download import BadCopy, Receiver
-from gpubench.infra.rental import store
+from gpubench.infra.remote import sender, ssh, uploads
+from gpubench.infra.rental import download, store
+from gpubench.infra.rental.download import BadCopy, Receiver
 from tests.bench.helpers import write
 from tests.bench.relay import Relay
 from tests.infra.support import STAMP, kill_guard, leave_run, on_pod
