@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any
 
+import psutil
 from msgspec import structs
 
 import gpubench
@@ -155,9 +156,8 @@ def _leave(scratch: str) -> None:
     with _LEAVING:
         processes.kill_trees(psutil.Process().children)
         shutil.rmtree(scratch, ignore_errors=True)
-        processes.kill_trees(
-            psutil.Process().children
-        )  # a command that started meanwhile; with its folder gone, no other can
+        # A command may have started meanwhile. With its folder gone, no other can.
+        processes.kill_trees(psutil.Process().children)
         os._exit(1)
 
 

@@ -60,14 +60,14 @@ def test_help_loads_no_heavy_library_and_needs_no_project(tmp_path):
         ("packs/with-hyphen/pack.py", "from gpubench.infra import ssh", False),
         ("harness/a.py", "def f():\n    import pulumi", False),
         ("infra/a.py", "from ..harness import record", False),
-        ("bench/a.py", "from gpubench.harness import cuda", False),
+        ("bench/a.py", "from gpubench.harness.backends import cuda", False),
         ("bench/pod/a.py", "import msgspec", False),
         ("bench/a.py", "from gpubench.harness.record.schema import Run", True),
     ],
 )
 def test_the_check_of_who_imports_whom(checkout, tmp_path, path, line, allowed):
     write(tmp_path, {path: line})
-    finish(start(tmp_path, sys.executable, checkout / ".ci" / "rooms.py"), 0 if allowed else 1)
+    finish(start(tmp_path, sys.executable, checkout / ".ci" / "imports.py"), 0 if allowed else 1)
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def machine(lane, monkeypatch):
         for backend in registry.BACKENDS:
             common = {"backend": backend, "kind": "gpu", "vendor": "nvidia", "l2_bytes": 0}
             found = [(structs.replace(lane.info, **common | each), None) for each in listed.get(backend, ())]
-            monkeypatch.setitem(sys.modules, f"gpubench.harness.{backend}", SimpleNamespace(find=found.copy))
+            monkeypatch.setitem(sys.modules, f"gpubench.harness.backends.{backend}", SimpleNamespace(find=found.copy))
 
     return has
 

@@ -12,8 +12,8 @@ import pytest
 
 from gpubench.errors import GpubenchError
 from gpubench.infra.config import names
-from gpubench.infra.remote import sender, ssh, uploads
-from gpubench.infra.rental import download, store
+from gpubench.infra.remote import ssh, uploads
+from gpubench.infra.rental import download, sender, store
 from gpubench.infra.rental.download import BadCopy, Receiver
 from tests.bench.helpers import write
 from tests.bench.relay import Relay

@@ -185,7 +185,7 @@ def test_a_lease_and_its_key_are_on_the_disk_before_they_count(tmp_path, monkeyp
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
     lease = store.create(names.new_tag("s"), "s", tmp_path)
     ssh.public_key(lease.folder)
-    order = ("lease.json", ".", ssh.CLIENT_KEY, f"{ssh.CLIENT_KEY}.pub")
+    order = ("lease.json", ".", ssh.CLIENT_KEY, ".", f"{ssh.CLIENT_KEY}.pub", ".")
     assert synced == [(lease.folder / name).stat().st_ino for name in order]
 
 

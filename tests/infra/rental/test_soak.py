@@ -27,7 +27,7 @@ def test_a_seed_gives_one_history():
         (listings, "reprice", lambda *_: None, "of a budget"),
         (quotes, "RESERVE_S", -30, "of a budget"),
         (ending, "finish", lambda *_: None, "reported success"),
-        (soak.reaping.Found, "expired", True, "foreign pod"),
+        (soak.reap.Found, "expired", True, "foreign pod"),
     ],
 )
 def test_the_soak_notices_a_broken_lifecycle(monkeypatch, owner, name, sabotage, symptom):
