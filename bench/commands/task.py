@@ -77,12 +77,11 @@ def chosen_stack(spelling: str) -> str:
 
 
 def project_folder() -> Path:
-    """Reading results and trying a pack need no Pulumi project."""
-    from gpubench.infra.config.settings import project_root
+    """The folder that holds `results`. Reading them, or trying a pack, makes no hidden project."""
+    from gpubench.infra.config import projects
 
-    with suppress(GpubenchError):
-        return project_root()
-    return Path.cwd()
+    project = projects.find()
+    return projects.holder(Path.cwd().resolve()) if projects.is_hidden(project) else project
 
 
 def warn_left_out(damaged: list[str]) -> None:

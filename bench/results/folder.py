@@ -29,6 +29,7 @@ from gpubench.errors import GpubenchError
 from gpubench.files import write_whole
 from gpubench.harness.record.row import cells
 from gpubench.harness.record.schema import Cell, Measurement, Run, load
+from gpubench.infra.config import projects
 from gpubench.text import plain
 
 MAX_RECORD_BYTES = 64 << 20
@@ -95,6 +96,8 @@ def newest_first(lines: Iterable[Line]) -> list[Line]:
 def write_results_md(results_dir: Path) -> list[str]:
     """Derive results.md from the records, and return what was wrong with those that are left out."""
     damaged: list[str] = []
+    if projects.is_guest(results_dir):  # a results.md there may be the user's own
+        return damaged
     results_dir.mkdir(parents=True, exist_ok=True)
     # Without the lock, the slower of two collects could replace a table that has more runs than its own.
     with FileLock(results_dir / ".results.lock"):

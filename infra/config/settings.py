@@ -10,7 +10,7 @@ import msgspec
 
 from gpubench.errors import GpubenchError, unknown
 from gpubench.infra.clouds.base import Tier
-from gpubench.infra.config import names
+from gpubench.infra.config import names, projects
 
 PAID_CLOUDS = ("runpod", "vast")
 FREE_CLOUDS = ("local", "ssh")
@@ -52,12 +52,11 @@ class Host(NamedTuple):
 
 
 def project_root(start: Path | None = None) -> Path:
-    """The nearest folder, from here upwards, with a Pulumi.yaml."""
-    here = (start or Path.cwd()).resolve()
-    for folder in (here, *here.parents):
-        if (folder / "Pulumi.yaml").is_file():
-            return folder
-    raise GpubenchError(f"No Pulumi.yaml in or above {here}. Go to your project, or make one: gpubench init DIR")
+    """The nearest project from here upwards, or else this folder's hidden one, which is made if need be."""
+    project = projects.find(start)
+    if projects.is_project(project):
+        return project
+    return projects.make_hidden(projects.holder((start or Path.cwd()).resolve()))
 
 
 def stack_names(project: Path) -> list[str]:

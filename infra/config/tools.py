@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from gpubench.errors import GpubenchError
-from gpubench.infra.config.settings import project_root
+from gpubench.infra.config import projects
 
 # Set by a caller of the CLI that itself waits for the boot and names what still bills. It selects no stack.
 HAND_OVER_ENV = "GPUBENCH_HAND_OVER"
@@ -25,9 +25,9 @@ def find(program: str) -> str:
 
 
 def use_projects_programs(start: Path | None = None) -> None:
-    """Set-up puts Pulumi and sshd in the project's .venv, which need not be activated."""
-    with contextlib.suppress(GpubenchError):
-        os.environ["PATH"] = os.pathsep.join([str(project_root(start) / ".venv" / "bin"), *os.get_exec_path()])
+    """Set-up puts Pulumi and sshd in the project's environment, which need not be activated."""
+    programs = str(projects.environment(projects.find(start)) / "bin")
+    os.environ["PATH"] = os.pathsep.join(dict.fromkeys([programs, *os.get_exec_path()]))
 
 
 def account_home() -> str:

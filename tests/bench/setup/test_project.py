@@ -51,7 +51,6 @@ def test_help_loads_no_heavy_library_and_needs_no_project(tmp_path):
     loaded = set(finish(start(tmp_path, sys.executable, "-c", code)).split())
     assert not loaded & {"fabric", "paramiko", "pulumi", "numpy", "rich", "requests", "msgspec"}
     assert "--fail-if-slower" in finish(start(tmp_path, "gpubench", "compare", "--help"))
-    assert "gpubench init DIR" in finish(start(tmp_path, "gpubench", "run", "--stacks", "local"), 2)
 
 
 @pytest.mark.parametrize(
