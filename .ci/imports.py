@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-SHARED = "errors files processes text __version__"
+SHARED = "errors files masking processes text __version__"
 # The harness's types, and the pure functions that the client and the pod must agree on. None touches a device.
 READING = "harness.spec harness.record harness.faults"
 MEASURING = f"{READING} harness.backends harness.pack harness.measure harness.check"

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from gpubench.errors import GpubenchError
 
@@ -13,13 +14,21 @@ STARTED = time.monotonic()
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m harness", description="Gated GPU measurements on this machine.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    run = commands.add_parser("run", help="measure a suite or a pack")
+    commands = parser.add_subparsers(dest="action", required=True)
+    run = commands.add_parser("run", help="measure a suite, a pack, or the command after `--`")
     run.add_argument("--suite", metavar="NAME", help="a built-in suite or a .toml file (default: igneum)")
     run.add_argument("--pack", metavar="NAME_OR_DIR")
     run.add_argument("--profile", metavar="quick|standard|full", help="default: standard, and quick on a CPU")
     run.add_argument("--only", metavar="CASE", help="one case, pack or stage")
     run.add_argument("--label", metavar="TEXT")
+    run.add_argument("--env", metavar="NAME[=VALUE]", action="append", help="a variable for set-up, build and run")
+    run.add_argument("--secret", metavar="NAME", action="append", help="a variable of this shell whose value is masked")
+    run.add_argument("--fetch", metavar="GLOB", action="append", help="keep only these of the files that it makes")
+    run.add_argument("--include", metavar="GLOB", action="append", help="recorded only: it is for an upload")
+    run.add_argument("--candidate", metavar="FILE_OR_DIR", help="for KernelBench problems")
+    run.add_argument("--setup", metavar="LINE", help="run before the command")
+    run.add_argument("--folder", metavar="DIR", help="where the command starts (default: here)")
+    run.add_argument("--root", metavar="DIR", help="what the command sees (default: the folder's repository)")
     run.add_argument("--out", metavar="DIR", type=Path, required=True)
     worker = commands.add_parser("worker", help="hash jobs from standard input")
     worker.add_argument("--serve", action="store_true", required=True)
@@ -33,15 +42,19 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """0: it ran. 1: a gate, a check or a stage failed. 2: bad input, or no device. 130: interrupted."""
-    flags = vars(_parser().parse_args(argv))
+    words = list(sys.argv[1:] if argv is None else argv)
+    end = words.index("--") if "--" in words else len(words)
+    flags: dict[str, Any] = vars(_parser().parse_args(words[:end])) | {"command": words[end + 1 :]}
     from gpubench.harness.spec.request import Request
 
     try:
-        flags["set"] = tuple(flags["set"])
-        request = Request(**{key: flags[key] for key in Request.__struct_fields__ if key in flags})
+        if words[end:] == ["--"]:
+            raise GpubenchError("The command after `--` is empty.")
+        flags = {key: tuple(value) if isinstance(value, list) else value for key, value in flags.items()}
+        request = Request(**{key: flags[key] for key in Request.__struct_fields__ if flags.get(key) is not None})
         plan = request.plan()
         plan.validate()
-        if flags["command"] == "worker":
+        if flags["action"] == "worker":
             from gpubench.harness.mining import worker
 
             return worker.main(request, plan)

@@ -36,7 +36,7 @@ def check_run(request: Request, results: Path, keep: Path | None) -> ExitCode:
         for path in packed.secrets:
             print(printable(f"Left out, as it looks like a secret: {path}"))
         print(printable(f"Trying {plan.suite.name} on this machine..."), flush=True)
-        command = [sys.executable, "-m", "harness", "run", *packed.argv, f"--out={out}"]
+        command = [sys.executable, "-m", "harness", "run", f"--out={out}", *packed.argv]
         with subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as harness:
             try:
                 complaint = harness.communicate()[1].decode(errors="replace")
@@ -79,7 +79,7 @@ def _verdict(run: Run, plan: Plan, manifests: list[Manifest], code: int, kept: b
 
 
 def check_log(plan: Plan, log: Path) -> ExitCode:
-    from gpubench.harness.command.stage import read_log
+    from gpubench.harness.command.reader import read_log
 
     manifests = [pack.manifest for pack in plan.packs.values()]
     if len(manifests) > 1 or not manifests[0].command:

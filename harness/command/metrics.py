@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from gpubench.harness.faults import Failure, Mismatch
 from gpubench.harness.record.schema import Measurement, Status, better_for
-from gpubench.harness.spec.manifest import Manifest, Metric
+from gpubench.harness.spec.manifest import Manifest
+from gpubench.harness.spec.metric import Metric
 
 MAX_MATCHES = 10_000  # of one metric in one run of the program
 MAX_CASES = 1000

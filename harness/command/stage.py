@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpubench.harness.command import metrics
-from gpubench.harness.command.shell import MAX_OUTPUT_BYTES, Outcome, run_line
-from gpubench.harness.faults import Failure, Mismatch, Skip
+from gpubench.harness.command.reader import Output, check_output, failed_rows, read_rows, tail
+from gpubench.harness.command.shell import Outcome, run_line
+from gpubench.harness.faults import Failure, Skip
 from gpubench.harness.record.schema import ALL, Measurement
-from gpubench.harness.spec.manifest import Manifest, Metric
+from gpubench.harness.spec.manifest import Manifest
 from gpubench.harness.spec.request import Pack
 from gpubench.harness.spec.settings import Settings
 
@@ -44,9 +44,9 @@ def run_command(
     try:
         with _built(pack, settings, environment, out, log) as job:
             started = clock()
-            rows = _read_outputs(manifest, ((job.run(index), clock()) for index in range(manifest.repeat)))
+            rows = read_rows(manifest, [Output(_checked(job, index), clock()) for index in range(manifest.repeat)])
     except Failure as error:
-        return [_failed(manifest, metric, error) for metric in manifest.metrics]
+        return failed_rows(manifest, error)
     for row in rows:
         row.detail |= {"started": started, "ended": clock(), "seconds": clock() - started}
         if job.build_line:
@@ -59,7 +59,7 @@ def gate_command(
 ) -> Measurement:
     """One run, judged by its exit status and its `pass` line. Raises Failure or Skip."""
     with _built(pack, settings, environment, out, log) as job:
-        _require_pass(pack.manifest, job.run(0))
+        _checked(job, 0)
     passes = job.command.passes
     checks = ["it exited with status 0", *([f"it printed {passes}"] if passes else [])]
     row = Measurement(stage="gate", pack=pack.name, case=ALL, status="ok", value=len(checks), unit="checks")
@@ -81,51 +81,10 @@ def _built(
         yield job
 
 
-def read_log(manifest: Manifest, log: Path) -> list[Measurement]:
-    """The rows that a saved output of the program would give."""
-    try:
-        with log.open("rb") as file:
-            output = file.read(MAX_OUTPUT_BYTES + 1)
-        if len(output) > MAX_OUTPUT_BYTES:
-            raise Failure(f"{log} is larger than the limit of {MAX_OUTPUT_BYTES >> 20} MiB")
-        return _read_outputs(manifest, [(metrics.visible(output), 0.0)])
-    except Failure as error:
-        return [_failed(manifest, metric, error) for metric in manifest.metrics]
-
-
-def _read_outputs(manifest: Manifest, outputs: Iterable[tuple[str, float]]) -> list[Measurement]:
-    """Rows from the visible output of each run, given with the time at which it ended."""
-    found: dict[int, list[list[metrics.Match]]] = {index: [] for index in range(len(manifest.metrics))}
-    rows: dict[int, list[Measurement]] = {}
-
-    def give_up(index: int, error: Failure) -> None:
-        metric = manifest.metrics[index]
-        rows[index] = [_failed(manifest, metric, Failure(f"pack.toml, metric {metric.name!r}: {error}"))]
-        del found[index]
-
-    for text, time in outputs:
-        _require_pass(manifest, text)
-        for index in list(found):
-            try:
-                found[index].append(metrics.find(manifest.metrics[index], text, time))
-            except Failure as error:
-                give_up(index, Failure(f"{error}{_tail(text)}"))
-        if not found:
-            break  # further repeats would only cost money
-    for index in list(found):
-        try:
-            rows[index] = metrics.measure(manifest, manifest.metrics[index], found[index])
-        except Failure as error:
-            give_up(index, error)
-    return [row for index in sorted(rows) for row in rows[index]]
-
-
-def _require_pass(manifest: Manifest, text: str) -> None:
-    if manifest.command and manifest.command.passes:
-        try:
-            metrics.require_pass(manifest.command.passes, text)
-        except Mismatch as error:
-            raise Mismatch(f"pack.toml: {error}{_tail(text)}") from None
+def _checked(job: "_Job", index: int) -> str:
+    text = job.run(index)
+    check_output(job.command, text)
+    return text
 
 
 class _Job:
@@ -161,7 +120,7 @@ class _Job:
         if not outcome.stopped and (lack := self._lack(key, outcome)):
             raise Skip(lack)
         how = outcome.stopped or _ending(outcome.code)
-        raise Failure(f"pack.toml: `{key}` {how} (see files/{transcript.name}){_tail(outcome.text)}")
+        raise Failure(f"pack.toml: `{key}` {how} (see files/{transcript.name}){tail(outcome.text)}")
 
     def _lack(self, key: str, outcome: Outcome) -> str | None:
         """What the machine lacks, where that and not the pack explains a failure. A mistyped command is a failure."""
@@ -206,20 +165,8 @@ def _copy(source: Path, target: Path, out: Path) -> None:
         raise Failure(f"could not copy {source} to build it: {str(error)[:400]}") from error
 
 
-def _failed(manifest: Manifest, metric: Metric, error: Failure) -> Measurement:
-    row = metrics.blank(manifest, metric, "failed", str(error))
-    if isinstance(error, Mismatch):
-        row.detail["mismatch"] = True
-    return row
-
-
 def _ending(code: int) -> str:
     number = -code if code < 0 else code - 128  # the shell's way to report a signal
     if 0 < number < signal.SIGSYS:
         return f"was killed: {signal.strsignal(number)}"
     return f"exited with status {code}"
-
-
-def _tail(text: str) -> str:
-    lines = [line[:200] for line in text[-4000:].splitlines() if line.strip()][-8:]
-    return "\n".join([". The output ended:", *lines]) if lines else ". It printed nothing."

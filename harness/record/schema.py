@@ -100,6 +100,8 @@ class Run(Struct, kw_only=True):
     # A run that went down with its pod stays "running": it is partial.
     status: Literal["running", "complete", "failed", "interrupted"] = "complete"
     reason: str | None = None
+    exit_status: int | None = None  # of the user's command: the first that was not accepted, else the last
+    warnings: list[str] = []
     suite: str = ""
     profile: str = ""
     label: str = ""

@@ -1,16 +1,16 @@
 """`pack.toml` and suite files, read into checked types. See docs/packs.md."""
 
 import re
-from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field, structs
 
 from gpubench.errors import GpubenchError, unknown
 from gpubench.files import read_toml
-from gpubench.harness.record.schema import Better
+from gpubench.harness.spec.metric import Metric, check_metrics
+from gpubench.harness.spec.table import Line, Name, Table
 
 MAX_FILE_BYTES = 1 << 20
 SILENCE_S = 120.0
@@ -18,16 +18,13 @@ SILENCE_S = 120.0
 Profile = Literal["quick", "standard", "full"]
 PROFILES: tuple[Profile, ...] = get_args(Profile)
 
-Name = Annotated[str, Meta(min_length=1, max_length=100)]
 FileName = Annotated[str, Meta(pattern=r"^[\w][\w.-]{0,99}$")]
-Line = Annotated[str, Meta(min_length=1)]
 Package = Annotated[str, Meta(pattern=r"^[A-Za-z0-9]")]  # never an installer's option
 Seconds = Annotated[float, Meta(gt=0, le=86400)]
 Minutes = Annotated[float, Meta(gt=0, le=1440)]
-
-
-class Table(Struct, forbid_unknown_fields=True):
-    pass
+Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
+Params = dict[Variable, Annotated[list[str | bool | int | float], Meta(min_length=1)]]
+Statuses = Annotated[list[Annotated[int, Meta(ge=0, le=255)]], Meta(min_length=1)]
 
 
 class Effort(Table):
@@ -51,9 +48,25 @@ class Stage(Table):
     quick: Effort = field(default_factory=Effort)
     standard: Effort = field(default_factory=Effort)
     full: Effort = field(default_factory=Effort)
+    # For a command pack, in place of the manifest's own. An empty `pass` or `fail` means none.
+    run: Line | None = None
+    passes: str | None = field(name="pass", default=None)
+    fail: str | None = None
+    exits: Statuses | None = field(name="exit", default=None)
+    params: Params | None = None
+    metrics: list[Name] | None = None  # the names of those that it reads
 
     def effort(self, profile: Profile) -> Effort:
         return {"quick": self.quick, "standard": self.standard, "full": self.full}[profile]
+
+
+class Over(Table):
+    """What a ratio is divided by: the column's own figure, with these keys changed."""
+
+    stage: str | None = None
+    pack: str | None = None
+    case: str | None = None
+    variant: str | None = None
 
 
 class Column(Table):
@@ -67,6 +80,7 @@ class Column(Table):
     backend: Literal["cuda", "opencl"] | None = None
     role: Literal["own", "competitor", "ceiling", "derived"] | None = None  # by default, own and derived rows
     detail: str | None = None  # show this key of its detail in place of its value
+    over: Over | str | None = None  # makes it a ratio; text is the title of another column
 
 
 class Suite(Table):
@@ -79,20 +93,12 @@ class Suite(Table):
 
 class Command(Table):
     run: Line
+    setup: str | None = None
     build: str | None = None
     passes: Line | None = field(name="pass", default=None)
-
-
-class Metric(Table):
-    name: Name
-    pattern: Line
-    unit: str = ""
-    better: Better | None = None  # by default, from the unit
-    decimal: Literal[".", ","] | None = None  # the program's decimal mark, where its numbers leave that open
-
-    @property
-    def cases_from_output(self) -> bool:
-        return "case" in re.compile(self.pattern).groupindex
+    fail: Line | None = None
+    exits: Statuses = field(name="exit", default_factory=lambda: [0])
+    results: Line | None = None  # a JSON file of a known format, or "-" for standard output
 
 
 class Manifest(Table):
@@ -101,19 +107,34 @@ class Manifest(Table):
     module: FileName = "pack.py"  # a kernel pack's Python
     settings: dict[str, str] = {}  # a kernel pack's --set keys, each with its meaning
     stages: list[Stage] = field(name="stage", default=[])  # what --pack runs; by default, one that measures
+    columns: list[Column] = field(name="column", default=[])  # of --pack's row; by default, every case
+    root: Line = "."  # what is uploaded, from the pack's folder
+    secrets: list[Variable] = []
     command: Command | None = None
+    params: Params = {}
     metrics: list[Metric] = field(name="metric", default=[])
     pip: list[Package] = []
     pip_cuda: list[Package] = []
     pip_rocm: list[Package] = []
     apt: list[Package] = []
     image: Line | None = None
+    disk_gb: Annotated[int, Meta(ge=1, le=100_000)] | None = None
     repeat: Annotated[int, Meta(ge=1, le=1000)] = 1
     minutes: Minutes = 2
     timeout: Seconds | None = None  # for the build and for each run of a command; by default, `minutes`
 
+    def in_stage(self, stage: Stage) -> "Manifest":
+        """With what the stage overrides."""
+        if not self.command:
+            return self
+        given = {key: getattr(stage, key) for key in ("run", "passes", "fail", "exits")}
+        command = structs.replace(self.command, **{key: new or None for key, new in given.items() if new is not None})
+        metrics = [each for each in self.metrics if stage.metrics is None or each.name in stage.metrics]
+        params = self.params if stage.params is None else stage.params
+        return structs.replace(self, command=command, metrics=metrics, params=params)
 
-_TOP_LEVEL = ("pip", "apt", "image", "repeat", "minutes", "timeout")
+
+_TOP_LEVEL = ("pip", "apt", "image", "disk_gb", "root", "secrets", "repeat", "minutes", "timeout")
 _LOWER_CASE_VALUES = ("better", "kind", "on", "backend", "role")
 T = TypeVar("T", Manifest, Suite)
 
@@ -126,21 +147,12 @@ def read_manifest(path: Path) -> Manifest:
         if isinstance(table, dict):
             data |= {key: table.pop(key) for key in _TOP_LEVEL if key in table and key not in data}
     manifest = _convert(path, data, Manifest)
-    if manifest.command and not manifest.metrics:
-        raise GpubenchError(f"{path}: [command] needs at least one [[metric]], with a name and a pattern.")
+    if manifest.command and manifest.command.results and manifest.metrics:
+        raise GpubenchError(f"{path}: `results` stands in place of [[metric]] tables. Keep one of the two.")
     if not manifest.command and (manifest.metrics or not (path.parent / manifest.module).is_file()):
         raise GpubenchError(f"{path}: a pack needs a [command] table with a run line, or the file {manifest.module}.")
     _check_stages(path, manifest.stages)
-    names = Counter(metric.name for metric in manifest.metrics)
-    for metric in manifest.metrics:
-        if names[metric.name] > 1:
-            raise GpubenchError(f"{path}: the metric {metric.name!r} needs a name of its own.")
-        try:
-            groups = re.compile(metric.pattern).groups
-        except (re.error, OverflowError, RecursionError) as error:
-            raise GpubenchError(f"{path}: the pattern of metric {metric.name!r} is not valid: {error}.") from error
-        if not groups:
-            raise GpubenchError(f"{path}: the pattern of metric {metric.name!r} needs (parentheses) round the number.")
+    check_metrics(path, manifest.metrics)
     return manifest
 
 
@@ -174,7 +186,7 @@ def _read(path: Path) -> dict[str, Any]:
 def _lowered(path: Path, value: Any, key: str = "") -> Any:
     if isinstance(value, list):
         return [_lowered(path, each) for each in value]
-    if isinstance(value, dict) and key not in ("set", "settings"):
+    if isinstance(value, dict) and key not in ("set", "settings", "params"):
         lowered = {name.lower(): _lowered(path, each, name.lower()) for name, each in value.items()}
         if len(lowered) < len(value):
             raise GpubenchError(f"{path}: two of the keys {', '.join(value)} differ only in letter case.")
@@ -195,6 +207,7 @@ def _convert(path: Path, data: dict[str, Any], kind: type[T]) -> T:
             "metric": Metric,
             "stage": Stage,
             "column": Column,
+            "over": Over,
         }
         valid = [each.encode_name for each in msgspec.structs.fields(tables.get(stray[2], Effort))]
         where = f" in [{stray[2]}]" if stray[2] else ""

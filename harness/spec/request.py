@@ -1,21 +1,23 @@
-"""What to measure: the flags that the harness and the desk share, and the plan that they resolve to."""
+"""What to measure: the flags that the harness and the client share, and the plan that they resolve to."""
 
 import importlib
 import importlib.machinery
 import importlib.util
+import os
 import sys
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
 from gpubench.errors import GpubenchError, unknown
 from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.record.schema import usual_name
+from gpubench.harness.spec import bare
 from gpubench.harness.spec.manifest import (
     PROFILES,
     SILENCE_S,
@@ -28,7 +30,7 @@ from gpubench.harness.spec.manifest import (
     read_manifest,
     read_suite,
 )
-from gpubench.harness.spec.settings import Settings
+from gpubench.harness.spec.settings import VARIABLE, Settings
 from gpubench.text import plain
 
 PACKS = (Path(__file__).parents[2] / "packs").resolve()
@@ -39,8 +41,14 @@ FULL_FACTOR = 4  # `full` times each variant nearly seven times as long, and com
 
 @dataclass(frozen=True)
 class Pack:
-    folder: Path
+    folder: Path  # where its commands start
     manifest: Manifest
+    origin: Literal["manifest", "command", "ops"] = "manifest"  # the others have no pack.toml: an adapter made them
+
+    @property
+    def root(self) -> Path:
+        """What is uploaded: its folder, or one above it."""
+        return (self.folder / self.manifest.root).resolve()
 
     @property
     def name(self) -> str:
@@ -48,7 +56,7 @@ class Pack:
 
     @property
     def built_in(self) -> bool:
-        return self.folder.parent == PACKS
+        return self.origin == "manifest" and self.folder.parent == PACKS
 
     def module(self) -> ModuleType:
         """A user's folder is imported as a package of its own, so that its files can import each other."""
@@ -105,6 +113,13 @@ class Plan:
     settings: Settings
     suite_file: Path | None
     only: str | None
+    env: Settings
+    secrets: tuple[str, ...]  # the names of variables whose values only the environment holds
+
+    @property
+    def open_ended(self) -> bool:
+        """A bare command may run until the deadline, and `minutes` is only the least that it needs."""
+        return any(pack.origin == "command" for pack in self.packs.values())
 
     @property
     def users_columns(self) -> list[Column]:
@@ -160,10 +175,27 @@ class Request(Struct, frozen=True, kw_only=True):
     only: str | None = None
     label: str | None = None
     set: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()  # NAME=VALUE; a lone NAME takes its value from this process
+    secret: tuple[str, ...] = ()  # names
+    fetch: tuple[str, ...] = ()  # globs
+    include: tuple[str, ...] = ()  # globs, for the upload
+    candidate: str | None = None
+    command: tuple[str, ...] = ()  # the words after `--`
+    setup: str | None = None
+    folder: str | None = None  # where the command starts; by default, the current folder
+    root: str | None = None  # by default, the repository that holds the folder
 
     def __post_init__(self) -> None:
         if self.suite and self.pack:
             raise GpubenchError("Give --suite or --pack, not both.")
+        if self.command and (self.suite or self.pack):
+            raise GpubenchError("Give a command after `--`, or --suite or --pack, not both.")
+        if self.setup is not None and not self.command:
+            raise GpubenchError("--setup is for a command after `--`. A pack has `setup` in its [command] table.")
+        for name in self.secret:
+            if not VARIABLE.fullmatch(name):  # it may be the value itself, so it is not shown
+                raise GpubenchError("--secret takes only a variable's name. Export the value in this shell first.")
+        structs.force_setattr(self, "env", tuple(map(_with_value, self.env)))
         for flag, valid in (("profile", PROFILES), ("backend", ("cuda", "opencl"))):
             if (value := getattr(self, flag)) is not None:
                 if value.lower() not in valid:
@@ -171,12 +203,15 @@ class Request(Struct, frozen=True, kw_only=True):
                 structs.force_setattr(self, flag, value.lower())
 
     def argv(self) -> list[str]:
-        """The flags of `python -m harness run`."""
+        """The flags of `python -m harness run`. The command comes last, so put any further flag before them."""
         flags = structs.asdict(self)
-        pairs = flags.pop("set")
-        return [f"--{flag}={value}" for flag, value in flags.items() if value is not None] + [
-            f"--set={pair}" for pair in pairs
-        ]
+        command = flags.pop("command")
+        return [
+            f"--{flag}={each}"
+            for flag, value in flags.items()
+            for each in (value if isinstance(value, tuple) else [value])
+            if each is not None
+        ] + (["--", *command] if command else [])
 
     def profile_for(self, kind: str) -> Profile:
         """`kind` is `gpu` or `cpu`."""
@@ -184,17 +219,16 @@ class Request(Struct, frozen=True, kw_only=True):
         return next((profile for profile in PROFILES if profile == self.profile), default)
 
     def plan(self) -> Plan:
-        if self.pack:
-            pack = find_pack(self.pack)
+        if pack := self._pack():
             path = pack.folder / "pack.toml"
             own = pack.manifest.stages or [Stage(name="raw", timeout=pack.manifest.timeout or SILENCE_S)]
             stages = [structs.replace(each, packs=[pack.name]) for each in own]
-            suite, packs = Suite(name=pack.name, stages=stages), {pack.name: pack}
+            suite, packs = Suite(name=pack.name, stages=stages, columns=pack.manifest.columns), {pack.name: pack}
         else:
             path = _find_suite(self.suite or DEFAULT_SUITE)
             suite = read_suite(path)
             packs = {name: find_pack(name, path.parent) for stage in suite.stages for name in stage.packs}
-            _check_columns(path, suite, packs)
+        _check_columns(path, suite, packs)
         _check_packs(path, suite, packs)
         settings = Settings.parse(self.set)
         if not any(pack.manifest.command for pack in packs.values()):
@@ -202,7 +236,28 @@ class Request(Struct, frozen=True, kw_only=True):
             for key in settings:
                 if key.lower() not in valid:
                     raise unknown(f"--set key for {suite.name}:", key, valid)
-        return Plan(suite, packs, settings, None if self.pack else path, self.only)
+        env = Settings.parse(self.env, "--env")
+        secrets = dict.fromkeys([*self.secret, *(name for each in packs.values() for name in each.manifest.secrets)])
+        if both := [name for name in secrets if name in env or name in settings]:
+            raise GpubenchError(f"{both[0]} is a secret, so its value comes from the shell. Leave it out of the flags.")
+        return Plan(suite, packs, settings, None if pack else path, self.only, env, tuple(secrets))
+
+    def _pack(self) -> Pack | None:
+        """Each way in but a suite is an adapter that makes a pack."""
+        if self.command:
+            folder, root = Path(self.folder or ".").resolve(), Path(self.root).resolve() if self.root else None
+            return Pack(folder, bare.manifest_for(self.command, folder, root, self.setup), "command")
+        if self.candidate:
+            raise GpubenchError("--candidate needs --pack, with a KernelBench problem or a folder of them.")
+        return find_pack(self.pack) if self.pack else None
+
+
+def _with_value(pair: str) -> str:
+    if "=" in pair:
+        return pair
+    if pair not in os.environ:
+        raise GpubenchError(f"--env {pair}: this shell has no such variable. Export it, or write {pair}=VALUE.")
+    return f"{pair}={os.environ[pair]}"
 
 
 def _check_packs(path: Path, suite: Suite, packs: dict[str, Pack]) -> None:

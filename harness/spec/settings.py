@@ -5,18 +5,20 @@ from collections.abc import Iterable, Sequence
 
 from gpubench.errors import GpubenchError
 
+VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
 
 class Settings(dict[str, str]):
     @classmethod
-    def parse(cls, pairs: Iterable[str]) -> "Settings":
+    def parse(cls, pairs: Iterable[str], flag: str = "--set") -> "Settings":
         settings = cls()
         for pair in pairs:
             key, equals, value = pair.partition("=")
             key = key.strip()
-            if not equals or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key) or "\0" in value:
-                raise GpubenchError(f"--set {pair!r} is not KEY=VALUE with a key of letters, digits and underscores.")
+            if not equals or not VARIABLE.fullmatch(key) or "\0" in value:
+                raise GpubenchError(f"{flag} {pair!r} is not KEY=VALUE with a key of letters, digits and underscores.")
             if settings.setdefault(key, value) != value:
-                raise GpubenchError(f"--set gives {key} twice: {settings[key]!r} and {value!r}. Keep one.")
+                raise GpubenchError(f"{flag} gives {key} twice: {settings[key]!r} and {value!r}. Keep one.")
         return settings
 
     def integer(self, key: str, default: int, low: int, high: int) -> int:

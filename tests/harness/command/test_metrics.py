@@ -5,9 +5,10 @@ import pytest
 from msgspec import structs
 
 from gpubench.harness.command import metrics
-from gpubench.harness.command.stage import read_log
+from gpubench.harness.command.reader import read_log
 from gpubench.harness.faults import Failure, Mismatch
-from gpubench.harness.spec.manifest import Command, Manifest, Metric, read_manifest
+from gpubench.harness.spec.manifest import Command, Manifest, read_manifest
+from gpubench.harness.spec.metric import Metric
 
 RATE = r"([\d,.]+) Mhash/s"
 
