@@ -1,10 +1,16 @@
 #!/bin/bash
+# shellcheck disable=SC2154
 # A pod's start command: the watchdog, then SSH, the OpenCL ICD file and Python. It can be run again at any point.
 # It never exits, because RunPod would restart the container and go on billing.
 # `start.sh install` only installs the packages, for an image that bakes them in.
 #
 # It travels gzipped, without whole-line comments or indentation, and must fit Vast.ai's 4048 characters.
 # infra/clouds/boot.py packs it and names its settings. Until its packages are in, it has bash and coreutils only.
+#
+# The cloud's module puts its own part in front, which sets:
+#   key      the pod's own API key, sent as a bearer token
+#   path     an address under $GPUBENCH_API that this key may GET, for the cloud's clock
+#   end_pod  a function that asks the cloud, with `ask`, to end this pod; $asked counts its calls from 1
 
 have() { command -v "$1" >/dev/null; }
 say() { echo "gpubench: $*"; }
@@ -32,7 +38,7 @@ add_icd() {
   fi
 }
 
-# Tell the desk after three failures, but keep trying: the watchdog may still need curl.
+# Tell the client after three failures, but keep trying: the watchdog may still need curl.
 stage() {
   local tries=0
   say "$2"
@@ -63,18 +69,23 @@ call() {
 ask() { say "$1 $2: $(call "$@" | head -1)"; }
 
 # No reply is believed: a pod that has really ended does not get to ask again.
-# Stopping comes last, because a stopped pod can no longer delete itself.
-end_pod() {
-  ask DELETE "$path" {}
-  if [ "$GPUBENCH_CLOUD" = vast ]; then
-    # A stopped instance still pays for its disk, so deleting gets a whole minute.
-    ((++asked > 14)) && ask PUT "$path" '{"state":"stopped"}'
-  else
-    ((++asked > 1)) && ask POST /graphql '{"query":"mutation{podTerminate(input:{podId:\"'"$RUNPOD_POD_ID"'\"})}"}'
-    ((asked > 4)) && ask POST "$path/action" '{"action":"stop"}'
-  fi
-  # Vast.ai refuses deletes that are less than three seconds apart.
+end() {
+  say "$1"
+  ((++asked))
+  end_pod
+  # Clouds refuse deletes that are less than three seconds apart.
   sleep "$tick"
+}
+
+# Sets `used` to what the container's traffic has cost, and `burst` to the last tick's share, in milliseconds of rent.
+# The kernel's counters start again with the container, so the sum is kept in a file.
+meter() {
+  local row total=0
+  while read -ra row; do
+    [ "${row[0]}" = lo ] || ((total += row[1] / 10 ** 6 * GPUBENCH_GB_DOWN_MS + row[9] / 10 ** 6 * GPUBENCH_GB_UP_MS))
+  done < <(tail -n+3 /proc/net/dev | tr : ' ')
+  ((total /= 1000, burst = total > counted ? total - counted : 0, counted = total, used += burst))
+  ((burst)) && echo "$used" >traffic
 }
 
 # After a restart the pid may be another process's, but only the job has its stamp among its arguments.
@@ -96,7 +107,8 @@ idle() {
 }
 
 watchdog() {
-  local deadline=$GPUBENCH_DEADLINE skew reply moved
+  local deadline=$GPUBENCH_DEADLINE paid=$GPUBENCH_PAID_UNTIL skew reply moved now over
+  used=$(grep -sEom1 '^[1-9][0-9]*' traffic)
   trap '' PIPE HUP
   while :; do
     # The deadline is by the cloud's clock; the host's may be wrong.
@@ -104,14 +116,19 @@ watchdog() {
       reply=$(date -d "${reply:5}" +%s) && skew=$((reply - $(date +%s)))
     fi
     # A half-written file leaves the last deadline standing.
-    moved=$(grep -sEom1 '^[1-9][0-9]{9}\b' deadline) && deadline=$moved
+    moved=$(grep -sEom1 '^[1-9][0-9]{9}( [1-9][0-9]{9})?\b' deadline) && deadline=${moved% *}
+    [[ $moved == *' '* ]] && paid=${moved#* }
     ((deadline > GPUBENCH_HARD_LIMIT)) && deadline=$GPUBENCH_HARD_LIMIT
-    if (($(date +%s) + skew >= deadline)); then
-      say "the deadline has come"
-      end_pod
+    now=$(($(date +%s) + skew))
+    [ "$GPUBENCH_PAID_UNTIL" ] && meter
+    # Ending takes a tick or two, during which the traffic goes on.
+    ((over = (used + 2 * burst - GPUBENCH_ALLOWED_MS) / 1000))
+    if ((now >= deadline)); then
+      end "the deadline has come"
+    elif ((over > 0 && now + over >= (paid > deadline ? paid : deadline))); then
+      end "traffic has used up the budget"
     elif idle; then
-      say "idle, with every result safe"
-      end_pod
+      end "idle, with every result safe"
     fi
     sleep "$tick"
   done
@@ -182,11 +199,6 @@ trap exit TERM
 export HOME=${GPUBENCH_HOME:-~root}
 tick=${GPUBENCH_TICK_S:-2}
 keys=$HOME/.ssh/authorized_keys
-if [ "$GPUBENCH_CLOUD" = vast ]; then
-  key=$CONTAINER_API_KEY path=/api/v0/instances/$CONTAINER_ID/
-else
-  key=$RUNPOD_API_KEY path=/v2/pods/$RUNPOD_POD_ID
-fi
 { read -r public_key; read -r upload_url; read -r upload_key; } < <(
   for part in "${!GPUBENCH_TEXT_@}"; do echo "${!part}"; done | base64 -d
 )
@@ -204,8 +216,8 @@ public_key=${public_key:-$PUBLIC_KEY}
 forever let_in &
 touch ~/.no_auto_tmux
 stage get_ssh "installing SSH"
-if [ "$GPUBENCH_CLOUD" = vast ]; then
-  # Vast.ai starts a server of its own. Ours gets the port only if that failed, as it may without host keys.
+if [ "$cloud_serves_ssh" ]; then
+  # Ours gets the port only if the cloud's own server failed, as it may without host keys.
   { sleep 20; serve_ssh; } 2>/dev/null &
 else
   forever serve_ssh &

@@ -12,6 +12,7 @@ from gpubench.bench.bundle.archive import Bundle
 from gpubench.bench.bundle.sources import holds_secret
 from gpubench.errors import GpubenchError
 from gpubench.harness.spec.request import Plan, Request
+from gpubench.infra import clouds
 from gpubench.infra.clouds import keys
 from gpubench.infra.rental import store
 
@@ -76,8 +77,5 @@ def prepared(
 
 
 def account_keys() -> list[str]:
-    found = [os.environ.get("GPUBENCH_UPLOAD_KEY", "").strip()]
-    for read in (keys.runpod_key, keys.vast_key):
-        with suppress(GpubenchError):
-            found.append(read()[0])
+    found = [os.environ.get("GPUBENCH_UPLOAD_KEY", "").strip(), *clouds.account_keys()]
     return [key for key in found if len(key) >= SHORTEST_KEY]

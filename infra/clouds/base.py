@@ -1,11 +1,15 @@
 """What every cloud offers to the lifecycle. A cloud translates and reports; it decides nothing."""
 
-from typing import Literal, Protocol
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import msgspec
 
 from gpubench.errors import GpubenchError
-from gpubench.infra.config.cards import Card
+from gpubench.infra.config.cards import Card, Listing
+
+if TYPE_CHECKING:
+    from gpubench.infra.clouds.keys import Keys
 
 Tier = Literal["community", "secure"]
 State = Literal["starting", "running", "stopped", "dead"]
@@ -65,6 +69,8 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     usd_per_hour: float  # with the disk
     usd_once: float = 0.0  # bandwidth for the image, the libraries and the results; a budget must cover it too
+    usd_per_gb_up: float = 0.0  # traffic from the pod
+    usd_per_gb_down: float = 0.0
     stock: str = "unknown"  # for people: "high", "low", "12 hosts", "none"
     available: bool = True
     listed_on: str | None = None  # the date of a list price; None for a live one
@@ -82,6 +88,9 @@ class PodSpec(msgspec.Struct, frozen=True, kw_only=True):
     deadline: float  # the watchdog's, until the pod's `deadline` file says otherwise
     hard_limit: float  # the watchdog follows that file no further than this
     idle_s: float  # 0 turns the idle rule off
+    # When the budget runs out if traffic costs no more than the offer's `usd_once`. Further traffic brings that
+    # nearer, and the watchdog ends the pod then. A second number in the `deadline` file replaces it.
+    paid_until: float | None = None
     upload_url: str | None = None
     upload_key: str | None = None
 
@@ -100,6 +109,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True):
     state: State  # "running" is not yet reachable; "stopped" and "dead" will never become so
     status: str = ""  # the cloud's own words
     usd_per_hour: float | None = None  # the billed rate with the disk; None if the cloud did not say
+    traffic_usd: float | None = None  # so far, with the image's pull; None where traffic is free or not yet counted
     created: float | None = None
     addresses: tuple[Address, ...] = ()  # best first; only `get` is sure to fill them
     machine: Machine = {}
@@ -142,3 +152,12 @@ class Cloud(Protocol):
 
     def terminate(self, pod_id: str) -> None:
         """Ask for the pod's end. Returning proves nothing: only `pods` does."""
+
+
+class Vendor(NamedTuple):
+    """All that is known of a paid cloud without a key."""
+
+    open: Callable[[], Cloud]
+    keys: "Keys"
+    pod_key_variable: str  # holds the key that the cloud gives a pod, with which it can end itself
+    cards: Mapping[str, Listing]  # by the catalogue's names

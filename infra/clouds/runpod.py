@@ -7,14 +7,16 @@ import os
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
 import msgspec
 import requests
+import tomli
 
 from gpubench import __version__
-from gpubench.infra.clouds import boot, http, keys
+from gpubench.infra.clouds import boot, http
 from gpubench.infra.clouds.base import (
     BadKey,
     CloudError,
@@ -26,9 +28,12 @@ from gpubench.infra.clouds.base import (
     PodSpec,
     State,
     Unanswered,
+    Vendor,
 )
 from gpubench.infra.clouds.http import amount, dig
+from gpubench.infra.clouds.keys import Keys
 from gpubench.infra.clouds.list_prices import DISK_USD_PER_GB_HOUR
+from gpubench.infra.config.cards import Listing
 
 STATES: dict[str, State] = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "dead"}
 LOG_WAIT_S = 2.0  # the log is a stream that never ends
@@ -36,6 +41,23 @@ PORT_WAIT_S = 120  # a container that is older and has no public port is on a ho
 LOG_BYTES = 1 << 18
 # In a process of its own, because importing the SDK takes seconds and takes over the root logger.
 SDK_TERMINATE = "import runpod, sys; runpod.api_key = input(); runpod.terminate_pod(sys.argv[1])"
+# For docker/start.sh. Stopping comes last, because a stopped pod can no longer delete itself.
+ON_POD = r"""
+key=$RUNPOD_API_KEY path=/v2/pods/$RUNPOD_POD_ID
+end_pod() {
+  ask DELETE "$path" {}
+  ((asked > 1)) && ask POST /graphql '{"query":"mutation{podTerminate(input:{podId:\"'"$RUNPOD_POD_ID"'\"})}"}'
+  ((asked > 4)) && ask POST "$path/action" '{"action":"stop"}'
+}
+"""
+CARDS = {
+    "rtx3090": Listing("NVIDIA GeForce RTX 3090", community=0.22, secure=0.5, date=datetime.date(2026, 10, 3)),
+    "rtx4090": Listing("NVIDIA GeForce RTX 4090", community=0.34, secure=0.74, date=datetime.date(2026, 10, 3)),
+    "rtx5090": Listing("NVIDIA GeForce RTX 5090", community=0.69, secure=0.99, date=datetime.date(2026, 10, 3)),
+    "a100": Listing("NVIDIA A100-SXM4-80GB", community=1.39, date=datetime.date(2026, 3, 10)),
+    "h100": Listing("NVIDIA H100 80GB HBM3", community=2.69, date=datetime.date(2026, 3, 10)),
+    "mi300x": Listing("AMD Instinct MI300X OAM", secure=2.39, date=datetime.date(2026, 9, 19)),
+}
 
 
 class _Problem(msgspec.Struct):
@@ -81,7 +103,7 @@ class RunPod:
     can_rename = False  # editing a running pod resets it and wipes its disk
 
     def __init__(self) -> None:
-        self._key, self._key_source = keys.runpod_key()
+        self._key, self._key_source = VENDOR.keys.find()
         self._wire = http.Wire("RunPod", self._key, "RUNPOD_API_BASE_URL", "https://api.runpod.io")
         if self._wire.url.endswith("/v2"):
             raise CloudError("RUNPOD_API_BASE_URL must not end in /v2.")
@@ -101,11 +123,11 @@ class RunPod:
         return self._wire.text(dig(http.parsed(reply, dict), "data", "myself", "id")) or None
 
     def offers(self, need: Need) -> list[Offer]:
-        if not need.card.runpod:
+        if not (listing := need.card.listing(self.name)):
             return []
         if need.whole_machine:
             raise NoStock("RunPod cannot promise a machine without neighbours, so wholeMachine needs Vast.ai.")
-        doing, gpu_id = f"price the {need.card.title}", need.card.runpod.id
+        doing, gpu_id = f"price the {need.card.title}", listing.id
         query = {"include": "AVAILABILITY", "product": "POD", "cloud": need.tier.upper(), "count": 1}
         path = f"/v2/catalog/gpus/{quote(gpu_id, safe='')}"
         reply = self._call(doing, "GET", path, allow=(404,), params=query | self._cuda_floor(need))
@@ -138,8 +160,8 @@ class RunPod:
             "disk": spec.need.disk_gb,
             "ports": ["22/tcp"],
             "startSsh": True,
-            "env": {"PUBLIC_KEY": spec.public_key.strip(), **boot.environment(spec, self.name, self._wire.url)},
-            "args": json.dumps({"entrypoint": ["/bin/bash", "-c"], "cmd": [boot.command()]}),
+            "env": {"PUBLIC_KEY": spec.public_key.strip(), **boot.environment(spec, offer, self._wire.url)},
+            "args": json.dumps({"entrypoint": ["/bin/bash", "-c"], "cmd": [boot.command(ON_POD)]}),
         }
         reply = self._call(doing, "POST", "/v2/pods", allow=(400, 403), json=body)
         # No code tells a full data centre from a broken rule, or a closed pool from a read-only key.
@@ -278,6 +300,23 @@ class RunPod:
             addresses=http.address(*direct),
             machine=self._wire.machine(location=row.data_center_id, cuda=row.cuda_version),
         )
+
+
+def _config_keys(text: str) -> list[str]:
+    """The Python SDK writes `api_key` under [default] or another profile; runpodctl writes `apikey` at the top."""
+    config = {name.casefold(): value for name, value in tomli.loads(text).items()}
+    in_use = dig(config, "default", "api_key") or config.get("apikey")
+    return [
+        str(key or "") for key in (in_use, config.get("apikey"), *(dig(config, name, "api_key") for name in config))
+    ]
+
+
+VENDOR = Vendor(
+    open=RunPod,
+    keys=Keys("RunPod", "RUNPOD_API_KEY", lambda: [Path.home() / ".runpod" / "config.toml"], _config_keys),
+    pod_key_variable="RUNPOD_API_KEY",
+    cards=CARDS,
+)
 
 
 def _path(pod_id: str) -> str:

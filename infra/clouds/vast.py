@@ -4,17 +4,21 @@ The SDK's convenience calls are passed over where they hide something: they repe
 into an empty one, and fail on an instance that has no start date yet.
 """
 
+import datetime
 import os
 import re
 import time
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 import requests
 
-from gpubench.infra.clouds import boot, http, keys, vast_offers
-from gpubench.infra.clouds.base import BadKey, CloudError, Need, NoCredit, NoStock, Offer, Pod, PodSpec, State
+from gpubench.infra.clouds import boot, http, vast_offers
+from gpubench.infra.clouds.base import BadKey, CloudError, Need, NoCredit, NoStock, Offer, Pod, PodSpec, State, Vendor
 from gpubench.infra.clouds.http import amount, dig
+from gpubench.infra.clouds.keys import Keys
+from gpubench.infra.config.cards import Listing
 
 MIN_DISK_GB = 8
 MAX_LABEL_CHARS = 256
@@ -31,6 +35,23 @@ STATES: dict[str, State] = {
 # Statuses do not tell these apart: a bad key, a taken offer and a destroyed instance can each be a 404.
 BAD_KEY = re.compile(r"invalid user key|session expired|auth_error|two.factor", re.IGNORECASE)
 NO_INSTANCE = re.compile(r"\b(no_such_instance|not_found)\b")
+COUNTER_GB = 1024 / 1e9  # the unit of `inet_up_billed` and `inet_down_billed`, by users' bills; it is not documented
+# For docker/start.sh. A stopped instance still pays for its disk, so deleting gets a whole minute.
+ON_POD = r"""
+key=$CONTAINER_API_KEY path=/api/v0/instances/$CONTAINER_ID/ cloud_serves_ssh=1
+end_pod() {
+  ask DELETE "$path" {}
+  ((asked > 14)) && ask PUT "$path" '{"state":"stopped"}'
+}
+"""
+CARDS = {
+    "rtx3060": Listing("RTX 3060", community=0.1, date=datetime.date(2026, 10, 3)),
+    "rtx3090": Listing("RTX 3090"),
+    "rtx4090": Listing("RTX 4090"),
+    "rtx5090": Listing("RTX 5090"),
+    "a100": Listing("A100 SXM4"),
+    "h100": Listing("H100 SXM"),
+}
 
 Id = Annotated[int, msgspec.Meta(gt=0)]
 
@@ -54,6 +75,10 @@ class _Row(msgspec.Struct):
     next_state: Any = None
     status_msg: Any = None
     dph_total: Any = None
+    inet_up_billed: Any = None
+    inet_down_billed: Any = None
+    inet_up_cost: Any = None
+    inet_down_cost: Any = None
     start_date: Any = None
     public_ipaddr: Any = None
     ports: Any = None
@@ -84,7 +109,7 @@ class Vast:
     can_rename = True
 
     def __init__(self) -> None:
-        self._key, self._key_source = keys.vast_key()
+        self._key, self._key_source = VENDOR.keys.find()
         self._wire = http.Wire("Vast.ai", self._key, "VAST_URL", "https://console.vast.ai")
         self.key_id = self._wire.key_id
 
@@ -101,7 +126,7 @@ class Vast:
         return str(user) if amount(user) else None
 
     def offers(self, need: Need) -> list[Offer]:
-        if not need.card.vast:
+        if not need.card.listing(self.name):
             return []
         if need.disk_gb < MIN_DISK_GB:
             raise CloudError(f"Vast.ai needs a diskGb of at least {MIN_DISK_GB}.")
@@ -119,8 +144,8 @@ class Vast:
             image=boot.image(spec.need),
             disk=spec.need.disk_gb,
             label=_label(spec.name),
-            env=boot.environment(spec, self.name, self._wire.url),
-            onstart_cmd=boot.command(),
+            env=boot.environment(spec, offer, self._wire.url),
+            onstart_cmd=boot.command(ON_POD),
             ssh=True,
             direct=True,
             cancel_unavail=True,  # else a machine that is busy leaves a stopped instance, which pays for its disk
@@ -256,6 +281,7 @@ class Vast:
             state=state,
             status=": ".join(filter(None, (status or "scheduling", message))),
             usd_per_hour=amount(row.dph_total),
+            traffic_usd=_traffic_usd(row),
             created=amount(row.start_date),
             # A direct port can be closed, so the slower proxy stays as a second address.
             addresses=direct + http.address(row.ssh_host, row.ssh_port, user) if state == "running" else (),
@@ -263,6 +289,21 @@ class Vast:
                 machine_id=row.machine_id, host_id=row.host_id, gpu_frac=row.gpu_frac, location=row.geolocation
             ),
         )
+
+
+def _key_files() -> list[Path]:
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return [config / "vastai" / "vast_api_key", Path.home() / ".vast_api_key"]
+
+
+VENDOR = Vendor(
+    open=Vast, keys=Keys("Vast.ai", "VAST_API_KEY", _key_files), pod_key_variable="CONTAINER_API_KEY", cards=CARDS
+)
+
+
+def _traffic_usd(row: _Row) -> float | None:
+    ways = (row.inet_up_billed, row.inet_up_cost), (row.inet_down_billed, row.inet_down_cost)
+    return sum((amount(count) or 0) * COUNTER_GB * (amount(price) or 0) for count, price in ways) or None
 
 
 def _path(pod_id: str) -> str:

@@ -9,8 +9,7 @@ from gpubench.infra.clouds.http import HOURS_A_MONTH, Wire, amount
 
 MIN_RELIABILITY = 0.97
 MIN_DOWNLOAD_MBITS = 200  # the stock image then arrives in under five minutes
-DOWNLOAD_GB = 8.0  # an allowance for the image and the libraries; hosts charge by the gigabyte
-UPLOAD_GB = 0.5
+IMAGE_GB = 6.0
 SEARCH_ROWS = 64
 TESTS = {"eq": operator.eq, "gte": operator.ge, "lte": operator.le}
 
@@ -40,7 +39,9 @@ def ranked(rows: list[Any], need: Need, wire: Wire) -> list[Offer]:
             usd_per_hour=max(
                 row["dph_base"] + need.disk_gb * row["storage_cost"] / HOURS_A_MONTH, amount(row.get("dph_total")) or 0
             ),
-            usd_once=DOWNLOAD_GB * row["inet_down_cost"] + UPLOAD_GB * row["inet_up_cost"],
+            usd_once=(IMAGE_GB + boot.LIBRARIES_GB) * row["inet_down_cost"] + boot.RESULTS_GB * row["inet_up_cost"],
+            usd_per_gb_up=row["inet_up_cost"],
+            usd_per_gb_down=row["inet_down_cost"],
             stock=f"{len(fit)} offer{'' if len(fit) == 1 else 's'}",
             machine=wire.machine(
                 machine_id=row.get("machine_id"),
@@ -60,7 +61,7 @@ def _limits(need: Need) -> dict[str, dict[str, Any]]:
     """The filters that a row can be checked against by the same name."""
     card = need.card
     limits: dict[str, dict[str, Any]] = {
-        "gpu_name": {"eq": card.vast and card.vast.id},
+        "gpu_name": {"eq": card.listings["vast"].id},
         "num_gpus": {"eq": 1},
         # One name can cover several models: the A100 with 40 or 80 GB, or a 4090 rebuilt with 48.
         "gpu_ram": {"gte": int(card.memory_gb * 900), "lte": int(card.memory_gb * 1150)},

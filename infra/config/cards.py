@@ -3,6 +3,7 @@
 import datetime
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,6 +11,8 @@ import msgspec
 import tomli
 
 from gpubench.errors import GpubenchError, unknown
+from gpubench.infra import clouds
+from gpubench.text import plain
 
 BUILT_IN = Path(__file__).with_name("cards.toml")
 MAX_CARDS = 200
@@ -54,8 +57,7 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
     arch: Text | None = None
     l2_mib: Positive | None = None
     sheet: Sheet = Sheet()
-    runpod: Listing | None = None
-    vast: Listing | None = None
+    listings: dict[str, Listing] = {}  # by cloud
 
     def __post_init__(self) -> None:
         try:
@@ -68,7 +70,7 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
         return CUDA_IMAGE if self.vendor == "nvidia" else ROCM_IMAGE
 
     def listing(self, cloud: str) -> Listing | None:
-        return {"runpod": self.runpod, "vast": self.vast}.get(cloud)
+        return self.listings.get(cloud)
 
     def for_record(self) -> dict[str, Any]:
         """The `card` of a run's `rental`."""
@@ -78,7 +80,11 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
 
 def load_cards(project: Path | None = None) -> dict[str, Card]:
     """Every card by name. A project's card replaces ours of the same name."""
-    cards = _read(BUILT_IN)
+    sold = {cloud: clouds.vendor(cloud).cards for cloud in clouds.PAID_CLOUDS}
+    cards = {
+        name: msgspec.structs.replace(card, listings={cloud: own[name] for cloud, own in sold.items() if name in own})
+        for name, card in _read(BUILT_IN).items()
+    }
     if project and (own := project / "cards.toml").exists():
         cards |= _read(own)
     return cards
@@ -87,7 +93,7 @@ def load_cards(project: Path | None = None) -> dict[str, Card]:
 def find_card(name: str, project: Path | None = None) -> Card:
     """The card as people spell it: `rtx4090`, `RTX 4090` or `NVIDIA GeForce RTX 4090`."""
     cards = load_cards(project)
-    wanted = _plain(name)
+    wanted = plain(name)
     if wanted in cards:
         return cards[wanted]
     found = [card for card in cards.values() if wanted in _spellings(card)]
@@ -98,12 +104,8 @@ def find_card(name: str, project: Path | None = None) -> Card:
     return found[0]
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name.casefold())
-
-
 def _spellings(card: Card) -> set[str]:
-    return {_plain(card.title), *(_plain(listing.id) for listing in (card.runpod, card.vast) if listing)}
+    return {plain(card.title), *(plain(listing.id) for listing in card.listings.values())}
 
 
 def _read(path: Path) -> dict[str, Card]:
@@ -118,7 +120,7 @@ def _read(path: Path) -> dict[str, Card]:
         raise GpubenchError(f"{path} has {len(tables)} cards; the limit is {MAX_CARDS}.")
     cards: dict[str, Card] = {}
     for heading, table in tables.items():
-        name = _plain(heading)
+        name = plain(heading)
         try:
             if name in cards:
                 raise ValueError(f"an earlier card is also called {name!r}")
@@ -131,21 +133,30 @@ def _read(path: Path) -> dict[str, Card]:
 def _card(name: str, heading: str, table: object) -> Card:
     if not isinstance(table, dict):
         raise ValueError("expected a table of settings under a [name] heading")
-    fields = _folded(table, Card)
-    for key, shape in (("sheet", Sheet), ("runpod", Listing), ("vast", Listing)):
+    own = [field for field in Card.__struct_fields__ if field not in ("name", "listings")]
+    fields = _folded(table, [*own, *clouds.PAID_CLOUDS])
+    for key, shape in {"sheet": Sheet, **dict.fromkeys(clouds.PAID_CLOUDS, Listing)}.items():
         if isinstance(fields.get(key), dict):
-            fields[key] = _folded(fields[key], shape)
+            fields[key] = _folded(fields[key], shape.__struct_fields__)
     if isinstance(fields.get("vendor"), str):
-        fields["vendor"] = _plain(fields["vendor"])
-    return msgspec.convert({"title": heading, **fields, "name": name}, Card, strict=False)
+        fields["vendor"] = plain(fields["vendor"])
+    listings = {cloud: _listing(cloud, fields.pop(cloud)) for cloud in clouds.PAID_CLOUDS if cloud in fields}
+    return msgspec.convert({"title": heading, **fields, "name": name, "listings": listings}, Card, strict=False)
 
 
-def _folded(table: dict[str, Any], shape: type[msgspec.Struct]) -> dict[str, Any]:
-    """The table with its keys spelt as `shape` spells them."""
-    valid = {_plain(field): field for field in shape.__struct_fields__ if field != "name"}
+def _listing(cloud: str, table: object) -> Listing:
+    try:
+        return msgspec.convert(table, Listing, strict=False)
+    except ValueError as error:
+        raise ValueError(f"{cloud}: {error}".replace("`$.", f"`{cloud}.")) from None
+
+
+def _folded(table: dict[str, Any], fields: Iterable[str]) -> dict[str, Any]:
+    """The table with its keys spelt as in `fields`."""
+    valid = {plain(field): field for field in fields}
     folded = {}
     for key, value in table.items():
-        if not (field := valid.get(_plain(key))):
+        if not (field := valid.get(plain(key))):
             raise unknown("setting", key, valid.values())
         if field in folded:
             raise ValueError(f"`{field}` is given twice")

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 import msgspec
 
 from gpubench.errors import GpubenchError, unknown
+from gpubench.infra.clouds import FREE_CLOUDS as FREE_CLOUDS
+from gpubench.infra.clouds import PAID_CLOUDS as PAID_CLOUDS
 from gpubench.infra.clouds.base import Tier
 from gpubench.infra.config import names, projects
 
-PAID_CLOUDS = ("runpod", "vast")
-FREE_CLOUDS = ("local", "ssh")
 TIERS: tuple[Tier, ...] = ("community", "secure")
 OVERRIDES_ENV = "GPUBENCH_SETTINGS"
 MAX_FILE_BYTES = 64 << 10

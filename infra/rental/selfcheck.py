@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from gpubench.errors import GpubenchError
 from gpubench.infra import clock, clouds
-from gpubench.infra.clouds import keys
 from gpubench.infra.config import names
 from gpubench.infra.config.settings import Settings
 from gpubench.infra.remote import ssh, uploads
@@ -115,10 +114,10 @@ class _Trial:
         environment = self._ask(
             'for p in /proc/[0-9]*; do [ "$(readlink $p/cwd)" = "$(pwd -P)" ] && tr "\\0" "\\n" <$p/environ; done 2>&-'
         )
-        key, _ = keys.runpod_key() if self.cloud.name == "runpod" else keys.vast_key()
-        if key in environment:
+        if any(key in environment for key in clouds.account_keys()):
             raise Broken("The account's key is in the pod's environment. Replace that key now.")
-        if not (own := re.search(r"^(RUNPOD|CONTAINER)_API_KEY(?==.)", environment, re.MULTILINE)):
+        variable = clouds.vendor(self.cloud.name).pod_key_variable
+        if not (own := re.search(rf"^{variable}(?==.)", environment, re.MULTILINE)):
             raise Broken("The pod has no key, so its watchdog cannot end it.")
         return f"its own is in {own[0]}"
 

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from gpubench.infra.clouds import boot
+from gpubench.infra.clouds.vast import ON_POD
 from tests.standins import RunPodStandIn, container
 from tests.standins.fixtures import wait_for
 from tests.standins.renting import client, key_pair, rent, ssh_command
@@ -73,7 +74,7 @@ def job():
 
 
 def test_the_command_fits_vasts_onstart():
-    assert len(boot.command()) <= boot.MAX_COMMAND_CHARS
+    assert len(boot.command(ON_POD)) <= boot.MAX_COMMAND_CHARS
 
 
 def test_a_pod_takes_our_login_and_holds_no_account_key(standin, tmp_path):
@@ -144,6 +145,27 @@ def test_an_extension_survives_a_restart_and_a_damaged_file(vast):
     assert (rental.container.home / ".host_key").read_text() == host_key
     move_deadline(rental, vast.clock())
     assert wait_for(lambda: rental.ended_by) == "pod"
+
+
+def test_traffic_counts_against_the_budget_across_a_restart_and_an_extension(vast):
+    vast.prepare, now = count_ticks, time.time()
+    rental = booted(vast, deadline=now + 3600, paid_until=now + 7200)
+    gb_an_hour = rental.usd_per_hour / rental.request["host"]["inet_down_cost"]
+
+    def move(hours):
+        for _ in range(2):
+            vast.move(rental, gb_up=hours * gb_an_hour / 4, gb_down=hours * gb_an_hour / 4)
+            assert survives(rental, ticks=1)
+
+    assert client(vast).get(rental.id).traffic_usd is None
+    move(0.8)
+    assert client(vast).get(rental.id).traffic_usd == pytest.approx(0.8 * rental.usd_per_hour)
+    (rental.folder / "deadline").write_text(f"{now + 3600:.0f} {now + 9000:.0f}\n")
+    vast.restart(rental)
+    move(0.8)  # too much for the first budget
+    vast.move(rental, gb_down=0.5 * gb_an_hour)
+    assert wait_for(lambda: rental.ended_by) == "pod"
+    assert "traffic has used up the budget" in rental.container.log()
 
 
 def test_no_extension_passes_the_hard_limit(runpod):

@@ -46,6 +46,9 @@ class Rental:
     key: str = field(default_factory=lambda: f"scoped-{secrets.token_hex(8)}")
     boots: bool = True
     stopped: bool = False
+    gb_up: float = 0.0
+    gb_down: float = 0.0
+    traffic_usd: float = 0.0
     ended: float | None = None
     ended_by: str | None = None  # "account", "pod" (its watchdog), "graphql" or "host"
     touched: list = field(default_factory=list)  # every change that was asked of it
@@ -101,7 +104,19 @@ class StandIn(Server):
 
     def spent_usd(self, rentals=None):
         now = self.clock()
-        return sum(each.usd_per_hour * ((each.ended or now) - each.created) / 3600 for each in rentals or self.ledger)
+        return sum(
+            each.traffic_usd + each.usd_per_hour * ((each.ended or now) - each.created) / 3600
+            for each in rentals or self.ledger
+        )
+
+    def move(self, rental, gb_up=0.0, gb_down=0.0):
+        """The pod sends and receives so much more. The cloud's counters and the container's own both show it."""
+        host = rental.request.get("host", {})
+        rental.gb_up += gb_up
+        rental.gb_down += gb_down
+        rental.traffic_usd += gb_up * host.get("inet_up_cost", 0) + gb_down * host.get("inet_down_cost", 0)
+        if rental.container:
+            rental.container.count_traffic(int(gb_down * 1e9), int(gb_up * 1e9))
 
     def count(self, operation):
         return sum(seen == operation for seen, _ in self.requests)

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from gpubench.files import write_whole
+
 SYSTEM_PATH = "/usr/sbin:/sbin"
 SFTP_SERVERS = ("/usr/lib/openssh/sftp-server", "/usr/libexec/openssh/sftp-server", "/usr/lib/ssh/sftp-server")
 # Ends its process group when the stand-in's end of the pipe closes, however the stand-in ended.
@@ -49,6 +51,15 @@ class Container:
         self.tool("apt-get", "exit 100")
         self.tool("dpkg", "exit 0")
         self.tool("ldconfig", "exit 0")
+        # Nor may it count this machine's traffic as its own.
+        counters = shlex.quote(str(self.folder / "net"))
+        self.tool("tail", f'[ "$2" = /proc/net/dev ] && set -- "$1" {counters}; exec {shutil.which("tail")} "$@"')
+
+    def count_traffic(self, received, sent):
+        self._bytes = self._bytes[0] + received, self._bytes[1] + sent
+        rows = [("lo", 10**12, 10**12), ("eth0", *self._bytes)]
+        lines = [f"{name:>6}:{down} 1 0 0 0 0 0 0 {up} 1 0 0 0 0 0 0\n" for name, down, up in rows]
+        write_whole(self.folder / "net", "Inter-|   Receive |  Transmit\n face |bytes |bytes\n" + "".join(lines))
 
     def tool(self, name, script):
         (self.tools / name).write_text(f"#!/bin/sh\n{script}\n")
@@ -57,6 +68,8 @@ class Container:
     def start(self, argv, env, own_sshd=False):
         """Run the pod's command. With `own_sshd`, the cloud serves SSH, as Vast.ai does."""
         self.port = self.port or free_port()
+        self._bytes = 0, 0
+        self.count_traffic(0, 0)
         config = self._configure_sshd()
         hooks = {"GPUBENCH_HOME": str(self.home), "GPUBENCH_SSHD_CONFIG": str(config)}
         env = {**self._session_env(), **hooks, **env}
@@ -93,12 +106,12 @@ class Container:
         return found
 
     def stop(self):
-        while doomed := self.processes():
+        while alive := self.processes():
             # A real container dies all at once: no process lives to see another's death and record it.
-            for process in doomed:
+            for process in alive:
                 with contextlib.suppress(psutil.Error):
                     process.suspend()
-            for process in doomed:
+            for process in alive:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
             for init in self._inits:

@@ -12,7 +12,7 @@ OPENAPI = Path(__file__).resolve().parents[3] / "shared" / "data" / "runpod-rest
 
 
 @contextlib.contextmanager
-def _serving(server, monkeypatch):
+def serving(server, monkeypatch):
     with server:
         for name, value in server.env().items():
             monkeypatch.setenv(name, value)
@@ -28,14 +28,14 @@ def _need_real_pods():
 @pytest.fixture
 def runpod(monkeypatch):
     _need_real_pods()
-    with _serving(RunPodStandIn(OPENAPI if OPENAPI.exists() else None), monkeypatch) as server:
+    with serving(RunPodStandIn(OPENAPI if OPENAPI.exists() else None), monkeypatch) as server:
         yield server
 
 
 @pytest.fixture
 def vast(monkeypatch):
     _need_real_pods()
-    with _serving(VastStandIn(), monkeypatch) as server:
+    with serving(VastStandIn(), monkeypatch) as server:
         yield server
 
 
@@ -47,7 +47,7 @@ def standin(request):
 
 @pytest.fixture
 def intake(monkeypatch):
-    with _serving(Intake(), monkeypatch) as server:
+    with serving(Intake(), monkeypatch) as server:
         yield server
 
 

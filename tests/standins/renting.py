@@ -4,14 +4,13 @@ import subprocess
 
 import msgspec
 
+from gpubench.infra import clouds
 from gpubench.infra.clouds.base import Need, PodSpec
-from gpubench.infra.clouds.runpod import RunPod
-from gpubench.infra.clouds.vast import Vast
 from gpubench.infra.config.cards import find_card
 
 
 def client(standin):
-    return {"runpod": RunPod, "vast": Vast}[standin.name]()
+    return clouds.open_paid(standin.name)
 
 
 def need(card="rtx5090", **changes):

@@ -1,7 +1,9 @@
 import pytest
 
+from gpubench.infra import clouds
 from gpubench.infra.clouds.base import BadKey, NoKey
-from gpubench.infra.clouds.keys import runpod_key, vast_key
+
+runpod_key, vast_key = (clouds.vendor(name).keys.find for name in ("runpod", "vast"))
 
 
 def save(path, data):
@@ -47,3 +49,17 @@ def test_a_damaged_key_is_refused_without_being_shown(home, read, name, data):
     with pytest.raises(BadKey, match=path) as caught:
         read()
     assert "SECRET" not in str(caught.value)
+
+
+def test_every_key_in_every_place_is_known_though_one_is_used(home, monkeypatch):
+    retired, pasted, wide = (f"{name}0123456789abcdef0123" for name in ("retired", "pasted", "wide"))
+    monkeypatch.setenv("VAST_API_KEY", "in-use")
+    monkeypatch.setenv("RUNPOD_API_KEY", f"Bearer {pasted}")
+    save(home / ".config/vastai/vast_api_key", b"in-file\r\n")
+    save(home / ".vast_api_key", wide.encode("utf-16"))
+    config = f"apikey = 'ctl'\n# apikey = '{retired}'\n[default]\napi_key = 'sdk'\n[work]\napi_key = 'profile'\n"
+    save(home / ".runpod/config.toml", config.encode())
+    assert set(clouds.account_keys()) == {"in-use", "in-file", "ctl", "sdk", "profile", retired, pasted, wide}
+    save(home / ".runpod/config.toml", f"api_key = {retired}".encode())
+    assert retired in clouds.account_keys()
+    assert clouds.key_variables() == ["RUNPOD_API_KEY", "VAST_API_KEY"]
