@@ -1,17 +1,58 @@
-"""Hiding secrets in text that comes in pieces. It travels to the pod, so it needs only the standard library."""
+"""Telling a credential from a setting, and keeping its value out of text. It travels to the pod, like `text`."""
 
-from collections.abc import Iterable
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote
 
 MASK = b"***"
+SHORTEST_SECRET = 4  # masking anything shorter would garble the output
+SHORTEST_LINE = 8  # of a value with several lines, each of which may be printed apart
+
+# By the name's last word, so that MAX_TOKENS and TOKEN_FILE are none.
+_NAME = re.compile(
+    r"(?:^|_)(?:PASS|PAT|AUTH|CREDENTIALS?)$"
+    r"|(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(?:API|ACCESS|SECRET|PRIVATE|AUTH|LICENSE|ACCOUNT)_?KEY(?:_ID)?)$"
+    r"|^(?:WANDB|KAGGLE|OPENAI|ANTHROPIC|HF|NGC)_KEY$"
+)
+# A language model's special tokens.
+_INNOCENT_NAME = re.compile(r"(?:^|_)(?:BOS|EOS|PAD|UNK|SEP|CLS|MASK|STOP|START|END|PER)_TOKEN$")
+_INNOCENT_VALUE = re.compile(r"(?i:true|false|none|null|auto|enabled|disabled)|[\d.]{1,7}|(?:~|\.{0,2})/[\w./ -]*\.\w+")
+_WORDS = re.compile(r"[A-Za-z]+(?:[-_,][A-Za-z]+)*")
+_VALUE = re.compile(
+    r"(?<![A-Za-z0-9])(?:(?:hf|rpa|gh[pousr]|github_pat|wandb_v1)_\w{20}|(?:sk|glpat|nvapi|xox[a-z])-[\w-]{20}"
+    r"|(?:AKIA|ASIA)[A-Z0-9]{16})|://[^/\s:@]*:[^/\s@$]{4,}@|PRIVATE KEY-----"
+)
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Whether NAME=VALUE is plainly one, by its name or by the form of its value."""
+    name = name.strip().upper()
+    if _VALUE.search(value):
+        return True
+    if len(value) < SHORTEST_SECRET or _INNOCENT_VALUE.fullmatch(value) or _INNOCENT_NAME.search(name):
+        return False
+    if name.endswith(("PASS", "AUTH")) and _WORDS.fullmatch(value):  # PASS=forward, AUTH=basic
+        return False
+    return bool(_NAME.search(name))
+
+
+def credentials_in(arguments: Iterable[str]) -> dict[str, str]:
+    """Those among a run's `--set=NAME=VALUE` and `--env=NAME=VALUE`."""
+    pairs = (re.fullmatch(r"--(?:set|env)=([^=]+)=(.*)", each, re.DOTALL) for each in arguments)
+    return {pair[1].strip(): pair[2] for pair in pairs if pair and is_credential(pair[1], pair[2])}
+
+
+def mask(text: str, values: Iterable[str]) -> str:
+    return Mask(values).text(text)
 
 
 class Mask:
     def __init__(self, values: Iterable[str]) -> None:
-        # Each line of a key file is hidden too, as a program may indent or prefix them.
-        whole = [value.strip() for value in values]
-        lines = [line.strip() for value in whole for line in value.splitlines() if len(line.strip()) >= 8]
-        encoded = {each.encode(errors="surrogateescape") for each in whole + lines if each}
-        self.values = sorted(encoded, key=len, reverse=True)
+        self.values = sorted(
+            {form for value in values for form in _spellings(value)}, key=lambda each: (-len(each), each)
+        )
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:
@@ -44,3 +85,11 @@ class Mask:
             if value.startswith(data[at:]):
                 return at
         return len(data)
+
+
+def _spellings(value: str) -> Iterator[bytes]:
+    """As it is, and as JSON and a URL write it. Each line of a key file too, as a program may indent or prefix them."""
+    lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= SHORTEST_LINE]
+    for text in filter(None, (value.strip(), *lines)):
+        escaped = (json.dumps(text, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False))
+        yield from map(os.fsencode, (text, *escaped, quote(os.fsencode(text), safe="")))

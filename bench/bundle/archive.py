@@ -35,7 +35,7 @@ PLUMBING = {
     "gpubench/bench/__init__.py": BENCH / "__init__.py",
     "gpubench/bench/pod": BENCH / "pod",
     "gpubench/constraints.txt": BENCH.parent / "constraints.txt",
-    **{f"gpubench/{name}.py": PACKAGE / f"{name}.py" for name in ("errors", "files", "processes", "text")},
+    **{f"gpubench/{name}.py": PACKAGE / f"{name}.py" for name in ("errors", "files", "masking", "processes", "text")},
 }
 
 SOURCE_TIME = 1_600_000_000
