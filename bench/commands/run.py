@@ -190,5 +190,5 @@ def _judge(seat: Seat, schedule: list[Workload], screen: Screen, options: Option
     verdict = ExitCode.ERROR
     with suppress(OSError):
         old_name = f"{options.against} on {seat.stack}"
-        verdict = conclude(compare(before, after), old_name, "the working tree", options.slower_limit)
+        verdict = conclude(compare(before, after, options.slower_limit), old_name, "the working tree")
     return ExitCode.FAILED if code and verdict != ExitCode.WRONG_ANSWER else verdict

@@ -1,12 +1,9 @@
-"""Is B faster than A? Pure: records in, ratios with intervals and verdicts out. See docs/reports.md."""
+"""Is B faster than A? Pure: records in, ratios with intervals and verdicts out. See docs/compare.md."""
 
-import math
 import re
-import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from gpubench.bench.results.figures import (
     Benchmark,
@@ -14,25 +11,17 @@ from gpubench.bench.results.figures import (
     card_name,
     headline,
     machine,
-    remarks,
     settings,
     standing,
     trouble,
 )
+from gpubench.bench.results.intervals import MAX_ROUNDS
+from gpubench.bench.results.pairs import Method, Rows, is_held, is_sustained, judge
+from gpubench.bench.results.verdict import Comparison, conclude
 from gpubench.errors import GpubenchError
 from gpubench.harness.record.schema import Measurement, Run
 
-SAME_WITHIN = 0.02
-# A run's samples share its warm-up, clocks and memory layout, so they understate how far the next run will land.
-BETWEEN_RUNS = 0.01
 BETWEEN_MACHINES = 0.05
-
-# Findings that say that a figure is not the card's own.
-_SPOILING = ("neighbour", "above-peak", "wrong-card")
-# Student's t, two-sided at 95%, from 1 degree of freedom.
-_T = (12.706, 4.303, 3.182, 2.776, 2.571)
-
-Verdict = Literal["faster", "slower", "same", "undecided", "wrong answer", "failed", "unmatched"]
 
 _CONDITIONS: dict[str, Callable[[Run], Any]] = {
     "card": card_name,
@@ -46,29 +35,6 @@ _CONDITIONS: dict[str, Callable[[Run], Any]] = {
 }
 
 
-@dataclass
-class Pair:
-    """One figure on both sides. `ratio` and `interval` are of speed: above 1, B is better."""
-
-    name: str
-    unit: str
-    a: float | None
-    b: float | None
-    judged: bool  # false for competitors and ceilings, which are shown as controls
-    on_host: bool = False  # it times the host's CPU, which is too unsteady to hold to a limit
-    verdict: Verdict = "undecided"
-    ratio: float | None = None
-    interval: tuple[float, float] | None = None
-    notes: list[str] = field(default_factory=list)
-
-
-@dataclass
-class Comparison:
-    pairs: list[Pair]
-    warnings: list[str]
-    complete: bool  # every run on both sides
-
-
 def parse_percent(text: str) -> float:
     """`3%` and `3` are both 0.03. A bare `0.03` could be either, and is refused."""
     match = re.fullmatch(r"\s*([0-9]{1,2}(?:\.[0-9]{1,6})?)\s*(%?)\s*", text)
@@ -77,7 +43,16 @@ def parse_percent(text: str) -> float:
     return float(match[1]) / 100
 
 
-def compare(runs_a: Sequence[Run], runs_b: Sequence[Run]) -> Comparison:
+def another_round(runs_a: Sequence[Run], runs_b: Sequence[Run], limit: float) -> bool:
+    """Whether to measure both sides once more. The last word is then that of `compare` with `sequential`."""
+    return len(runs_a) < MAX_ROUNDS and not compare(runs_a, runs_b, limit, sequential=True).settled
+
+
+def compare(
+    runs_a: Sequence[Run], runs_b: Sequence[Run], limit: float | None = None, *, sequential: bool = False
+) -> Comparison:
+    """Each side's runs come oldest first, and pair up as rounds. `sequential` says that the rounds' own figures decided
+    how many there are, which takes wider intervals."""
     sides = {"A": runs_a, "B": runs_b}
     warnings = [f"{side} is {standing(run)}: {trouble(run)}" for side in sides for run in sides[side] if trouble(run)]
     complete = not warnings
@@ -101,13 +76,19 @@ def compare(runs_a: Sequence[Run], runs_b: Sequence[Run]) -> Comparison:
         for key_a, key_b in _restaged(left, right):
             right[key_a] = right.pop(key_b)
             warnings.append(f"The stage of {key_a.pack} differs: A has {key_a.stage}; B has {key_b.stage}.")
-    pairs = [
-        _judge(name, a, b, allowance, same_work)
+    matched = [
+        (name, a, b)
         for key in {**left, **right}
         for name, a, b in _match(key, left.get(key, []), right.get(key, []))
         if any(row.role == "own" or row.status != "skipped" for row in a + b)
     ]
-    return Comparison(pairs, list(dict.fromkeys(warnings)), complete)
+    held = sum(is_held(a + b) for _, a, b in matched) if limit is not None else 1
+    method = Method(limit, sequential, max(1, held), allowance, same_work)
+    pairs = [judge(name, a, b, method) for name, a, b in matched]
+    rounds = min(len(runs_a), len(runs_b))
+    one_round = rounds == 1 and any(run.bundle.get("baseline") for run in runs_a)
+    outcome, summary, settled = conclude(pairs, limit, complete, one_round)
+    return Comparison(outcome, summary, limit, rounds, settled, pairs, list(dict.fromkeys(warnings)))
 
 
 def _gather(runs: Sequence[Run]) -> dict[Benchmark, list[list[Measurement]]]:
@@ -120,23 +101,15 @@ def _gather(runs: Sequence[Run]) -> dict[Benchmark, list[list[Measurement]]]:
     return found
 
 
-Rows = list[Measurement]
-
-
 def _restaged(left: dict[Benchmark, list[Rows]], right: dict[Benchmark, list[Rows]]) -> list[list[Benchmark]]:
     """Cases that `--pack` and a suite file under different stages, where each side leaves only one candidate."""
     candidates: dict[tuple[str, str, bool], tuple[list[Benchmark], list[Benchmark]]] = defaultdict(lambda: ([], []))
     for side, (own, other) in enumerate(((left, right), (right, left))):
         for key, runs in own.items():
             if key not in other and key.stage != "gate":
-                sustained = any(_sustained(row) for rows in runs for row in rows)
+                sustained = any(is_sustained(row) for rows in runs for row in rows)
                 candidates[key.pack, key.case, sustained][side].append(key)
     return [a + b for a, b in candidates.values() if len(a) == len(b) == 1]
-
-
-def _sustained(row: Measurement) -> bool:
-    """A sustained rate and a burst are different figures."""
-    return "warm_up" in row.detail
 
 
 def _match(key: Benchmark, a: list[Rows], b: list[Rows]) -> list[tuple[str, Rows, Rows]]:
@@ -157,86 +130,3 @@ def _match(key: Benchmark, a: list[Rows], b: list[Rows]) -> list[tuple[str, Rows
     if (best_a or best_b) and not any((best_a, best_b) == (left, right) for _, left, right in matched):
         matched.insert(0, (f"{key} (best)" if matched else str(key), best_a, best_b))
     return matched
-
-
-def _judge(name: str, a: Rows, b: Rows, allowance: float, same_work: bool) -> Pair:
-    first = (a + b)[0]
-    pair = Pair(name, first.unit or "", _median(a), _median(b), judged=first.role == "own")
-    pair.on_host = any(row.detail.get("on_host") for row in a + b)
-    for side, rows in (("A", a), ("B", b)):
-        notes = {finding.kind: finding.text for row in rows for finding in remarks(row)}
-        notes |= {row.status: f"{row.status}: {row.reason}" for row in rows if row.value is None}
-        pair.notes += [f"{side}: {note}" for note in (notes.values() if rows else ["not measured"])]
-    answers_a, answers_b = ({row.answer for row in rows if row.answer} for rows in (a, b))
-    sizes = {str(row.detail.get("working_set_bytes")) for row in a + b}
-    failed = [row for row in a + b if row.status == "failed"]
-
-    if failed:
-        pair.verdict = "wrong answer" if any(row.detail.get("mismatch") for row in failed) else "failed"
-    elif pair.a is None or pair.b is None:
-        # A figure that B lost is a question; one that A never had is not.
-        pair.verdict = "unmatched" if pair.a is None else "undecided"
-    elif len({(row.unit, row.better) for row in a + b}) > 1 or min(pair.a, pair.b) <= 0:
-        pair.notes.append("no ratio: the units differ, or a figure is not above zero")
-    else:
-        pair.ratio = pair.b / pair.a if first.better == "higher" else pair.a / pair.b
-        resized = len(sizes - {"None"}) > 1
-        if resized:
-            pair.notes.append("the working sets differ")
-        # On one machine and profile, an answer tells whether it is the same job done in another space.
-        other_size = resized and (allowance > 0 or not same_work or not answers_a)
-        if answers_a and answers_b and len(answers_a | answers_b) > 1:
-            pair.notes.append(f"answers differ: A {', '.join(sorted(answers_a))}; B {', '.join(sorted(answers_b))}")
-            # Another profile, or a case that shrank to fit its card, asks another question.
-            pair.verdict = "wrong answer" if same_work and not other_size else "undecided"
-        elif answers_a and not answers_b:
-            pair.notes.append("A has an answer and B has none, so B's work is unchecked")
-        elif len({_sustained(row) for row in a + b if row.value is not None}) > 1:
-            pair.notes.append("one is a sustained rate and the other a burst")
-        elif not other_size and not any(finding.kind in _SPOILING for row in a + b for finding in row.findings):
-            _decide(pair, pair.ratio, a, b, allowance)
-    return pair
-
-
-def _decide(pair: Pair, ratio: float, a: Rows, b: Rows, allowance: float) -> None:
-    widths = [_side_width(rows) for rows in (a, b)]
-    if math.inf in widths:
-        pair.notes.append("too few samples for an interval; repeat the run")
-        return
-    width = math.hypot(*widths) + math.log1p(allowance or (BETWEEN_RUNS if min(len(a), len(b)) < 3 else 0))
-    width = min(width, 50.0)
-    low, high = pair.interval = (ratio * math.exp(-width), ratio * math.exp(width))
-    if low >= 1 - SAME_WITHIN and high <= 1 + SAME_WITHIN:
-        pair.verdict = "same"
-    elif low > 1:
-        pair.verdict = "faster"
-    elif high < 1:
-        pair.verdict = "slower"
-
-
-def _median(rows: Rows) -> float | None:
-    values = [row.value for row in rows if row.value is not None]
-    return statistics.median(values) if values else None
-
-
-def _side_width(rows: Rows) -> float:
-    """From the spread between runs where there are several, but never less than their own samples allow."""
-    measured = [row for row in rows if row.value is not None]
-    within = statistics.median(_width(row.samples) for row in measured) / math.sqrt(len(measured))
-    if len(measured) == 1:
-        return within
-    return max(_width([row.value or 0 for row in measured]), 0 if math.isinf(within) else within)
-
-
-def _width(values: Sequence[float]) -> float:
-    """The half-width, in logarithms, of a 95% interval round the median."""
-    count = len(values)
-    if count < 2 or min(values) <= 0:
-        return math.inf
-    logs = sorted(map(math.log, values))
-    middle = statistics.median(logs)
-    if count <= len(_T) + 1:
-        return _T[count - 2] * statistics.stdev(logs) / math.sqrt(count)
-    # Order statistics assume no shape, and GPU timings often have two humps or a long tail.
-    rank = max(0, math.floor((count - 1 - 1.96 * math.sqrt(count)) / 2))
-    return max(middle - logs[rank], logs[-1 - rank] - middle)

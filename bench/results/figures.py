@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from gpubench.harness.record.row import figure as digits
-from gpubench.harness.record.schema import Finding, Measurement, Run
+from gpubench.harness.record.schema import Better, Finding, Measurement, Run
 
 
 class Benchmark(NamedTuple):
@@ -46,6 +46,16 @@ def headline(rows: list[Measurement]) -> Measurement | None:
 def number(value: Any) -> float | None:
     """A number from one of the record's free-form tables, which a pod wrote."""
     return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None
+
+
+def better(row: Measurement) -> Better | None:
+    """None where neither its unit nor its metric says which way is better."""
+    return None if row.detail.get("better_unknown") else row.better
+
+
+def timer(row: Measurement) -> str:
+    """Figures of different timers are never compared as equals."""
+    return str(row.detail.get("timer") or "batch")
 
 
 def figure(row: Measurement) -> str:
@@ -103,3 +113,9 @@ def settings(run: Run) -> list[str]:
 
 def joined(parts: Iterable[str | None], between: str = " · ") -> str:
     return between.join(dict.fromkeys(part for part in parts if part))
+
+
+def commit(run: Run) -> str:
+    """Short, and marked where the tree had edits on top of it. Empty outside a repository."""
+    found = str(run.bundle.get("commit") or "")[:10]
+    return f"{found}-dirty" if found and run.bundle.get("dirty") else found

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -114,6 +114,12 @@ def show(run: Run, console: Console | None = None) -> None:
     show_rows(run, console)
     if why := trouble(run):
         console.print(literal(f"{standing(run)}: {why[:4000]}", "bold red"), soft_wrap=True)
+
+
+def show_runs(results: Sequence[Result], console: Console) -> None:
+    """The figures of several runs, one for each card."""
+    for result in results:
+        show(result.run, console)
 
 
 def show_cells(run: Run) -> None:

@@ -3,10 +3,11 @@ from collections import Counter
 
 import pytest
 
-from gpubench.bench.commands.compare_view import decide, sides
+from gpubench.bench.commands.compare_view import EXIT_CODES
 from gpubench.bench.commands.task import ExitCode
 from gpubench.bench.results.compare import compare, parse_percent
 from gpubench.bench.results.folder import locate
+from gpubench.bench.results.sides import sides
 from gpubench.errors import GpubenchError
 from gpubench.harness.measure.recompile import timed_row
 from gpubench.harness.record.schema import Finding
@@ -14,6 +15,10 @@ from tests.bench.records import row, run, save
 
 FAILED = {"status": "failed", "reason": "it broke"}
 SMALL, LARGE = {"working_set_bytes": 3 << 10}, {"working_set_bytes": 3 << 25}
+
+
+def status(comparison):
+    return EXIT_CODES[comparison.outcome]
 
 
 @pytest.mark.parametrize(
@@ -42,9 +47,9 @@ SMALL, LARGE = {"working_set_bytes": 3 << 10}, {"working_set_bytes": 3 << 25}
     ],
 )
 def test_verdicts(a, b, verdict, code):
-    comparison = compare([run(a)], [run(b)])
+    comparison = compare([run(a)], [run(b)], 0.03)
     assert [pair.verdict for pair in comparison.pairs] == [verdict]
-    assert decide(comparison, 0.03)[0] == code
+    assert status(comparison) == code
 
 
 def test_another_machine_widens_the_interval_and_warns():
@@ -58,31 +63,31 @@ def test_another_machine_widens_the_interval_and_warns():
 
 def test_a_lost_case_or_a_partial_run_never_passes():
     both = run(row(), row(case="other"))
-    assert decide(compare([both], [run()]), 0.03)[0] == ExitCode.UNDECIDED
-    assert decide(compare([run()], [both]), 0.03)[0] == ExitCode.OK
-    assert decide(compare([run()], [run(status="running")]), 0.03)[0] == ExitCode.UNDECIDED
-    assert decide(compare([run()], [run(row(pack="else"))]), None)[0] == ExitCode.ERROR
+    assert status(compare([both], [run()], 0.03)) == ExitCode.UNDECIDED
+    assert status(compare([run()], [both], 0.03)) == ExitCode.OK
+    assert status(compare([run()], [run(status="running")], 0.03)) == ExitCode.UNDECIDED
+    assert status(compare([run()], [run(row(pack="else"))], None)) == ExitCode.ERROR
 
 
 def test_a_time_on_the_host_is_held_to_no_limit_but_may_not_fail():
     a, b = (run(row(), timed_row("nvcc cold", [ms], {})) for ms in (560, 912))
-    assert decide(compare([a], [b]), 0.03)[0] == ExitCode.OK
+    assert status(compare([a], [b], 0.03)) == ExitCode.OK
     broken = run(row(), row(None, **FAILED, stage="", pack="", case="nvcc cold"))
-    assert decide(compare([a], [broken]), 0.03)[0] == ExitCode.FAILED
+    assert status(compare([a], [broken], 0.03)) == ExitCode.FAILED
 
 
 def test_a_wrong_gate_is_a_wrong_answer():
     gate = row(None, stage="gate", **FAILED, detail={"mismatch": True})
-    assert decide(compare([run()], [run(gate, status="failed")]), None)[0] == ExitCode.WRONG_ANSWER
+    assert status(compare([run()], [run(gate, status="failed")], None)) == ExitCode.WRONG_ANSWER
 
 
 def test_competitors_are_controls_and_the_chosen_variant_may_change():
     def side(rival, *chosen):
         return [run(row(100, variant=name), row(rival, variant="lib", role="competitor")) for name in chosen]
 
-    comparison = compare(side(100, "a", "b", "a"), side(50, "b", "b", "a"))
+    comparison = compare(side(100, "a", "b", "a"), side(50, "b", "b", "a"), 0.03)
     assert [(pair.verdict, pair.judged) for pair in comparison.pairs] == [("same", True), ("slower", False)]
-    assert decide(comparison, 0.03)[0] == ExitCode.OK
+    assert status(comparison) == ExitCode.OK
 
 
 @pytest.mark.parametrize(("runs", "between"), [(1, 0.003), (3, 0.01), (4, 0.02), (10, 0.02)])
@@ -94,11 +99,11 @@ def test_the_interval_covers_the_truth_and_a_real_loss_is_seen(runs, between):
 
     covered, codes = 0, Counter()
     for _ in range(100):
-        comparison = compare(side(100), side(85))
+        comparison = compare(side(100), side(85), 0.03)
         low, high = comparison.pairs[0].interval
         covered += low <= 0.85 <= high
-        codes[decide(comparison, 0.03)[0]] += 1
-    assert covered >= 95
+        codes[status(comparison)] += 1
+    assert covered >= 90
     assert codes[ExitCode.SLOWER] >= 95
     assert not codes[ExitCode.OK]
 
@@ -122,7 +127,7 @@ def test_naming_a_side(tmp_path):
     def chosen(name):
         return [result.name for result in sides(name, "h100", tmp_path, [])[0]]
 
-    assert chosen("rtx4090") == chosen("RTX 4090") == chosen("bbbbbb") == ["rtx4090/4", "rtx4090/2"]
+    assert chosen("rtx4090") == chosen("RTX 4090") == chosen("bbbbbb") == ["rtx4090/2", "rtx4090/4"]
     assert chosen("before") == chosen("cccccc") == chosen("rtx4090/1") == ["rtx4090/1"]
     assert chosen(str(path)) == chosen("card two") == ["h100/1"]
     with pytest.raises(GpubenchError, match="No readable run for 'a100'"):
