@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike
 from gpubench.harness.backends.device import MIB, Buffer, Device, Kernel, Launch, Program
 from gpubench.harness.backends.source import Defines, Source
 from gpubench.harness.faults import Failure, Mismatch, OutOfMemory, Skip
+from gpubench.harness.record.detail import from_pack
 from gpubench.harness.record.schema import Better, Measurement, Role, better_for
 from gpubench.harness.spec.settings import Settings
 
@@ -166,7 +167,9 @@ def expect(what: str, got: ArrayLike, wanted: ArrayLike, *, rtol: float = 0.0, a
 
 def ratio(case: str, top: Sequence[Measurement], bottom: Sequence[Measurement], **detail: Any) -> Measurement:
     """A derived row: the best of `top` over the best of `bottom`. It inherits their findings, or a reason."""
-    row = Measurement(stage="", pack="", case=case, status="skipped", unit="x", role="derived", detail=detail)
+    row = Measurement(
+        stage="", pack="", case=case, status="skipped", unit="x", role="derived", detail=from_pack(detail)
+    )
     pair = []
     for rows in (top, bottom):
         best = Measurement.best(rows)

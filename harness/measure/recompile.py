@@ -13,6 +13,7 @@ from gpubench.harness.backends.device import Device, Program
 from gpubench.harness.backends.source import assemble
 from gpubench.harness.faults import CompileError, Skip
 from gpubench.harness.pack import Fresh
+from gpubench.harness.record.detail import Detail
 from gpubench.harness.record.schema import Measurement
 
 SAMPLES = 3
@@ -66,7 +67,7 @@ def measure(name: str, device: Device, draw: Callable[[], Fresh], log: Callable[
         yield timed_row(case, samples, detail={"compile": program.compile_line})
 
 
-def timed_row(case: str, milliseconds: list[float], detail: dict[str, str]) -> Measurement:
+def timed_row(case: str, milliseconds: list[float], detail: Detail) -> Measurement:
     value = statistics.median(milliseconds)
     return Measurement(
         stage="",

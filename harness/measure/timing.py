@@ -14,6 +14,7 @@ from gpubench.harness.faults import Mismatch, Skip
 from gpubench.harness.measure import findings, stopping
 from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.pack import Absent, Case, Variant
+from gpubench.harness.record.detail import from_pack
 from gpubench.harness.record.schema import Measurement
 
 TRIAL_ROUNDS = 3
@@ -87,7 +88,7 @@ class Trial:
             unit=self.case.unit.name,
             better=self.case.unit.better,
             role=variant.role,
-            detail=dict(self._detail),
+            detail=from_pack(dict(self._detail)),
         )
 
     def _standing(self) -> list[_Entry]:
@@ -253,4 +254,4 @@ class Trial:
                 detail["l2_ratio"] = case.working_set_bytes / info.l2_bytes
         if row.role != "competitor" and self.bench.device.used:
             detail["compile"] = "; ".join(sorted(self.bench.device.used))
-        row.detail |= {**detail, **case.detail, **entry.variant.detail}
+        row.detail |= from_pack({**detail, **case.detail, **entry.variant.detail})

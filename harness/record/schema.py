@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from gpubench.errors import GpubenchError
+from gpubench.harness.record.detail import Detail
 
 FORMAT = 1
 ALL = "all"  # the case of a row that stands for a whole pack
@@ -56,7 +57,7 @@ class Measurement(Struct, kw_only=True):
     role: Role = "own"
     # When each sample ended, in seconds since the run started: the telemetry's clock.
     times: list[float] = []
-    detail: dict[str, Any] = {}
+    detail: Detail = msgspec.field(default_factory=Detail)
 
     @staticmethod
     def best(rows: Iterable["Measurement"]) -> "Measurement | None":

@@ -29,7 +29,7 @@ def describe(row: Measurement) -> str:
         return f"{name}: {'NOT RUN' if row.detail.get('unreached') else row.status.upper()}: {row.reason}"
     if row.stage == "gate":
         return f"{name}: PASS" + "".join(f"\n    ok  {check}" for check in row.detail.get("checks", ()))
-    extras = [form.format(row.detail[key]) for key, form in _SHOWN.items() if row.detail.get(key) is not None]
+    extras = [form.format(row.detail.get(key)) for key, form in _SHOWN.items() if row.detail.get(key) is not None]
     extras += [f"answer {row.answer}"] if row.answer else []
     extras += ["unchecked"] if row.detail.get("checked") is False else []
     text = f"{name}: {value_text(row, row.value)} {row.unit}" + (f" ({', '.join(extras)})" if extras else "")

@@ -3,6 +3,7 @@
 import statistics
 
 from gpubench.harness.measure import findings
+from gpubench.harness.record.detail import from_pack
 from gpubench.harness.record.schema import Measurement, Run
 
 # NVML's power is a one-second average, so only a row that had the card to itself for longer gets a figure.
@@ -58,7 +59,7 @@ def withdraw(run: Run, pack: str | None, reason: str) -> None:
         if pack in (None, row.pack) and row.status == "ok" and row.stage != "gate":
             row.status, row.reason, row.value, row.answer = "failed", reason, None, None
             row.samples, row.times, row.findings = [], [], []
-            row.detail = {key: value for key, value in row.detail.items() if key in _KEPT}
+            row.detail = from_pack({key: value for key, value in row.detail.items() if key in _KEPT})
 
 
 def enter_cost(run: Run, now: float) -> None:

@@ -19,6 +19,7 @@ from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.measure.timing import Bench, Trial, ended_by
 from gpubench.harness.mining import serve
 from gpubench.harness.pack import Case, Context
+from gpubench.harness.record.detail import from_pack
 from gpubench.harness.record.schema import ALL, Measurement, usual_name
 from gpubench.harness.run.executor import Job
 from gpubench.harness.spec.request import Pack
@@ -84,7 +85,12 @@ class StageRunner:
 
     def _blank(self, pack: Pack, backend: str, case: str = ALL, **detail: Any) -> Measurement:
         return Measurement(
-            stage=self.stage.name, pack=pack.name, case=case, backend=backend, status="skipped", detail=detail
+            stage=self.stage.name,
+            pack=pack.name,
+            case=case,
+            backend=backend,
+            status="skipped",
+            detail=from_pack(detail),
         )
 
     def _lanes(self) -> list[Lane]:

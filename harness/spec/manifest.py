@@ -113,9 +113,9 @@ class Manifest(Table):
     command: Command | None = None
     params: Params = {}
     metrics: list[Metric] = field(name="metric", default=[])
-    pip: list[Package] = []
-    pip_cuda: list[Package] = []
-    pip_rocm: list[Package] = []
+    pip: list[Line] = []
+    pip_cuda: list[Line] = []
+    pip_rocm: list[Line] = []
     apt: list[Package] = []
     image: Line | None = None
     disk_gb: Annotated[int, Meta(ge=1, le=100_000)] | None = None

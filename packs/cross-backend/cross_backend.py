@@ -36,7 +36,7 @@ def cases(context: Context) -> Iterator[Case]:
 def derive(context: Context, rows: Sequence[Measurement]) -> Iterator[Measurement]:
     """saxpy is exact, so all devices must give the same bits. The others were each held to the exact result."""
     exact = [row for row in rows if row.case == SAXPY and row.status == "ok"]
-    exact = [row for row in exact if row.detail["length"] == exact[0].detail["length"]]
+    exact = [row for row in exact if row.detail.get("length") == exact[0].detail.get("length")]
     row = Measurement(stage="", pack="", case="saxpy bit for bit", status="ok", unit="devices", role="derived")
     if len(exact) < 2:
         row.status, row.reason = "skipped", "saxpy ran on fewer than two back ends or devices at one size"

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpubench.errors import unknown
 from gpubench.harness.pack import MIB, Case, Context, Device, Measurement, Settings, Unit, Variant, ratio
+from gpubench.harness.record.detail import any_key
 from gpubench.packs.igneumhash.ceiling import Chase, compile_chases
 from gpubench.packs.igneumhash.output import Output, compile_audit
 from gpubench.packs.igneumhash.puzzle import Puzzle
@@ -148,7 +149,7 @@ def _sweep_ratios(rows: Sequence[Measurement]) -> Iterator[Measurement]:
     by_size: dict[int, list[Measurement]] = {}
     for row in rows:
         if "dataset_mib" in row.detail:
-            by_size.setdefault(row.detail["dataset_mib"], []).append(row)
+            by_size.setdefault(any_key(row.detail)["dataset_mib"], []).append(row)
     yield ratio("64 MiB over 1024 MiB", by_size.get(64, []), by_size.get(1024, []))
     if len(by_size) > 1:
         yield _cliff(dict(sorted(by_size.items())))

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from gpubench.harness.pack import Absent, Case, Context, Measurement, Mismatch, Settings, Skip, Unit, Variant, ratio
+from gpubench.harness.record.detail import any_key
 from gpubench.packs.common.competitors import Library, competitor
 from gpubench.packs.mersenne import integers, jobs, lengths, shapes, vendor
 from gpubench.packs.mersenne.chain import Chain
@@ -48,7 +49,7 @@ def derive(context: Context, rows: Sequence[Measurement]) -> Iterator[Measuremen
         best = Measurement.best(own)
         if best is None or best.value is None:
             continue
-        hours = best.value * UNIT.scale * best.detail["exponent"] / 3600
+        hours = best.value * UNIT.scale * any_key(best.detail)["exponent"] / 3600
         whole = Measurement(stage="", pack="", case=f"{case} whole test", status="ok", value=hours, unit="h")
         whole.better, whole.role, whole.findings, whole.answer = "lower", "derived", best.findings, best.answer
         yield whole

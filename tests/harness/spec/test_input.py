@@ -70,7 +70,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
         ("repeat = 3", "repeat =\u00a03", "line 2.*no-break space"),
         ("[command]", "[[metric]]\nname = 'rate'\npattern = '(1)'\n[command]", "'rate' needs a name of its own"),
         ("[command]", "[[stage]]\nname = 'raw'\nkind = 'sustain'\n[command]", "times itself"),
-        ("repeat = 3", 'pip = ["--index-url=x"]', "pip"),
+        ("repeat = 3", 'apt = ["--option=x"]', "apt"),
     ],
 )
 def test_a_bad_manifest_names_the_file_the_key_and_the_cause(tmp_path, old, new, message):
