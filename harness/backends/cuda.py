@@ -80,9 +80,18 @@ def target(arch: str, native: str) -> str:
 
 
 class CudaBuffer(Buffer):
-    def __init__(self, pointer: Any, nbytes: int, stream: Any) -> None:
-        self.pointer, self.nbytes, self._stream = int(pointer), nbytes, stream
-        weakref.finalize(self, driver.cuMemFree, pointer)
+    def __init__(self, pointer: Any, nbytes: int, stream: Any, whole: Buffer | None = None) -> None:
+        self.pointer, self.nbytes, self._stream, self._whole = int(pointer), nbytes, stream, whole
+        if whole is None:
+            weakref.finalize(self, driver.cuMemFree, pointer)
+
+    def part(self, offset: int, nbytes: int) -> Buffer:
+        self._holds(offset, nbytes)
+        return CudaBuffer(self.pointer + offset, nbytes, self._stream, self)
+
+    def copy_from(self, other: Buffer) -> None:
+        assert isinstance(other, CudaBuffer) and other.nbytes == self.nbytes
+        call(driver.cuMemcpyDtoDAsync, self.pointer, other.pointer, self.nbytes, self._stream)
 
     def fill(self, byte: int) -> None:
         call(driver.cuMemsetD8Async, self.pointer, byte, self.nbytes, self._stream)

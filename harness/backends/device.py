@@ -12,7 +12,7 @@ from msgspec import Struct
 from numpy.typing import DTypeLike, NDArray
 
 from gpubench.harness.backends.source import Defines, Source, assemble
-from gpubench.harness.faults import OutOfMemory
+from gpubench.harness.faults import OutOfMemory, Skip
 
 Launch = Callable[[], object]
 MIB = 1 << 20
@@ -63,6 +63,14 @@ class Buffer(ABC):
     def write(self, array: NDArray[Any], start: int = 0) -> None:
         if self._holds(start * array.itemsize, array.nbytes):
             self._write(np.ascontiguousarray(array), start * array.itemsize)
+
+    def part(self, offset: int, nbytes: int) -> "Buffer":
+        """These bytes as a buffer, which keeps the whole alive. Any back end takes a multiple of 1024 as `offset`."""
+        raise Skip("this back end cannot address a part of a buffer")
+
+    def copy_from(self, other: "Buffer") -> None:
+        """Queue a copy of all of `other`, which is as large."""
+        self.write(other.read(np.uint8))
 
     def _holds(self, offset: int, nbytes: int) -> bool:
         if offset < 0 or offset + nbytes > self.nbytes:

@@ -70,9 +70,19 @@ def _checked() -> Iterator[None]:
 
 
 class OpenclBuffer(Buffer):
-    def __init__(self, device: "OpenclDevice", nbytes: int) -> None:
-        self.memory = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, nbytes)
+    def __init__(self, device: "OpenclDevice", nbytes: int, memory: Any = None) -> None:
+        self.memory = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, nbytes) if memory is None else memory
         self.nbytes, self._device = nbytes, device
+
+    def part(self, offset: int, nbytes: int) -> Buffer:
+        self._holds(offset, nbytes)
+        with _checked():
+            return OpenclBuffer(self._device, nbytes, self.memory.get_sub_region(offset, nbytes))
+
+    def copy_from(self, other: Buffer) -> None:
+        assert isinstance(other, OpenclBuffer) and other.nbytes == self.nbytes
+        with _checked():
+            self._device.note(cl.enqueue_copy(self._device.queue, self.memory, other.memory))
 
     def fill(self, byte: int) -> None:
         # A one-byte pattern is many times slower on some drivers.
