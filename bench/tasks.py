@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from invoke.collection import Collection
 from invoke.context import Context
 from invoke.tasks import Task
 
-from gpubench.bench.commands import compare, money, packs, prices, reports
+from gpubench.bench.commands import compare, money, packs, parser, prices, reports
 from gpubench.bench.commands.task import ExitCode, chosen_stack, say, task
 from gpubench.errors import GpubenchError
 
@@ -130,9 +131,11 @@ def init(c: Context, folder: str) -> None:
     from gpubench.bench.setup import project
 
     path = Path(folder).expanduser().resolve()
-    project.init(path)
-    project.set_up(path)
-    say(f"Ready. Try it, free:\n  cd {shlex.quote(folder)}\n  source .venv/bin/activate\n  gpubench run --stacks local")
+    project.init(path, say)
+    venv = project.set_up(path, say).name
+    say(
+        f"Ready. Try it, free:\n  cd {shlex.quote(folder)}\n  source {venv}/bin/activate\n  gpubench run --stacks local"
+    )
 
 
 @task
@@ -141,7 +144,7 @@ def setup(c: Context) -> None:
     from gpubench.bench.setup import project
     from gpubench.infra.config.settings import project_root
 
-    project.set_up(project_root())
+    project.set_up(project_root(), say)
 
 
 _imported = [
@@ -151,3 +154,7 @@ _imported = [
     if isinstance(each, Task)
 ]
 namespace = Collection(bundle, collect, run, init, setup, *_imported)
+
+# `fab` loads the fabfile before it parses the tasks, and offers no hook for that.
+if fab := sys.modules.get("fabric.main"):
+    fab.Fab.parse_tasks = parser.parse_tasks

@@ -1,3 +1,23 @@
-"""Rent GPUs, measure them behind a correctness gate, and prove that billing stopped."""
+"""Rent GPUs, measure them behind a correctness gate, and prove that billing stopped. See docs/python.md."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gpubench.errors import GpubenchError
 
 __version__ = "0.1.0"
+__all__ = ["GpubenchError"]
+
+# Each is imported when it is first used: a pod has no client libraries, and the client no PyTorch.
+_MODULES = {"GpubenchError": "errors"}
+
+if not TYPE_CHECKING:  # a checker would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -6,18 +6,18 @@ import enum
 import functools
 import inspect
 import io
+import re
+import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from invoke.collection import Collection
 from invoke.exceptions import Exit
 from invoke.parser.context import to_flag
-from invoke.program import Program
-from invoke.tasks import Task
 
+from gpubench.bench.commands.parser import WORDS, StrictTask
 from gpubench.errors import GpubenchError
 from gpubench.text import printable
 
@@ -45,12 +45,37 @@ WORKLOAD_FLAGS = {
     "only": "Measure only this case.",
     "label": "Text to keep in the record.",
     "set": "KEY=VALUE for the packs. May be repeated.",
+    "env": "NAME=VALUE, or NAME from this shell: a variable for set-up, build and run. Recorded. May be repeated.",
+    "secret": "NAME of a variable in this shell. Its value is passed on, and stored nowhere. May be repeated.",
+    "setup": "A shell line to run once on the pod, before a command after `--`.",
+    "fetch": "GLOB: of the files that the run makes in its folder, download only these. May be repeated.",
+    "include": "GLOB: upload these although git ignores them or they look like credentials. May be repeated.",
+    "candidate": "For a KernelBench problem: your solution's file, or a folder of them.",
+}
+REPEATED_FLAGS = ("set", "env", "secret", "fetch", "include")
+
+# A folder that is no project has no fabfile and no Pulumi.yaml.
+_WITHOUT_PROJECT = {
+    r"(?:(?<=: )|(?<=`))fab(?= [a-z])": "gpubench",
+    r"pulumi destroy -s": "gpubench down --stack",
+    r"pulumi up -s": "gpubench run --stacks",
 }
 
 
 def say(text: str) -> None:
     with suppress(OSError, UnicodeError):  # a reader that has gone must not stop a copy or a teardown
-        print(printable(text), flush=True)
+        print(worded(text), flush=True)
+
+
+def worded(text: str) -> str:
+    """One of our messages, printable, with its hints in commands that work in this folder."""
+    from gpubench.infra.config import projects
+
+    with suppress(OSError):
+        if re.search("fab |pulumi ", text) and projects.is_hidden(projects.find()):
+            for pattern, replacement in _WITHOUT_PROJECT.items():
+                text = re.sub(pattern, replacement, text)
+    return printable(text)
 
 
 def confirm(question: str, yes: bool) -> None:
@@ -93,7 +118,8 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
     """Use as `@task` or `@task(help={...})`, with Invoke's options.
 
     The function takes the context first and may return an exit code. A parameter named `request` becomes the
-    workload flags on the command line, and receives them as one `Request`.
+    workload flags on the command line, and receives them and any words after `--` as one `Request`. One named
+    `command` receives those words as a shell line.
     """
     if body is None:
         return functools.partial(task, **options)
@@ -107,15 +133,12 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
         for flag in WORKLOAD_FLAGS:
             parameters[flag] = inspect.Parameter(flag, inspect.Parameter.KEYWORD_ONLY, default=None)
         options["help"] = WORKLOAD_FLAGS | options.get("help", {})
-        options["iterable"] = ["set", *options.get("iterable", [])]
+        options["iterable"] = [*REPEATED_FLAGS, *options.get("iterable", [])]
     # Other tasks, and Pulumi, take --stack; Invoke would answer it with "No idea what '--stack' is!".
     takes_stacks = "stacks" in parameters
     if takes_stacks:
         parameters["stack"] = inspect.Parameter("stack", inspect.Parameter.KEYWORD_ONLY, default=None)
         options["help"] = options.get("help", {}) | {"stack": "The same as --stacks."}
-    # Invoke takes whatever follows a task's name for its positional arguments, and stops if there are too few.
-    if sys.argv[-2:] in ([body.__name__, "--help"], [body.__name__, "-h"]):
-        options["positional"] = []
 
     @functools.wraps(body)
     def guarded(*args: Any, **flags: Any) -> None:
@@ -123,8 +146,6 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
         sys.dont_write_bytecode = False
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # cron's locale has no accents
-        if "--help" in flags.values():  # taken for the last positional argument
-            Program(namespace=Collection(made)).run([sys.argv[0], "--help", made.name])
         try:
             if args[0].config.run.dry:
                 raise GpubenchError("--dry is Fabric's, and would hold nothing back here. `fab cost` rents nothing.")
@@ -132,38 +153,43 @@ def task(body: Callable[..., int | None] | None = None, **options: Any) -> Any:
             from gpubench.infra.config.tools import use_projects_programs
 
             use_projects_programs()
+            words = flags.pop(WORDS, ())
             if takes_request:
-                flags["request"] = _request({flag: flags.pop(flag, None) for flag in WORKLOAD_FLAGS})
+                flags["request"] = _request({flag: flags.pop(flag, None) for flag in WORKLOAD_FLAGS}, words)
+            elif words and flags.setdefault("command", shlex.join(words)) != shlex.join(words):
+                raise GpubenchError("Give --command or words after `--`, not both.")
             if takes_stacks:
                 flags["stacks"] = ",".join(filter(None, [flags.get("stacks"), flags.pop("stack", None)]))
             code = body(*args, **flags)
         except BrokenPipeError:
             raise Exit(code=ExitCode.ERROR.value) from None
         except (GpubenchError, OSError) as error:
-            raise Exit(f"error: {printable(str(error))}", code=ExitCode.ERROR.value) from None
+            raise Exit(f"error: {worded(str(error))}", code=ExitCode.ERROR.value) from None
         except KeyboardInterrupt:
             raise Exit("Interrupted.", code=ExitCode.INTERRUPTED.value) from None
         if code:
             raise Exit(code=int(code))
 
     guarded.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
-    made: Task[Callable[..., None]] = Task(guarded, **{"auto_shortflags": False, **options})
+    made = StrictTask(guarded, **{"auto_shortflags": False, **options})
+    made.takes_command = takes_request or "command" in parameters
     return made
 
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:
     """An empty value is most often a variable that was never set, and must not mean the default: every pod, say."""
     for name, value in flags.items():
-        if isinstance(value, str) and not value.strip() and name != "label":
+        values = value if isinstance(value, list) else [value]
+        if name != "label" and any(isinstance(each, str) and not each.strip() for each in values):
             raise GpubenchError(f"{to_flag(name)} is empty. Is a variable not set? Nothing was done.")
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def _request(flags: dict[str, Any]) -> Request:
+def _request(flags: dict[str, Any], command: tuple[str, ...]) -> Request:
     from gpubench.harness.spec.request import Request
 
     device = flags["device"]
     if device is not None and not device.isdecimal():
         raise GpubenchError(f"--device takes a number such as 0, not {device!r}.")
-    flags.update(device=int(device) if device else None, set=tuple(flags["set"] or ()))
-    return Request(**flags)
+    flags.update({name: tuple(flags[name] or ()) for name in REPEATED_FLAGS}, device=int(device) if device else None)
+    return Request(**flags, command=command)

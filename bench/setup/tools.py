@@ -10,7 +10,9 @@ import sys
 from pathlib import Path
 
 from gpubench.errors import GpubenchError
+from gpubench.files import write_whole
 from gpubench.infra.config.tools import HAND_OVER_ENV, account_home
+from gpubench.text import Say
 
 PULUMI_INSTALLER = "https://get.pulumi.com"
 PULUMI_PACKAGES = ["pulumi-core", "pulumi-sdk-python"]
@@ -78,17 +80,16 @@ cl.Program(context, "kernel void probe() {}").build().probe(cl.CommandQueue(cont
 """
 
 
-def provide(venv: Path) -> None:
-    """Installs what is missing under `venv/tools`, and offers it in `venv/bin`."""
-    tools = venv / "tools"
+def provide(venv: Path, tools: Path, say: Say, sshd: bool = True, opencl: bool = True) -> None:
+    """Installs what is missing under `tools`, and offers it in `venv/bin`. Only `local` needs sshd and OpenCL."""
     wanted = [] if _find("pulumi", tools) else list(PULUMI_PACKAGES)
-    if not _find("sshd", tools):
+    if sshd and not _find("sshd", tools):
         wanted.append("openssh")
-    has_opencl = (tools / "opencl-found").exists() or _has_opencl()
-    if not has_opencl:
+    has_opencl = opencl and ((tools / "opencl-found").exists() or _has_opencl())
+    if opencl and not has_opencl:
         wanted.append("pocl-cpu")
     if wanted:
-        _install(wanted, tools)
+        _install(wanted, tools, say)
 
     pulumi = _find("pulumi", tools)
     if pulumi is None:
@@ -98,18 +99,17 @@ def provide(venv: Path) -> None:
         if (tools / "bin" / name).exists() and not shutil.which(name):
             link(venv / "bin" / name, tools / "bin" / name)
 
-    # Renting needs neither of these, so their absence stops nothing but the `local` stack.
-    if sshd := _find("sshd", tools):
-        link(venv / "bin" / "sshd", sshd)
-        if os.geteuid() == 0 and sshd.is_relative_to(tools):
-            _let_root_run_sshd()
-    else:
-        print("No SSH server: the `local` stack needs one. Install openssh-server, or micromamba and set up again.")
-    if has_opencl or _adopt_pocl(tools):
+    if server := _find("sshd", tools):
+        link(venv / "bin" / "sshd", server)
+        if os.geteuid() == 0 and server.is_relative_to(tools):
+            _let_root_run_sshd(say)
+    elif sshd:
+        say("No SSH server: the `local` stack needs one. Install openssh-server, or micromamba and set up again.")
+    if has_opencl or (opencl and _adopt_pocl(tools)):
         tools.mkdir(exist_ok=True)
         (tools / "opencl-found").touch()
-    else:
-        print(
+    elif opencl:
+        say(
             "No working OpenCL device: without a GPU, `local` needs one. "
             "Install pocl-opencl-icd, or micromamba and set up again."
         )
@@ -129,27 +129,33 @@ def _find(name: str, tools: Path) -> Path | None:
     return Path(found).absolute() if found else None
 
 
-def _install(packages: list[str], tools: Path) -> None:
+def _install(packages: list[str], tools: Path, say: Say) -> None:
     conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if conda:
-        print(f"Installing {', '.join(packages)} from conda-forge.", flush=True)
+        say(f"Installing {', '.join(packages)} from conda-forge.")
         verb = "install" if (tools / "conda-meta").is_dir() else "create"
         if verb == "create":
             shutil.rmtree(tools, ignore_errors=True)
         channel = ["--override-channels", "--channel", "conda-forge"]
-        subprocess.run([conda, verb, "--quiet", "--yes", "--prefix", str(tools), *channel, *packages], check=False)
+        _installer([conda, verb, "--quiet", "--yes", "--prefix", str(tools), *channel, *packages], say)
     if not _find("pulumi", tools):
-        print("Installing the Pulumi CLI with its own installer.", flush=True)
+        say("Installing the Pulumi CLI with its own installer.")
         options = shlex.join(["--install-root", str(tools), "--no-edit-path"])
-        subprocess.run(f"curl -fsSL {PULUMI_INSTALLER} | sh -s -- {options}", shell=True, check=False)
+        _installer(["sh", "-c", f"curl -fsSL {PULUMI_INSTALLER} | sh -s -- {options}"], say)
 
 
-def _let_root_run_sshd() -> None:
+def _installer(command: list[str], say: Say) -> None:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if complaint := done.stderr.strip():
+        say(complaint[-2000:])
+
+
+def _let_root_run_sshd(say: Say) -> None:
     """Run by root, sshd drops to an account and an empty folder of its own. Only a system's package makes them."""
     Path("/var/empty").mkdir(mode=0o755, exist_ok=True)
     useradd = shutil.which("useradd", path="/usr/sbin:/usr/bin")
     if useradd and "sshd" not in {user.pw_name for user in pwd.getpwall()}:
-        print("Adding the system account `sshd`, which sshd needs when root runs it.")
+        say("Adding the system account `sshd`, which sshd needs when root runs it.")
         subprocess.run([useradd, "--system", "--home-dir=/var/empty", "--shell=/usr/sbin/nologin", "sshd"], check=False)
 
 
@@ -173,8 +179,4 @@ def _adopt_pocl(tools: Path) -> bool:
 def _write_wrapper(path: Path, pulumi: Path) -> None:
     words = {"pulumi": str(pulumi), "account_home": account_home(), "python": sys.executable, "destroy": DESTROY}
     text = PULUMI_WRAPPER.format(hand_over=HAND_OVER_ENV, **{name: shlex.quote(word) for name, word in words.items()})
-    # Replaced whole, since another terminal may be running it.
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(text, encoding="utf-8")
-    draft.chmod(0o755)
-    draft.replace(path)
+    write_whole(path, text, mode=0o755)  # another terminal may be running it

@@ -58,12 +58,13 @@ def environment(project: Path) -> Path:
     return project / (named[1] if named else VENV)
 
 
-def files(venv: str = VENV) -> dict[str, str]:
+def files(venv: str = VENV, name: str = "gpubench") -> dict[str, str]:
     """What Pulumi needs in a project outside the checkout. Pulumi.yaml comes last, since it marks a whole one."""
     found = {f"stacks/{path.name}": path for path in sorted(ORIGINALS.glob("stacks/Pulumi.*.yaml"))}
     found[f"{PROGRAM}/__main__.py"] = ORIGINALS / "infra" / "__main__.py"
-    texts = {name: path.read_text(encoding="utf-8") for name, path in found.items()}
-    project_file = _project_file(ORIGINALS).replace("main: infra/", f"main: {PROGRAM}/")
+    texts = {place: path.read_text(encoding="utf-8") for place, path in found.items()}
+    project_file = _project_file(ORIGINALS).replace("name: gpubench", f"name: {name}", 1)
+    project_file = project_file.replace("main: infra/", f"main: {PROGRAM}/")
     return texts | {"Pulumi.yaml": project_file.replace(f": {VENV}", f": {venv}")}
 
 
@@ -73,7 +74,8 @@ def make_hidden(folder: Path) -> Path:
     project.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
         (project / "results").symlink_to(folder / "results")
-    for name, text in files().items():
+    # A Pulumi name of its own, so that two folders can each have a stack of one name up.
+    for name, text in files(name=f"gpubench-{project.name[-8:]}").items():
         path = project / name
         if not path.exists() or path.read_text(encoding="utf-8", errors="replace") != text:
             path.parent.mkdir(exist_ok=True)

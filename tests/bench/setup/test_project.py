@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from gpubench.bench.results.folder import write_results_md
 from gpubench.bench.setup import project, tools
 from gpubench.errors import GpubenchError
-from tests.bench.helpers import finish, git, kill_processes_of, rates, records, start, write, write_pack
+from gpubench.infra.config import projects, settings
+from tests.bench.helpers import commit, finish, git, kill_processes_of, rates, records, start, write, write_pack
 
 THREE_COMMANDS = "pulumi up -s local --yes --skip-preview && fab collect --pack mine && pulumi destroy --yes"
 
@@ -26,7 +28,7 @@ def add_rival_packages(folder):
     )
 
 
-def test_the_three_commands_work_in_a_new_folder_beside_packages_with_our_rooms_names(desk, tmp_path, home):
+def test_the_three_commands_work_in_a_new_folder_beside_packages_named_like_ours(desk, tmp_path, home):
     folder = tmp_path / "new é"
     add_rival_packages(folder)
     write_pack(folder / "mine")
@@ -37,6 +39,37 @@ def test_the_three_commands_work_in_a_new_folder_beside_packages_with_our_rooms_
     assert list(home.glob(".gpubench/state/.pulumi/history/gpubench/local/*"))
     assert (folder / "stacks" / "Pulumi.local.yaml").read_text().endswith("# mine\n")
     assert not list((folder / "infra").glob("__main__*"))
+
+
+def test_init_works_beside_the_users_own_environment_and_ignore_file(desk, tmp_path):
+    mine = {".venv/pyvenv.cfg": "home = /usr/bin\n", ".gitignore": ".venv\n"}
+    folder = tmp_path / "repository"
+    write(folder, mine)
+    assert "source .gpubench-venv/bin/activate" in finish(start(folder, "gpubench", "init", "."))
+    assert "Free." in finish(start(folder, ".gpubench-venv/bin/pulumi", "preview", "-s", "local"))
+    assert {name: (folder / name).read_text() for name in mine} == mine
+    assert os.listdir(folder / ".venv") == ["pyvenv.cfg"]
+    write(folder, {"results/local/20270102T120000Z/run.json": ""})
+    commit(folder)
+    assert not [name for name in git(folder, "ls-files").split() if name.startswith(("results", ".gpubench-venv"))]
+
+
+@pytest.mark.parametrize("theirs", [{}, {"results/.gitignore": "*.tmp\n"}])
+def test_git_ignores_our_runs_and_nothing_else_in_results(tmp_path, theirs):
+    theirs = theirs | {"results/results.md": "mine", "results/h100/notes.txt": "mine", "Pulumi.yaml": "name: shop"}
+    write(tmp_path, theirs)
+    project.ignore_runs(settings.project_root(tmp_path), ["h100", "local"])
+    write(tmp_path, {f"results/{stack}/20270102T120000Z/run.json": "" for stack in ("h100", "local")})
+    write_results_md(tmp_path / "results")
+    commit(tmp_path)
+    assert {name: (tmp_path / name).read_text() for name in git(tmp_path, "ls-files").split()} == theirs
+
+
+def test_a_repository_has_one_hidden_project_and_the_home_folder_is_none(home):
+    write(home, {".git/HEAD": "", "a/.git/HEAD": "", "a/b/file": "", "c/file": ""})
+    found = [settings.project_root(home / name) for name in ("a", "a/b", "c")]
+    assert [projects.results(each) for each in found] == [home / name / "results" for name in "aac"]
+    assert all(each.is_relative_to(home / ".gpubench") and settings.load(each, "h100").card for each in found)
 
 
 def test_init_leaves_another_pulumi_project_alone(tmp_path):
