@@ -124,7 +124,7 @@ def _notes(found: Found, expected: Expected) -> Iterator[tuple[bool, str]]:
         for rejects, text in _gpu_notes(gpu, expected):
             yield rejects, f"{f'GPU {index}' if count > 1 else 'the GPU'} {text}"
     if found.disk_bytes is None or found.disk_free_bytes is None:
-        yield False, "the size of the disk could not be read"
+        yield from [] if found.error else [(False, "the size of the disk could not be read")]
     elif expected.disk_gb and found.disk_bytes < SMALL_DISK * expected.disk_gb * 1e9:
         yield True, f"the disk has {found.disk_bytes / 1e9:.0f} GB, not {expected.disk_gb:g}"
     elif found.disk_free_bytes < max(FULL_DISK_BYTES, (expected.disk_gb or 0) * 1e9 / 2):
