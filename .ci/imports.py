@@ -7,7 +7,7 @@ from pathlib import Path
 
 SHARED = "errors files masking processes text __version__"
 # The harness's types, and the pure functions that the client and the pod must agree on. None touches a device.
-READING = "harness.spec harness.record harness.faults"
+READING = "harness.spec harness.record harness.faults harness.backends.BACKENDS"
 MEASURING = f"{READING} harness.backends harness.pack harness.measure harness.check"
 RENTING = "infra.clock infra.config infra.clouds infra.pricing infra.remote infra.rental"
 MAY_IMPORT = {  # besides itself; the first prefix that matches a file decides

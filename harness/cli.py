@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpubench.errors import GpubenchError
+from gpubench.harness.backends import BACKENDS
 
 STARTED = time.monotonic()
 
@@ -34,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     worker.add_argument("--serve", action="store_true", required=True)
     worker.add_argument("--pack", metavar="NAME", required=True)
     for command in (run, worker):
-        command.add_argument("--backend", metavar="cuda|opencl")
+        command.add_argument("--backend", metavar="|".join(BACKENDS))
         command.add_argument("--device", metavar="N", type=int, help="among the back end's devices, GPUs first")
         command.add_argument("--set", metavar="KEY=VALUE", action="extend", nargs="+", default=[])
     return parser

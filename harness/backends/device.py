@@ -23,7 +23,7 @@ _compilers = ThreadPoolExecutor(min(4, os.cpu_count() or 1), "compile")
 
 class Info(Struct, kw_only=True):
     name: str
-    backend: Literal["cuda", "opencl"]
+    backend: str
     kind: Literal["gpu", "cpu"]
     vendor: str
     arch: str

@@ -1,9 +1,10 @@
-"""Finding devices and choosing one: a GPU before a CPU, CUDA before OpenCL."""
+"""Finding devices and choosing one: a GPU before a CPU, then by the order of BACKENDS."""
 
 import importlib
+import itertools
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,14 +12,9 @@ from typing import Any
 from msgspec import structs
 
 from gpubench.errors import GpubenchError
+from gpubench.harness.backends import BACKENDS
 from gpubench.harness.backends.device import MIB, Device, Info
 from gpubench.harness.measure.findings import wrong_card
-
-BACKENDS = ("cuda", "opencl")
-_REMEDY = {
-    "cuda": "it needs an NVIDIA driver, NVRTC and the cuda-bindings package",
-    "opencl": "it needs an OpenCL driver with its ICD file; `make setup` installs one for the CPU",
-}
 
 
 @dataclass
@@ -56,14 +52,15 @@ class Choice:
 
 def choose(backend: str | None = None, index: int | None = None, card: Mapping[str, Any] | None = None) -> Choice:
     """`index` counts the devices of one back end, GPUs first. `card` is the one that was rented."""
-    # OpenCL's view of a card is completed from CUDA's, but not the other way round.
-    found, absent = _discover(BACKENDS[:1] if backend == "cuda" else BACKENDS)
+    order = list(BACKENDS)
+    # A back end's view of a card is completed from earlier ones only, so later ones need not be loaded.
+    found, absent = _discover(order[: order.index(backend) + 1] if backend else order)
     for lane in found if card else ():
         _add_data_sheet(lane.info, card or {})
     allowed = [lane for lane in found if backend in (None, lane.info.backend)]
     if not allowed:
         reasons = " There is ".join(
-            f"{why}: {_REMEDY[name]}." for name, why in absent.items() if backend in (None, name)
+            f"{why}: it needs {BACKENDS[name].needs}." for name, why in absent.items() if backend in (None, name)
         )
         raise GpubenchError(f"No device to measure. There is {reasons}")
     numbered = [lane for lane in allowed if lane.info.backend == allowed[0].info.backend]
@@ -71,12 +68,12 @@ def choose(backend: str | None = None, index: int | None = None, card: Mapping[s
         names = ", ".join(f"{number}: {lane.info.name}" for number, lane in enumerate(numbered))
         raise GpubenchError(f"There is no {numbered[0].info.backend} device {index}. Choose from {names}.")
     first = numbered[index or 0]
-    lanes = [first, *(lane for lane in allowed if _same_card(first.info, lane.info))][:2]
+    lanes = [first, *(lane for lane in allowed if _same_card(first.info, lane.info))]
     for name in BACKENDS:
         if backend not in (None, name):
             absent[name] = f"--backend {backend} was given"
         elif all(lane.info.backend != name for lane in lanes):
-            absent.setdefault(name, f"no {name} driver (ICD) sees {first.info.name}")
+            absent.setdefault(name, f"no {name} driver sees {first.info.name}")
     return Choice(first, lanes, allowed, absent)
 
 
@@ -87,12 +84,12 @@ def _add_data_sheet(info: Info, card: Mapping[str, Any]) -> None:
         info.peak_bytes_per_s = info.peak_bytes_per_s or (card.get("sheet", {}).get("memory_gbps") or 0) * 1e9 or None
 
 
-def _discover(backends: tuple[str, ...]) -> tuple[list[Lane], dict[str, str]]:
+def _discover(backends: Sequence[str]) -> tuple[list[Lane], dict[str, str]]:
     found: list[Lane] = []
     absent: dict[str, str] = {}
     for name in backends:
         try:
-            devices = importlib.import_module(f"gpubench.harness.backends.{name}").find()
+            devices = importlib.import_module(BACKENDS[name].module).find()
         except Exception as error:  # a missing package, library or driver each raises its own kind
             absent[name] = f"no {name} device ({textwrap.shorten(str(error), 70, placeholder='...')})"
             continue
@@ -104,9 +101,9 @@ def _discover(backends: tuple[str, ...]) -> tuple[list[Lane], dict[str, str]]:
     for lane in found:
         if any(buses[name, lane.info.pci_bus] > 1 for name in BACKENDS):
             lane.info.pci_bus = None
-    for cuda in (lane.info for lane in found if lane.info.backend == "cuda"):
-        for twin in (lane.info for lane in found if _same_card(cuda, lane.info)):
-            twin.l2_bytes, twin.peak_bytes_per_s, twin.uuid = cuda.l2_bytes, cuda.peak_bytes_per_s, cuda.uuid
+    for earlier, later in itertools.combinations((lane.info for lane in found), 2):
+        for field in ("l2_bytes", "peak_bytes_per_s", "uuid") if _same_card(earlier, later) else ():
+            setattr(later, field, getattr(earlier, field) or getattr(later, field))
     return sorted(found, key=lambda lane: lane.info.kind != "gpu"), absent
 
 

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from gpubench.harness.backends import BACKENDS
 from gpubench.harness.backends.device import Info
-from gpubench.harness.backends.registry import BACKENDS, Choice, Lane
+from gpubench.harness.backends.registry import Choice, Lane
 from gpubench.harness.faults import CompileError, DeviceError, Skip
 from gpubench.harness.measure import recompile, telemetry
 from gpubench.harness.measure.stopping import Pace

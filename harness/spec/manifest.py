@@ -9,6 +9,7 @@ from msgspec import Meta, field, structs
 
 from gpubench.errors import GpubenchError, unknown
 from gpubench.files import read_toml
+from gpubench.harness.backends import BACKENDS
 from gpubench.harness.spec.metric import Metric, check_metrics
 from gpubench.harness.spec.table import Line, Name, Table
 
@@ -77,10 +78,14 @@ class Column(Table):
     pack: str | None = None
     case: str | None = None
     variant: str | None = None
-    backend: Literal["cuda", "opencl"] | None = None
+    backend: str | None = None
     role: Literal["own", "competitor", "ceiling", "derived"] | None = None  # by default, own and derived rows
     detail: str | None = None  # show this key of its detail in place of its value
     over: Over | str | None = None  # makes it a ratio; text is the title of another column
+
+    def __post_init__(self) -> None:
+        if self.backend not in (None, *BACKENDS):
+            raise ValueError(str(unknown("backend", self.backend or "", BACKENDS)))
 
 
 class Suite(Table):

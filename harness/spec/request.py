@@ -15,6 +15,7 @@ from typing import Any, Literal
 from msgspec import Struct, structs
 
 from gpubench.errors import GpubenchError, unknown
+from gpubench.harness.backends import BACKENDS
 from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.record.schema import usual_name
 from gpubench.harness.spec import bare
@@ -196,7 +197,7 @@ class Request(Struct, frozen=True, kw_only=True):
             if not VARIABLE.fullmatch(name):  # it may be the value itself, so it is not shown
                 raise GpubenchError("--secret takes only a variable's name. Export the value in this shell first.")
         structs.force_setattr(self, "env", tuple(map(_with_value, self.env)))
-        for flag, valid in (("profile", PROFILES), ("backend", ("cuda", "opencl"))):
+        for flag, valid in (("profile", PROFILES), ("backend", tuple(BACKENDS))):
             if (value := getattr(self, flag)) is not None:
                 if value.lower() not in valid:
                     raise unknown(flag, value, valid)

@@ -90,6 +90,7 @@ def competitor(
         library = _torch(device) if product == "PyTorch" else _cupy(device)
         launch = build(library)
         reset()
+        library.copy_in()  # unfilled copies could hold indices that lead anywhere
         launch()
         library.wait()
         version = library.version

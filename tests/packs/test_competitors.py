@@ -90,3 +90,15 @@ def test_a_missing_package_keeps_its_row(device, monkeypatch):
 
 def test_a_library_that_cannot_launch_keeps_its_row(device, cupy):
     assert "TypeError" in doubling(device, factor=None).reason
+
+
+def test_the_trial_launch_gets_the_packs_own_inputs(device, cupy):
+    x, seen = device.upload(X), []
+    cupy.empty = lambda count, dtype: np.full(count, 255, dtype)
+
+    def build(library):
+        view = library.view(x, "float32")
+        return lambda: seen.append(view.copy())
+
+    competitor(device, "CUB sum", build, lambda: None, lambda: None)
+    assert np.array_equal(seen, [X])
