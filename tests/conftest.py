@@ -49,6 +49,7 @@ def pytest_configure(config):
     # xdist's workers inherit this, so that a kernel is compiled once a session.
     if not hasattr(config, "workerinput"):
         os.environ["POCL_CACHE_DIR"] = str(scratch / "pocl")
+        os.environ["KF_RULE_CACHE_DIR"] = str(CHECKOUT / ".rules_cache")  # they take 3 s to compile
     sys.addaudithook(_refuse_outside_hosts)
 
 
