@@ -23,6 +23,12 @@ class KnownDetail(TypedDict, total=False):
     warm_up: WarmUp
     trial: dict[str, float | None]
     on_host: bool
+    # Where each sample is one call
+    timer: str
+    cold_us: float
+    warm_us: float
+    call_us: float
+    kernels: list[str]
     # What ran
     build_ms: float
     compile: str
@@ -30,6 +36,9 @@ class KnownDetail(TypedDict, total=False):
     precision: str
     device: str  # where it is not the run's card
     working_set_bytes: int
+    tf32: str
+    tolerance: float
+    seed: int
     # A user's command
     exit_status: int
     params: dict[str, str]
@@ -40,6 +49,8 @@ class KnownDetail(TypedDict, total=False):
     intensity: float
     ceiling_share: float
     speedup: float
+    rate: float  # of an op's declared work
+    rate_unit: str
     watts: float
     per_joule: float
     per_dollar: float

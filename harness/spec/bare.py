@@ -17,7 +17,7 @@ def manifest_for(words: Sequence[str], folder: Path, root: Path | None, setup: s
         raise GpubenchError("The command after `--` is empty.")
     if not folder.is_dir():
         raise GpubenchError(f"{folder} is not a folder.")
-    root = root or _root_of(folder)
+    root = root or root_of(folder)
     # Named by its root, so that one project's runs line up in a report whatever the command's flags.
     return Manifest(
         name=root.name[:100] or "command",
@@ -35,7 +35,7 @@ def _line(words: Sequence[str], folder: Path) -> str:
     return shlex.join(words)
 
 
-def _root_of(folder: Path) -> Path:
+def root_of(folder: Path) -> Path:
     """The repository that holds the folder, else the folder. Dotfiles kept in git do not make the home folder one."""
     home = Path.home().resolve()
     if home.is_relative_to(folder):

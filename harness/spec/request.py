@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Literal
 
 from msgspec import Struct, structs
@@ -18,7 +17,7 @@ from gpubench.errors import GpubenchError, unknown
 from gpubench.harness.backends import BACKENDS
 from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.record.schema import usual_name
-from gpubench.harness.spec import bare
+from gpubench.harness.spec import bare, ops
 from gpubench.harness.spec.manifest import (
     PROFILES,
     SILENCE_S,
@@ -45,6 +44,12 @@ class Pack:
     folder: Path  # where its commands start
     manifest: Manifest
     origin: Literal["manifest", "command", "ops"] = "manifest"  # the others have no pack.toml: an adapter made them
+    sources: ops.Sources | None = None  # of an ops pack
+
+    @property
+    def ops(self) -> Path | None:
+        """The user's file of ops, KernelBench problem or folder of problems."""
+        return self.sources.path if self.sources else None
 
     @property
     def root(self) -> Path:
@@ -59,8 +64,10 @@ class Pack:
     def built_in(self) -> bool:
         return self.origin == "manifest" and self.folder.parent == PACKS
 
-    def module(self) -> ModuleType:
+    def module(self) -> Any:
         """A user's folder is imported as a package of its own, so that its files can import each other."""
+        if self.sources:
+            return importlib.import_module("gpubench.harness.ops.pack").OpsPack(self.sources, self.root)
         package = f"gpubench.packs.{self.folder.name}"
         if not self.built_in:
             package = f"gpubench_pack_{zlib.crc32(bytes(self.folder)):08x}"
@@ -88,13 +95,17 @@ class Pack:
         """None where only a run can tell."""
         if metrics := self.manifest.metrics:
             return None if any(each.cases_from_output for each in metrics) else [each.name for each in metrics]
-        names = self.hook("names")
-        return list(names(self.settings(given, effort))) if names else None
+        hook = self.hook("names")
+        names = hook(self.settings(given, effort)) if hook else None
+        return None if names is None else list(names)
 
 
-def find_pack(name: str, base: Path = Path()) -> Pack:
-    """A folder (or its pack.toml), else a built-in pack."""
-    path = base / Path(name).expanduser()
+def find_pack(name: str, base: Path = Path(), request: "Request | None" = None) -> Pack:
+    """A file of ops, KernelBench problems, a folder (or its pack.toml), else a built-in pack."""
+    path, request = base / Path(name).expanduser(), request or Request()
+    if sources := ops.find(path, Path(request.candidate).expanduser() if request.candidate else None):
+        root = Path(request.root).resolve() if request.root else None
+        return Pack(sources.folder, ops.manifest_for(sources, root, Settings.parse(request.set)), "ops", sources)
     folder = path.parent if path.name == "pack.toml" else path
     if not (folder / "pack.toml").is_file():
         built_in = {plain(each.parent.name): each.parent for each in PACKS.glob("*/pack.toml")}
@@ -220,7 +231,10 @@ class Request(Struct, frozen=True, kw_only=True):
         return next((profile for profile in PROFILES if profile == self.profile), default)
 
     def plan(self) -> Plan:
-        if pack := self._pack():
+        pack = self._pack()
+        if self.candidate and not (pack and pack.sources):
+            raise GpubenchError("--candidate needs --pack, with a KernelBench problem or a folder of them.")
+        if pack:
             path = pack.folder / "pack.toml"
             own = pack.manifest.stages or [Stage(name="raw", timeout=pack.manifest.timeout or SILENCE_S)]
             stages = [structs.replace(each, packs=[pack.name]) for each in own]
@@ -248,9 +262,7 @@ class Request(Struct, frozen=True, kw_only=True):
         if self.command:
             folder, root = Path(self.folder or ".").resolve(), Path(self.root).resolve() if self.root else None
             return Pack(folder, bare.manifest_for(self.command, folder, root, self.setup), "command")
-        if self.candidate:
-            raise GpubenchError("--candidate needs --pack, with a KernelBench problem or a folder of them.")
-        return find_pack(self.pack) if self.pack else None
+        return find_pack(self.pack, request=self) if self.pack else None
 
 
 def _with_value(pair: str) -> str:
