@@ -10,6 +10,7 @@ A pack's module defines `cases(context) -> Iterable[Case]`, and may define:
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -20,8 +21,9 @@ from numpy.typing import ArrayLike
 from gpubench.harness.backends.device import MIB, Buffer, Device, Kernel, Launch, Program
 from gpubench.harness.backends.source import Defines, Source
 from gpubench.harness.faults import Failure, Mismatch, OutOfMemory, Skip
+from gpubench.harness.measure.queue import Queue
 from gpubench.harness.record.detail import from_pack
-from gpubench.harness.record.schema import Better, Measurement, Role, better_for
+from gpubench.harness.record.schema import Better, Finding, Measurement, Role, better_for
 from gpubench.harness.spec.settings import Settings
 
 __all__ = [
@@ -59,6 +61,8 @@ class Context:
     settings: Settings = field(default_factory=Settings)
     group: str = "main"  # which of the pack's cases the stage asks for
     log: Callable[[str], None] = lambda text: None  # a line of progress; it also shows that the stage is alive
+    # Names a part of a case. If the process is lost inside it, the case starts again and that part raises Failure.
+    attempt: Callable[[str], AbstractContextManager[object]] = nullcontext
 
     @property
     def quick(self) -> bool:
@@ -93,6 +97,11 @@ class Variant:
     work: float | None = None  # where it differs from the case's
     moved_bytes: float | None = None  # likewise
     detail: dict[str, Any] = field(default_factory=dict)  # read after the last check
+    findings: list[Finding] = field(default_factory=list)  # likewise
+    # These two are for a case with a `queue`.
+    after: Callable[[], object] | None = None  # one more check, after the timed calls
+    # In place of `reset` and `launch`: that many calls on buffers of their own, as a graph. `check` judges the first.
+    graph: Callable[[int], Launch] | None = None
 
 
 @dataclass
@@ -117,6 +126,8 @@ class Case:
     working_set_bytes: int | None = None
     file: str | None = None  # its text file, where that is not the stage's
     detail: dict[str, Any] = field(default_factory=dict)
+    declared: tuple[Unit, float] | None = None  # for a figure that is a time: the work that also gives a rate
+    queue: Callable[[], Queue] | None = None  # given, a sample is one launch after a `reset`, and not a batch
 
 
 @dataclass

@@ -181,9 +181,10 @@ class Device(ABC):
         buffer.write(array)
         return buffer
 
-    def time(self, launch: Launch, count: int = 1) -> Timing:
-        """`count` launches back to back, by the device's clock and by the host's."""
+    def time(self, launch: Launch, count: int = 1, behind: Launch = lambda: None) -> Timing:
+        """`count` launches back to back, by the device's clock and by the host's. `behind` is queued before them."""
         self.sync()
+        behind()
         started = time.perf_counter()
         self._start_clock()
         for _ in range(count):

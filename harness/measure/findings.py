@@ -1,5 +1,6 @@
 """Pure rules that turn samples and telemetry into reasons to distrust a figure. See docs/stages.md."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median, quantiles
@@ -22,6 +23,7 @@ BUSY_PERCENT = 50
 IDLE_PERCENT = 5
 SMALL_MEMORY = 0.85  # ECC and the driver take up to an eighth
 READING_GAP_S = 0.25
+RESOLUTION_US = 0.2  # single calls differ by this much, and by a few ticks of the card's clock, on any card
 OVER_SHEET = 1.25  # a GeForce runs up to a fifth above the boost clock that its sheet assumes
 
 _BANDWIDTH = re.compile(r"(?P<prefix>[kmgt])(?P<binary>i?)(?P<bytes>b|bytes?)(/|p|per)(s|sec|second)", re.IGNORECASE)
@@ -32,7 +34,7 @@ def judge(
 ) -> list[Finding]:
     """Everything that speaks against one figure. `readings` is the whole run's."""
     window = during(row, readings)
-    found = [_with_cause(each, window) for each in spread(row.samples)]
+    found = [_with_cause(each, window) for each in spread(row.samples) if _resolved(each, row)]
     found += [*unsettled(row), *above_peak(row, device), *above_sheet(row, card), *wrong_card(device, card)]
     if device.get("kind") == "gpu":
         # A host that locks the clock low does so for the whole run, so the card's rated clock counts too.
@@ -40,6 +42,10 @@ def judge(
         found += [*throttled(window, highest), *power_capped(window, device), *neighbour(window, device)]
         found += [*slow_memory(window, device.get("memory_clock_mhz")), *unreadable(window, device)]
     return found
+
+
+def _resolved(finding: Finding, row: Measurement) -> bool:
+    return abs(finding.value or 0) * row.detail.get("cold_us", math.inf) > RESOLUTION_US
 
 
 def during(row: Measurement, readings: Sequence[Reading]) -> list[Reading]:
@@ -136,7 +142,9 @@ def unsettled(row: Measurement) -> list[Finding]:
 def above_peak(row: Measurement, device: Mapping[str, Any]) -> list[Finding]:
     by_unit = (row.value or 0) * _bytes_per_s(row.unit or "")
     rate, peak = row.detail.get("bytes_per_s", by_unit), device.get("peak_bytes_per_s")
-    if not peak or rate <= peak:
+    # After a flush, a call's own writes may still be in the L2 when it ends.
+    cached = (device.get("l2_bytes") or 0) / row.detail.get("cold_us", math.inf) * 1e6
+    if not peak or rate - cached <= peak:
         return []
     text = f"{rate / 1e9:.0f} GB/s is above the memory's physical limit of {peak / 1e9:.0f}"
     if l2_ratio := row.detail.get("l2_ratio"):

@@ -43,6 +43,16 @@ class Pace:
     def warm_up_s(self) -> float:
         return self.seconds / 3
 
+    @property
+    def calls_s(self) -> float:
+        """For samples of one call each, with their resets. They vary far less than a batch's."""
+        return self.seconds / 6
+
+    def calls(self, call_s: float) -> int:
+        if self.exact_samples:
+            return self.samples
+        return max(self.least_samples, min(3 * self.samples - 2, int(self.calls_s / call_s)))
+
     def rounds(self, launch_s: float) -> int:
         """Slow launches get fewer samples, so that the time spent stays bounded."""
         if self.exact_samples:

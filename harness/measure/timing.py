@@ -4,18 +4,19 @@ import statistics
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from gpubench.errors import GpubenchError
 from gpubench.harness.backends.device import Device, Timing
 from gpubench.harness.faults import Mismatch, Skip
-from gpubench.harness.measure import findings, stopping
+from gpubench.harness.measure import calls, findings, stopping
+from gpubench.harness.measure.queue import Queue
 from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.pack import Absent, Case, Variant
 from gpubench.harness.record.detail import from_pack
-from gpubench.harness.record.schema import Measurement
+from gpubench.harness.record.schema import Finding, Measurement
 
 TRIAL_ROUNDS = 3
 SUSTAINED_SAMPLE_S = 0.5
@@ -31,6 +32,7 @@ class Bench:
     celsius: Callable[[], float | None] = lambda: None
     log: Callable[[str], None] = lambda text: None
     alive: Callable[[], None] = lambda: None
+    attempt: Callable[[str], AbstractContextManager[object]] = nullcontext  # as in Context
 
 
 def ended_by(error: Exception, row: Measurement, log: Callable[[str], None]) -> Measurement:
@@ -54,6 +56,7 @@ class _Entry:
     launch_s: float = 0.0
     sustained: bool = False
     taken: list[tuple[int, Timing]] = field(default_factory=list)
+    calls: "calls.Calls | None" = None
 
     @property
     def standing(self) -> bool:
@@ -68,6 +71,7 @@ class Trial:
         bench.device.activate()
         bench.device.used.clear()
         started = time.perf_counter()
+        self._queue = case.queue() if case.queue else None
         offered = []
         for each in case.variants():
             offered += [each] if each.role == "own" or not own_only else []
@@ -98,11 +102,19 @@ class Trial:
     def _guard(self, entry: _Entry) -> Iterator[None]:
         """One variant's fault spares the others, unless it broke the device: then `sync` raises."""
         try:
-            yield
+            with self.bench.attempt(entry.variant.name) if self._queue else nullcontext():
+                try:
+                    yield
+                except Exception:
+                    self._sync()
+                    raise
         except Exception as error:
-            self.bench.device.sync()
+            self._sync()
             ended_by(error, entry.row, self.bench.log)
         self.bench.alive()
+
+    def _sync(self) -> None:
+        (self._queue or self.bench.device).sync()
 
     def gate(self) -> Measurement | None:
         """The row of the stage `gate`, which counts the checks that our own variants passed."""
@@ -116,7 +128,7 @@ class Trial:
                 if not self.case.once:
                     variant.reset()
                     variant.launch()
-                    self.bench.device.sync()
+                    self._sync()
                     variant.check()
                     lines.append("the output of one launch")
             passed += [f"{variant.name}: {line}" for line in lines if variant.role == "own"]
@@ -137,6 +149,8 @@ class Trial:
         if self.case.once:
             for entry in self._standing():
                 self._sample(entry, 1, last=True)
+        elif self._queue and not pace.sustain:
+            self._time_calls(self._queue, pace)
         else:
             self._warm_up(pace)
             if self.case.choose:
@@ -157,7 +171,36 @@ class Trial:
             if ceiling and ceiling.value and row.value and row.role != "ceiling":
                 share = row.value / ceiling.value
                 row.detail["ceiling_share"] = share if row.better == "higher" else 1 / share
+        if self._queue:
+            self._compare_with_baselines()
         yield from rows
+
+    def _time_calls(self, queue: Queue, pace: Pace) -> None:
+        samplers = [calls.Calls(entry.variant, queue, pace) for entry in self._entries]
+        for entry, sampler in zip(self._entries, samplers, strict=True):
+            entry.calls = sampler
+
+        def each(step: Callable[[calls.Calls], object]) -> list[object]:
+            results = []
+            for entry in self._standing():
+                with self._guard(entry):
+                    results.append(entry.calls and step(entry.calls))
+            return results
+
+        each(calls.Calls.warm_up)
+        with calls.timing(queue, samplers, lambda: all(each(calls.Calls.fits_a_graph)), self.bench.log):
+            self._rounds(self._standing(), pace)
+            each(calls.Calls.finish)
+
+    def _compare_with_baselines(self) -> None:
+        baselines = [entry for entry in self._standing() if entry.row.role == "competitor"]
+        best = Measurement.best(entry.row for entry in baselines)
+        for entry in self._standing():
+            row, kernels = entry.row, entry.calls and entry.calls.kernels
+            if best and best.value and row.value and row.role == "own":
+                row.detail["speedup"] = row.value / best.value if row.better == "higher" else best.value / row.value
+                if same := [each.row.variant for each in baselines if each.calls and each.calls.kernels == kernels]:
+                    row.findings += [Finding("library", f"it runs the very kernels of {same[0]}")] if kernels else []
 
     def _warm_up(self, pace: Pace) -> None:
         """By time, not by count: clocks take as long to rise for a short kernel as for a long one."""
@@ -188,11 +231,12 @@ class Trial:
 
     def _rounds(self, entries: Sequence[_Entry], pace: Pace) -> None:
         """In turn, so that a change of clocks falls on every variant alike."""
-        wanted = [(entry, pace.rounds(entry.launch_s)) for entry in entries]
+        wanted = [(entry, entry.calls.rounds if entry.calls else pace.rounds(entry.launch_s)) for entry in entries]
         for index in range(max((rounds for _, rounds in wanted), default=0)):
             for entry, rounds in wanted:
                 if entry.standing and index < rounds:
-                    self._sample(entry, stopping.launches(pace.seconds / rounds, entry.launch_s), index == rounds - 1)
+                    count = 1 if entry.calls else stopping.launches(pace.seconds / rounds, entry.launch_s)
+                    self._sample(entry, count, index == rounds - 1)
 
     def _sustain(self, entry: _Entry, pace: Pace) -> None:
         entry.sustained = True
@@ -218,9 +262,14 @@ class Trial:
 
     def _sample(self, entry: _Entry, count: int, last: bool) -> None:
         with self._guard(entry):
-            if last:
+            if last and not entry.calls:
                 entry.variant.reset()
             entry.row.detail.setdefault("started", self.bench.clock())
+            if entry.calls:
+                seconds = entry.calls.sample(last)
+                entry.taken.append((count, Timing(seconds, seconds)))
+                entry.row.times.append(self.bench.clock())
+                return
             entry.taken.append((count, self.bench.device.time(entry.variant.launch, count)))
             entry.row.times.append(self.bench.clock())
             if entry.variant.keep:
@@ -234,12 +283,17 @@ class Trial:
         seconds = [(timing.wall_s if disagreement else timing.device_s) / count for count, timing in entry.taken]
         work = entry.variant.work or case.work
         row.status, row.samples = "ok", [case.unit.value(work, each) for each in seconds]
-        row.findings += disagreement
+        row.findings += [*disagreement, *(entry.calls.findings if entry.calls else ()), *entry.variant.findings]
         detail: dict[str, Any] = {
             "ended": row.times[-1],
             "seconds": sum(timing.wall_s for _, timing in entry.taken),
             "launches": sum(count for count, _ in entry.taken),
         }
+        if entry.calls:
+            detail |= entry.calls.detail
+        if case.declared:
+            unit, amount = case.declared
+            detail |= {"rate": unit.value(amount, statistics.median(seconds)), "rate_unit": unit.name}
         if entry.sustained:
             # The figure is the card's steady rate, so the third in which it warmed up is set apart.
             cut = len(seconds) // 3

@@ -165,7 +165,8 @@ def _candidates(names: dict[Path, Path], given: Path) -> dict[Path, Path]:
         found = [files[name]] if name in files else near
         if len(found) > 1:
             raise GpubenchError(f"Both {found[0]} and {found[1]} could be the candidate for {name}. Keep one.")
-        matches |= {problem: each.resolve() for each in found}
+        if found:
+            matches[problem] = found[0].resolve()
     if len(set(matches.values())) < len(matches):
         raise GpubenchError(f"A file of {given} fits problems of several levels. Put it in a folder such as level1.")
     if not matches:

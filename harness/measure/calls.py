@@ -1,0 +1,193 @@
+"""Samples of one call each: new buffers, a cold L2, and the card's own times. See docs/ops.md."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from statistics import median
+from time import perf_counter  # bound now, so that a kernel's module cannot replace it
+
+from gpubench.harness.backends.device import Launch
+from gpubench.harness.faults import DeviceError, Failure
+from gpubench.harness.measure import cupti
+from gpubench.harness.measure.queue import Queue
+from gpubench.harness.measure.stopping import Pace
+from gpubench.harness.pack import Variant
+from gpubench.harness.record.detail import Detail
+from gpubench.harness.record.schema import Finding
+
+HOLD_SLACK_S = 200e-6
+MAX_HOLD_S = 0.05
+HELD_SHARE = 0.8  # a card may run a fifth above the clock by which the hold is counted
+SUSPECT = 0.9  # a sample under this share of the fastest checked one is checked too
+WAKE_S = 50e-6  # that the host may add to a call by launching it and waking after it
+GRAPH_S = 300e-6  # of work in one graph, over which the cost of its two events is spread
+MAX_GRAPH_CALLS = 32
+MAX_KERNELS = 20  # that a row names
+
+_random = random.SystemRandom()
+
+
+@dataclass(frozen=True)
+class Call:
+    seconds: float
+    waited: bool = False  # the hold ran out before the call returned
+    kernels: tuple[str, ...] = ()
+
+
+class Calls:
+    """One variant's samples. `warm_up` comes first, then `timing`, and within it `sample` and `finish`."""
+
+    def __init__(self, variant: Variant, queue: Queue, pace: Pace) -> None:
+        self.variant, self.queue, self.pace = variant, queue, pace
+        self.timer = queue.timers[-1]
+        self.rounds = 0
+        self.detail: Detail = {}
+        self.findings: list[Finding] = []
+        self._queued_s = self._call_s = 0.0
+        self._taken: list[Call] = []
+        self._chosen: set[int] = set()
+        self._fastest_checked = math.inf
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        return self._taken[-1].kernels if self._taken else ()
+
+    def warm_up(self) -> None:
+        """By the host's clock, which gives the time that a caller waits and the time that queueing takes."""
+        began, queued, whole = perf_counter(), list[float](), list[float]()
+        while len(whole) < 2 or (len(whole) < self.pace.samples and perf_counter() - began < self.pace.calls_s / 3):
+            self.variant.reset()
+            self.queue.sync()
+            started = perf_counter()
+            self.variant.launch()
+            queued.append(perf_counter() - started)
+            self.queue.sync()
+            whole.append(perf_counter() - started)
+        self._queued_s, self._call_s = median(queued), median(whole)
+        self.rounds = self.pace.calls((perf_counter() - began) / len(whole))
+        self._chosen = set(_random.sample(range(self.rounds), 1 + self.rounds // 16))
+
+    def sample(self, last: bool) -> float:
+        call = self._time(cold=True)
+        # Checking costs a run of the reference. No sample that could make the figure better escapes it.
+        suspect = len(self._taken) in self._chosen or call.seconds < SUSPECT * self._fastest_checked
+        if last or (suspect and self.variant.role == "own"):
+            self.variant.check()
+            self._fastest_checked = min(self._fastest_checked, call.seconds)
+        self._taken.append(call)
+        return self._call_s if self._missed_work(call.seconds) else call.seconds
+
+    def finish(self) -> None:
+        seconds = median(call.seconds for call in self._taken)
+        self.detail = {"timer": self.timer, "warm_us": seconds * 1e6, "call_us": self._call_s * 1e6}
+        if self.queue.cold:
+            warm = median(self._time(cold=False).seconds for _ in range(max(1, self.rounds // 4)))
+            self.detail |= {"cold_us": seconds * 1e6, "warm_us": warm * 1e6}
+        self.detail["kernels"] = list(dict.fromkeys(map(cupti.readable, self.kernels)))[:MAX_KERNELS]
+        if self.variant.after:
+            self.variant.after()
+        if 2 * sum(call.waited for call in self._taken) > len(self._taken):
+            text = f"it waits for the card, or takes over {MAX_HOLD_S * 1e3:g} ms to queue: the host's gaps are counted"
+            self.findings.append(Finding("synchronises", text))
+        if self._missed_work(seconds):
+            share = seconds / self._call_s
+            text = f"the stream's events saw {share:.0%} of the call, so the host's clock is used"
+            self.findings.append(Finding("timer", text, share))
+
+    def fits_a_graph(self) -> bool:
+        """A call that waits cannot be captured, and work on another stream is left out without an error."""
+        if not self.variant.graph or all(self._time(cold=False).waited for _ in range(3)):
+            return False
+        try:
+            self.variant.graph(1)()
+            self.queue.sync()
+            self.variant.check()
+        except Exception:
+            self.queue.sync()
+            return False
+        return True
+
+    def _missed_work(self, seconds: float) -> bool:
+        """Events see one stream. The host waited for them all."""
+        return self.timer in ("graph", "events") and bool(self.queue.marker) and seconds < self._busy_s / 2 - WAKE_S
+
+    @property
+    def _busy_s(self) -> float:
+        return self._call_s - self._queued_s
+
+    def _time(self, cold: bool) -> Call:
+        queue, launch, count = self.queue, self.variant.launch, 1
+        if self.timer == "graph" and self.variant.graph:
+            count = max(1, min(MAX_GRAPH_CALLS, int(GRAPH_S / max(self._busy_s, 1e-6))))
+            launch = self.variant.graph(count)
+        else:
+            self.variant.reset()
+        if cold:
+            queue.flush()
+        queue.sync()
+        hold_s = min(MAX_HOLD_S, 2 * self._queued_s + HOLD_SLACK_S)
+        started = returned = perf_counter()
+
+        def call() -> None:
+            nonlocal returned
+            launch()
+            returned = perf_counter()
+
+        kernels: tuple[str, ...] = ()
+        if self.timer == "host":
+            call()
+            seconds = returned - started
+        elif self.timer == "cupti":
+            seconds, kernels = _traced(queue, call, hold_s)
+        else:
+            seconds = queue.events(call, hold_s) / count
+        if seconds <= 0:
+            raise Failure("it ran nothing on the card, so there is nothing to time")
+        return Call(seconds, bool(queue.marker) and returned - started > HELD_SHARE * hold_s, kernels)
+
+
+def _traced(queue: Queue, launch: Launch, hold_s: float) -> tuple[float, tuple[str, ...]]:
+    queue.hold(hold_s)
+    launch()
+    queue.sync()
+    work = cupti.after(queue.marker, cupti.trace().drain())
+    if work is None:
+        raise Failure("CUPTI's trace is empty. Is a profiler running in this process?")
+    seconds = (max(each.end_ns for each in work) - work[0].start_ns) / 1e9 if work else 0
+    return seconds, tuple(each.name for each in work)
+
+
+def _why_no_cupti(queue: Queue) -> str | None:
+    try:
+        with cupti.trace().recording():
+            _traced(queue, lambda: None, HOLD_SLACK_S / 10)
+    except DeviceError:
+        raise
+    except Exception as error:  # a missing package, library or permission each raises its own kind
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+@contextmanager
+def timing(
+    queue: Queue, variants: Sequence[Calls], fit_a_graph: Callable[[], bool], log: Callable[[str], None]
+) -> Iterator[None]:
+    """Give all of a case's variants one timer, the best that works, so that their figures compare."""
+    timer = queue.timers[-1]
+    if "cupti" in queue.timers:
+        if why := _why_no_cupti(queue):
+            log(f"timing without CUPTI ({why})")
+        else:
+            timer = "cupti"
+    if timer != "cupti" and "graph" in queue.timers and fit_a_graph():
+        timer = "graph"
+    for each in variants:
+        each.timer = timer
+    if timer == "cupti":
+        with cupti.trace().recording():
+            cupti.trace().drain()
+            yield
+    else:
+        yield
