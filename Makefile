@@ -7,7 +7,7 @@ BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 
-.PHONY: help setup demo standins test test-slow test-bare soak lint timings bench-renting constraints
+.PHONY: help setup demo standins test test-slow test-bare soak lint timings bench-renting bench-ops constraints
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s%s\n", $$1, $$2}' Makefile
@@ -22,10 +22,10 @@ demo: setup ## Rent this machine for nothing, measure it, and end the rental
 standins: setup .venv/has-dev ## Serve a pretend RunPod and Vast.ai on loopback, to try renting for nothing
 	@$(ACTIVATE) exec python -m tests.standins
 
-test: setup .venv/has-dev ## Run the tests
+test: setup .venv/has-dev .venv/has-torch ## Run the tests
 	$(ACTIVATE) pytest -n auto --dist loadfile -m 'not slow'
 
-test-slow: setup .venv/has-dev ## Run the long tests
+test-slow: setup .venv/has-dev .venv/has-torch ## Run the long tests
 	$(ACTIVATE) pytest -m slow --timeout 3600
 
 test-bare: setup .venv/has-dev ## Boot a pod in a bare Debian root file system (needs root and debootstrap)
@@ -46,6 +46,9 @@ timings: setup .venv/has-dev ## Time every command through each interface, and o
 bench-renting: setup .venv/has-dev ## Time preview, up and destroy against an instant stand-in
 	$(ACTIVATE) python -m tests.infra.pulumi.benchmark
 
+bench-ops: ## On an NVIDIA card, in a Python that has PyTorch: the timer and the gate beside their peers
+	python -m tests.harness.ops.benchmark $(if $(KERNELBENCH),--kernelbench $(KERNELBENCH))
+
 constraints: $(BIN)/uv ## Pin the libraries again, for Python 3.10 and later
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.10 \
 		--no-header --no-annotate --output-file constraints.txt
@@ -62,4 +65,9 @@ $(BIN)/uv:
 # uv is several times quicker, but only pip reads the mirror that a pip.conf names.
 .venv/has-product .venv/has-dev: pyproject.toml constraints.txt | $(BIN)/uv
 	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --python $(BIN)/python $(INSTALL) || $(BIN)/python -m pip install $(INSTALL)
+	@touch $@
+
+# Only the tests of ops need it. It is no dependency of gpubench, so it stays out of constraints.txt.
+.venv/has-torch: | .venv/has-dev
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check torch==2.13.0
 	@touch $@

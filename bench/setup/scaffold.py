@@ -13,24 +13,26 @@ EXAMPLES = Path(errors.__file__).with_name("examples")
 
 def write_pack(folder: Path, kind: str) -> str:
     """Writes the pack, and returns what to tell the user. It replaces no file."""
-    kinds = {path.parent.name: path.parent for path in EXAMPLES.glob("*/pack.toml")}
+    kinds = {path.name: path for path in EXAMPLES.iterdir() if any(path.glob("[!_]*.*"))}
     if kind.lower() not in kinds:
         raise unknown("kind", kind, kinds)
     name = folder.resolve().name
     if not 0 < len(name) <= 100 or not name.isprintable():
         raise GpubenchError(f"{name!r} cannot name a pack: use 1 to 100 printable characters.")
     sources = sorted(path for path in kinds[kind.lower()].iterdir() if path.is_file())
-    if taken := [source.name for source in sources if (folder / source.name).exists()]:
+    # A file of ops has no manifest to name it, so it takes the name itself.
+    targets = {source: f"{name}.py" if source.name == "ops.py" else source.name for source in sources}
+    if taken := [target for target in targets.values() if (folder / target).exists()]:
         raise GpubenchError(f"{folder} already has {', '.join(taken)}. Choose another name.")
     folder.mkdir(parents=True, exist_ok=True)
-    for source in sources:
+    for source, target in targets.items():
         text = source.read_text(encoding="utf-8")
         if source.name == "pack.toml":
             text = re.sub(r"\Aname = .*", lambda _: f"name = {json.dumps(name, ensure_ascii=False)}", text)
-        (folder / source.name).write_text(text, encoding="utf-8")
+        (folder / target).write_text(text, encoding="utf-8")
     place = shlex.quote(str(folder))
     return (
-        f"Wrote {', '.join(source.name for source in sources)} in {folder}.\n"
+        f"Wrote {', '.join(targets.values())} in {folder}.\n"
         f"  Try it here, free:  fab check --pack {place}\n"
         f"  Then on a card:     fab run --stacks rtx4090 --pack {place}"
     )

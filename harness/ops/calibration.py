@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -28,7 +28,8 @@ from gpubench.harness.ops.reference import (
 from gpubench.harness.record.schema import Finding
 
 # The first that the reference takes. Seven carries values from [0, 1) past the bends of the usual activations.
-VARIED = (Kind(True, 7), Kind(True, 0.5), Kind(False, 7), Kind(False, 0.5))
+SCALED = (Kind(True, 7), Kind(False, 7), Kind(True, 0.5), Kind(False, 0.5))
+SIGNED = Kind(True)  # as well, since a large scale can hide what happens to the negative values
 FEW_ELEMENTS = 64  # an output this small says too little of its usual size in one draw
 MORE_DRAWS = 3
 UNCHECKABLE = "it cannot be checked"
@@ -53,18 +54,12 @@ class Calibration:
 
     def run(self) -> None:
         """Raises Skip if no check could tell right from wrong, and Failure if the op is declared wrongly."""
-        reference = self.reference
         fresh = self._first_call()
         self._try(GIVEN)
-        for kind in VARIED if reference.op.signed else ():
-            # On a card, a reference may reject its inputs by an assertion that takes the process with it.
-            try:
-                with self.attempt(f"the reference on {kind}"):
-                    reference.varied = kind if self._accepted(kind) else None
-            except Failure:
-                reference.queue.sync()
-            if reference.varied:
-                break
+        if self.reference.op.signed:
+            any(self._accepted(kind, prove=True) for kind in SCALED)
+            # A third run in f64 is needed only if a decoy still stands.
+            self._accepted(SIGNED, prove=bool(self._decoys.survivors) or not self._depends)
         self._conclude(fresh)
 
     def _first_call(self) -> bool:
@@ -96,14 +91,18 @@ class Calibration:
         reference.refresh = reference.op.signed
         return changes()
 
-    def _accepted(self, kind: Kind) -> bool:
-        try:
-            return self._try(kind)
-        except Exception:
-            self.reference.queue.sync()
-            return False
+    def _accepted(self, kind: Kind, prove: bool) -> bool:
+        # On a card, a reference may reject its inputs by an assertion that takes the process with it.
+        with suppress(Exception), self.attempt(f"the reference on {kind}"):
+            try:
+                if self._try(kind, prove):
+                    self.reference.kinds.append(kind)
+            finally:
+                self.reference.queue.sync()
+        self.reference.queue.sync()
+        return kind in self.reference.kinds
 
-    def _try(self, kind: Kind) -> bool:
+    def _try(self, kind: Kind, prove: bool = True) -> bool:
         """False if the reference has no finite answer to such inputs."""
         reference = self.reference
         for _ in range(MORE_DRAWS if self._few else 0):
@@ -115,6 +114,8 @@ class Calibration:
             return False
         self._note_sizes(kind, samples := _samples(wanted))
         self._note_dependence(samples)
+        if not prove:
+            return True
         derived = reference.op.rtol is None and reference.op.atol is None
         exact = derived and reference.measure_error(arguments, wanted, kind)
         limits = {

@@ -124,7 +124,8 @@ class Session:
 
 def _compiled(reference: Function) -> Function:
     # One of PyTorch's own functions has no Python frame to compile.
-    return torch.compile(lambda *arguments, **keywords: reference(*arguments, **keywords), dynamic=False)
+    compiled: Function = torch.compile(lambda *arguments, **keywords: reference(*arguments, **keywords), dynamic=False)
+    return compiled
 
 
 def _work(work: Work | None, values: dict[str, Any]) -> float | None:

@@ -66,7 +66,7 @@ class Reference:
     def __init__(self, op: Op, values: dict[str, Any], queue: HostQueue, seed: int, tf32: tuple[bool, bool]) -> None:
         self.op, self.queue, self.tf32 = op, queue, tf32
         self.writes: list[int | str] = []
-        self.varied: Kind | None = None  # the other kind of inputs, if the reference takes one
+        self.kinds = [GIVEN]  # of inputs, that it takes
         self.refresh = False  # the op makes the same values every time, so each draw is scaled a little
         self.limits: dict[tuple[Kind, str], Limit] = {}
         self._values, self._random = values, random.Random(seed)

@@ -120,7 +120,7 @@ def identical(one: Tensor, other: Tensor) -> bool:
     if (one.dtype, one.shape) != (other.dtype, other.shape):
         return False
     word = torch.int64 if one.numel() and one.nbytes % 8 == 0 else torch.uint8
-    return torch.equal(one.view(word), other.view(word))
+    return bool(torch.equal(one.view(word), other.view(word)))
 
 
 def finite(value: Tensor) -> bool:

@@ -23,7 +23,7 @@ from gpubench.harness.pack import Launch, Variant
 from gpubench.harness.record.schema import Role
 from gpubench.text import one_line
 
-SLOW_INTERPRETER_S = 2.0
+SLOW_INTERPRETER_S = 3.0
 WATCHED = 1 << 16  # elements of each output, for a change after the call has returned
 REASON_CHARS = 1500
 
@@ -77,7 +77,7 @@ class Caller:
             self._check,
             lambda: self._reset(function),
             gate=(lambda: self._gate(function)) if own else None,
-            after=(lambda: self._once(function, self._reference.varied or GIVEN)) if own else None,
+            after=(lambda: self._once(function, self._reference.kinds[:2][-1])) if own else None,
             graph=lambda count: self._graph(function, count),
             role=role,
             findings=list(self._calibration.findings) if own else [],
@@ -129,13 +129,11 @@ class Caller:
         yield from self._calibration.lines
         interpreter, started = _Interpreter(), perf_counter()
         with interpreter.doubting(self._reference.draw) if self._device.type == "cpu" else nullcontext():
-            self._once(function, GIVEN)
-            yield str(GIVEN)
-            if interpreter.ran and perf_counter() - started > SLOW_INTERPRETER_S:
-                raise Skip("one call was right in Triton's interpreter, which is too slow for more at this size")
-            if varied := self._reference.varied:
-                self._once(function, varied)
-                yield str(varied)
+            for kind in self._reference.kinds:
+                self._once(function, kind)
+                yield str(kind)
+                if interpreter.ran and perf_counter() - started > SLOW_INTERPRETER_S:
+                    raise Skip(f"it is right on {GIVEN} in Triton's interpreter, which is too slow for more")
             if self._within_bands(function):
                 yield "no write outside what it allocates"
         if interpreter.ran:
@@ -163,7 +161,8 @@ class Caller:
         # Work on another stream has just run instead of being captured. Its answer must not pass for the graph's.
         first.originals = self._reference.draw()
         first.guarded.refill(first.originals)
-        return graph.replay
+        replay: Launch = graph.replay
+        return replay
 
 
 class _Interpreter:

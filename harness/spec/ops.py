@@ -79,8 +79,11 @@ def find(path: Path, candidate: Path | None) -> Sources | None:
                 f"{path} has no function under @gpubench.op, nor a KernelBench problem's Model, get_inputs and "
                 f"get_init_inputs. To run it as a script: fab run -- python {path.name}"
             )
-    elif (path / "pack.toml").exists() or not (files := _files_with(path, _PROBLEM_NAMES)):
+    elif (path / "pack.toml").exists():
         return None
+    elif not (files := _files_with(path, _PROBLEM_NAMES)):
+        namesake = path / f"{path.resolve().name}.py"  # as `fab new` writes it
+        return find(namesake, candidate) if namesake.is_file() else None
     names = {each: each.relative_to(path if path.is_dir() else path.parent).with_suffix("") for each in files}
     matches = _candidates(names, candidate) if candidate else {}
     problems = [Problem(name.as_posix(), each.resolve(), matches.get(each)) for each, name in names.items()]
