@@ -1,145 +1,168 @@
-"""Which files of a folder may leave this machine: not what git ignores, never a secret, and not too much."""
+"""Which files may leave this machine: not what git ignores, nothing named like a credential, and not too much."""
 
-import fnmatch
+import heapq
 import os
 import re
-from collections.abc import Iterator, Set
+import stat
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
-
+from gpubench.bench.bundle import credentials, git
 from gpubench.errors import GpubenchError
-from gpubench.infra.clouds.keys import fingerprint
 
 MAX_BYTES = 256 << 20
 MAX_FILES = 20_000
+LARGEST_NAMED = 5
 
-CLUTTER = {".git", ".hg", "__pycache__", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
-SECRET_FOLDERS = {".ssh", ".aws", ".gnupg", ".kube", ".runpod", ".gpubench", ".pulumi"}
-SECRET_FILES = (
-    *(".env", ".env[._-]*", ".envrc", "*.env", ".netrc", ".pypirc", ".npmrc", ".git-credentials"),
-    *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*"),
-    *("*api_key", "*api_key.txt", "credentials", "credentials.json"),
-)
-PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\s|\\n)+[A-Za-z0-9+/]")
-KEY_VARIABLE = re.compile(
-    rb"_KEY(?:(?<=RUNPOD_API_KEY)|(?<=VAST_API_KEY)|(?<=GPUBENCH_UPLOAD_KEY))"
-    rb"[\"'\]:=, \t-]{1,16}(?=[\w-]{0,200}\d)[\w-]{12,}(?![\w(-])"  # a value with a digit: no placeholder, name or call
-)
-WORD_MASK = re.sub(rb"[\w-]", b"w", bytes(range(256)))
-LONG_WORD = re.compile(b"w" * 32 + b"w*")  # spelt out, it is found ten times as fast. No cloud's key is shorter
-LINE = re.compile(r"(!?)((?:\\.|.)*?)(/?) *$")
+_CLUTTER = frozenset(git.CLUTTER) - {".venv"}
+_ENVIRONMENT = re.compile(r"(.*/)(?:pyvenv\.cfg|conda-meta/history)")
+_OUR_RESULTS = re.compile(r"[^/]+/\d{8}T\d{6}Z/.*|results\.(?:md|csv)|report\.html", re.DOTALL)
 
-Ignores = list[tuple[Path, GitIgnoreSpec]]
+Lister = Callable[[Path], dict[str, bool]]  # as `git.files`
+
+
+class File(NamedTuple):
+    path: str
+    status: os.stat_result
+    untracked: bool = False
+    included: bool = False  # by --include
 
 
 @dataclass
 class Selection:
-    """The files of a bundle, by their names in it."""
+    """The contents of a bundle, by their names in it."""
 
     results: Path
-    files: dict[str, Path] = field(default_factory=dict)
-    secrets: list[Path] = field(default_factory=list)
-    size_bytes: int = 0
+    files: dict[str, File] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)  # to their targets
+    left_out: dict[str, tuple[str, str]] = field(default_factory=dict)  # with the path, and why: "it ..."
 
-    def add(self, source: Path, name: str, inherit_ignores: bool) -> None:
+    def add(self, source: Path, name: str, lister: Lister, follow: bool, included: bool = False) -> None:
+        """A link that stays inside `source` goes as a link. With `follow`, another goes as what it leads to."""
         if source.is_dir():
-            found = self._walk(source, _inherited(source) if inherit_ignores else [], frozenset())
-        else:
-            found = iter([source])
-        for path in found:
-            self.files[Path(name, path.relative_to(source)).as_posix()] = path
-            self.size_bytes += path.stat().st_size
-            if self.size_bytes > MAX_BYTES or len(self.files) > MAX_FILES:
-                raise GpubenchError(
-                    f"{source} is too large to upload: the limit is {MAX_BYTES >> 20} MiB and {MAX_FILES:,} files, "
-                    f"passed at {path}. List what the pod does not need in a .gitignore, or let `build` fetch it."
-                )
+            self._add_folder(source, name, lister, follow, included, (source.resolve(),))
+        elif source.is_file():
+            self._take(name, File(str(source), source.stat(), included=included))
 
-    def _walk(self, folder: Path, ignores: Ignores, above: frozenset[Path]) -> Iterator[Path]:
-        """Links are followed, since a pod has nothing for them to point at."""
-        ignores = ignores + _ignores_in(folder)
-        above = above | {folder.resolve()}
-        for path in sorted(folder.iterdir()):
-            if path.name in CLUTTER or _ignored(path, ignores):
+    def has(self, name: str) -> bool:
+        """That file, or any in that folder."""
+        inside = f"{name}/"
+        return self.resolved(name) in self.files or any(each.startswith(inside) for each in self.files)
+
+    def resolved(self, name: str) -> str:
+        """Through any link of the bundle."""
+        for link, target in self.links.items():
+            if f"{name}/".startswith(f"{link}/"):
+                return os.path.normpath(os.path.join(link, "..", target) + name[len(link) :])
+        return name
+
+    def _add_folder(
+        self, folder: Path, name: str, lister: Lister, follow: bool, included: bool, roots: tuple[Path, ...]
+    ) -> None:
+        """`roots` are the real places of the source, and of each linked folder on the way here."""
+        listed = lister(folder)
+        self.left_out.pop(name, None)
+        self.links.pop(name, None)
+        environments = tuple(found[1] for each in listed if (found := _ENVIRONMENT.fullmatch(each)))
+        results = f"{self.results}/"
+        for relative, untracked in listed.items():
+            path, goes_as = f"{folder}/{relative}", f"{name}/{relative}"
+            if relative.startswith(environments) or not _CLUTTER.isdisjoint(relative.split("/")):
                 continue
-            real = Path(os.path.realpath(path)) if path.is_symlink() else path
-            if _is_secret(path) or (real != path and _leads_to_secret(real)):
-                self.secrets.append(path)
-            elif path.is_file():
-                yield path
-            elif path.is_dir() and real not in above and not self._is_output(path):
-                yield from self._walk(path, ignores, above)
+            if path.startswith(results) and _OUR_RESULTS.fullmatch(path, len(results)) and not included:
+                continue
+            try:
+                status = os.lstat(path)
+            except (FileNotFoundError, NotADirectoryError):  # deleted, and not yet in git
+                continue
+            if not included and credentials.by_name(
+                f"/{relative}/" if stat.S_ISDIR(status.st_mode) else f"/{relative}"
+            ):
+                self.left_out[goes_as] = path, "is named like a credential"
+            elif stat.S_ISREG(status.st_mode):
+                self._take(goes_as, File(path, status, untracked, included))
+            elif stat.S_ISDIR(status.st_mode) and os.path.exists(f"{path}/.git"):
+                self._add_folder(Path(path), goes_as, lister, follow, included, roots)
+            elif stat.S_ISLNK(status.st_mode):
+                self._add_link(Path(path), goes_as, lister, follow, included, roots)
 
-    def _is_output(self, folder: Path) -> bool:
-        return folder == self.results or (folder / "pyvenv.cfg").exists()
+    def _add_link(
+        self, link: Path, name: str, lister: Lister, follow: bool, included: bool, roots: tuple[Path, ...]
+    ) -> None:
+        target = Path(os.path.realpath(link))
+        if target.is_relative_to(roots[-1]):
+            self.links[name] = os.path.relpath(target, link.parent.resolve())
+        elif not target.exists() or any(each.is_relative_to(target) for each in (*roots, Path.home().resolve())):
+            return  # a loop, or all of the home folder
+        elif not (follow or included):
+            self.left_out[name] = str(link), f"is a link that leads out of {roots[0]}"
+        elif not included and credentials.by_name(f"{target}/" if target.is_dir() else str(target)):
+            self.left_out[name] = str(link), "is a link to what is named like a credential"
+        elif target.is_dir():
+            self._add_folder(target, name, lister, follow, included, (*roots, target))
+        elif target.is_file():
+            self._take(name, File(str(link), target.stat(), included=included))
 
+    def _take(self, name: str, file: File) -> None:
+        self.files[name] = file
+        self.left_out.pop(name, None)
+        self.links.pop(name, None)
 
-def holds_secret(content: bytes, keys: list[bytes], key_ids: Set[str] = frozenset()) -> bool:
-    """`key_ids` are the fingerprints of keys that this shell does not have."""
-    if any(key in content for key in keys) or PRIVATE_KEY.search(content) or KEY_VARIABLE.search(content):
-        return True
-    return bool(key_ids) and any(fingerprint(word) in key_ids for word in _possible_keys(content))
-
-
-def _possible_keys(content: bytes) -> Iterator[str]:
-    for found in LONG_WORD.finditer(content.translate(WORD_MASK)):
-        yield content[found.start() : found.end()].decode().strip("-")  # as in ${KEY:-...}
-
-
-def _is_secret(path: Path) -> bool:
-    name = path.name.lower()
-    if path.is_dir():
-        return name in SECRET_FOLDERS or name == ".env"
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in SECRET_FILES)
-
-
-def _leads_to_secret(target: Path) -> bool:
-    return _is_secret(target) or not SECRET_FOLDERS.isdisjoint(target.parts)
-
-
-def _ignores_in(folder: Path) -> Ignores:
-    path = folder / ".gitignore"
-    if not path.is_file():
-        return []
-    try:
-        lines = path.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
-        return [(folder, GitIgnoreSpec.from_lines(map(_exact, lines)))]
-    except ValueError as error:
-        raise GpubenchError(f"{path}: {error}") from error
-
-
-def _exact(line: str) -> str:
-    """Git holds a line against a path alone, and pathspec against its parents too, so that `!src` frees src/secret.
-
-    So each line, and each path in `_ignored`, gets a last part that no file has, which also tells folders from files.
-    """
-    sign, glob, slash = LINE.findall(line)[0]
-    if not glob or line.startswith("#"):
-        return ""
-    glob = glob + "/*" if glob.endswith("/**") else glob if "/" in glob else "**/" + glob.replace("**", "*")
-    return f"{sign}{glob}/\0{'d' if slash else '?'}"
-
-
-def _inherited(folder: Path) -> Ignores:
-    """The rules of the repository above `folder`. If together they hide the pack itself, less the lines that do."""
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
-    rules = [rule for each in reversed(folder.parents) if each.is_relative_to(top) for rule in _ignores_in(each)]
-    deciding = {folder: rules, folder / "pack.toml": rules + _ignores_in(folder)}
-    hidden = [path for path, ignores in deciding.items() if _ignored(path, ignores)]
-
-    def hides(above: Path, pattern: Any) -> bool:
-        return any(_ignored(path, [(above, GitIgnoreSpec([pattern]))]) for path in hidden)
-
-    return [(above, GitIgnoreSpec([each for each in spec.patterns if not hides(above, each)])) for above, spec in rules]
+    def check_size(self) -> None:
+        size = sum(file.status.st_size for file in self.files.values())
+        advice = "List what the pod does not need in a .gitignore, or let `setup` fetch it into $GPUBENCH_CACHE."
+        if size > MAX_BYTES:
+            largest = heapq.nlargest(LARGEST_NAMED, self.files.values(), key=lambda file: file.status.st_size)
+            lines = "".join(f"  {file.status.st_size / (1 << 20):9,.1f} MiB  {file.path}\n" for file in largest)
+            raise GpubenchError(
+                f"The upload would be {size / (1 << 20):,.0f} MiB, and the limit is {MAX_BYTES >> 20} MiB. "
+                f"Its largest files:\n{lines}{advice}"
+            )
+        if len(self.files) > MAX_FILES:
+            folders = Counter("/".join(name.split("/")[1:-1][:3]) for name in self.files)
+            lines = "".join(f"  {count:9,}  {folder}\n" for folder, count in folders.most_common(LARGEST_NAMED))
+            raise GpubenchError(
+                f"The upload would have {len(self.files):,} files, and the limit is {MAX_FILES:,}. "
+                f"Its fullest folders:\n{lines}{advice}"
+            )
 
 
-def _ignored(path: Path, ignores: Ignores) -> bool:
-    end = "/\0d" if path.is_dir() else "/\0f"
-    for folder, spec in reversed(ignores):  # the nearest file that speaks of the path decides
-        verdict = spec.check_file(path.relative_to(folder).as_posix() + end).include
-        if verdict is not None:
-            return bool(verdict)
-    return False
+def everything(folder: Path) -> dict[str, bool]:
+    """A lister that asks git nothing."""
+    return dict.fromkeys(_walk(str(folder), ""), False)
+
+
+def _walk(folder: str, prefix: str) -> Iterator[str]:
+    with os.scandir(folder) as found:
+        for each in found:
+            if not each.is_dir(follow_symlinks=False):
+                yield prefix + each.name
+            elif each.name not in git.CLUTTER:
+                yield from _walk(each.path, f"{prefix}{each.name}/")
+
+
+def matching(pattern: str, places: list[Path], roots: list[Path]) -> list[Path]:
+    """What an --include names: as a shell would read it in any of the places, or failing that, at any depth."""
+    path = Path(pattern).expanduser()
+    if path.is_absolute():
+        places, path = [Path(path.anchor)], path.relative_to(path.anchor)
+    if path.name == "**":
+        path = path.parent
+    for glob, starts in ((str(path), places), (f"**/{path}", [] if "/" in pattern else roots)):
+        try:
+            literal = [start / glob for start in starts if os.path.lexists(start / glob)]
+            found = literal or [each for start in starts for each in start.glob(glob)]
+        except ValueError as error:
+            raise GpubenchError(f"--include {pattern}: {error}.") from None
+        if pattern and (paths := sorted({Path(os.path.normpath(each)) for each in found})):
+            break
+    else:
+        raise GpubenchError(f"--include {pattern!r} names no file.")
+    inside = [each for each in paths if any(map(each.is_relative_to, roots))]
+    if not inside or any(Path.home().resolve().is_relative_to(each.resolve()) for each in inside):
+        where = " or ".join(map(str, roots)) or "a workload of your own"
+        raise GpubenchError(f"--include {pattern}: {paths[0]} lies outside {where}, which is all that is uploaded.")
+    return inside

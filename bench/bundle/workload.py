@@ -1,30 +1,30 @@
 """From the workload flags to a checked bundle. Whatever can be refused without a pod is refused here."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpubench.bench.bundle import archive as bundle
-from gpubench.bench.bundle.archive import Bundle
-from gpubench.bench.bundle.sources import holds_secret
+from gpubench.bench.bundle import flags
+from gpubench.bench.bundle.bundle import Bundle, build
+from gpubench.bench.bundle.contents import Reader
+from gpubench.bench.bundle.credentials import AccountKeys
+from gpubench.bench.bundle.layout import Layout
 from gpubench.errors import GpubenchError
 from gpubench.harness.spec.request import Plan, Request
-from gpubench.infra import clouds
-from gpubench.infra.clouds import keys
+from gpubench.infra.config import projects
 from gpubench.infra.rental import store
 
-SHORTEST_KEY = 12  # anything shorter is a placeholder, and would match innocent files
-MAX_FLAG_CHARS = 16_000
+MAX_NAMED = 40  # of the files left out
 
 
 @dataclass(frozen=True)
 class Workload:
-    request: Request
+    request: Request  # without any credential that its flags held
     plan: Plan
     bundle: Bundle
+    secrets: dict[str, str] = field(repr=False)
 
     def minutes(self, has_card: bool) -> float:
         return self.plan.minutes(self.request.profile_for("gpu" if has_card else "cpu"))
@@ -37,6 +37,23 @@ class Workload:
         return images[0] if images else None
 
     @property
+    def root(self) -> Path | None:
+        """What is uploaded of the user's. The figures below count only that."""
+        return self.bundle.root
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(file.status.st_size for file in self.bundle.files)
+
+    @property
+    def file_count(self) -> int:
+        return len(self.bundle.files)
+
+    @property
+    def untracked(self) -> int:
+        return sum(file.untracked for file in self.bundle.files)
+
+    @property
     def proven(self) -> bool:
         """Whether these very sources have built on a card before."""
         return all(pack.built_in for pack in self.plan.packs.values()) or self._proof.exists()
@@ -47,7 +64,10 @@ class Workload:
             self._proof.touch()
 
     def notices(self) -> list[str]:
-        return [f"Left out of the bundle, as it looks like a secret: {path}" for path in self.bundle.secrets]
+        lines = [f"Left out: {path} {why}." for path, why in self.bundle.left_out.items()]
+        if len(lines) > MAX_NAMED:
+            lines[MAX_NAMED:] = [f"Left out: {len(lines) - MAX_NAMED:,} more."]
+        return lines and [*lines, "--include PATH sends one, unless it holds an account's key."]
 
     @property
     def _proof(self) -> Path:
@@ -56,26 +76,24 @@ class Workload:
 
 @contextmanager
 def prepared(
-    request: Request, project: Path, ref: str | None = None, keep_as: Path | None = None
+    request: Request, project: Path, ref: str | None = None, snapshot: bool = True, keep_as: Path | None = None
 ) -> Iterator[Workload]:
-    """From the working tree, or from the commit `ref`."""
-    if sum(map(len, request.argv())) > MAX_FLAG_CHARS:
-        raise GpubenchError(
-            f"The flags are longer than the limit of {MAX_FLAG_CHARS:,} characters. Put data in the pack."
-        )
-    secrets = account_keys()
-    # The pod may have been rented from another shell, with a key that only its lease knows of.
-    key_ids = {each.key_id for lease in store.everything() for each in lease.attempts if not each.free}
-    key_ids -= set(map(keys.fingerprint, secrets))
-    if any(holds_secret(os.fsencode(flag), list(map(os.fsencode, secrets)), key_ids) for flag in request.argv()):
-        raise GpubenchError("A flag holds an account's key, and a pod is a stranger's machine. Take the key out.")
+    """From the working tree, or from the commit `ref`. `keep_as` names a tarball to write.
+
+    Without a `snapshot` it is quicker, but the files are read again for the upload, which must then follow at once.
+    """
+    keys = AccountKeys.here()
+    request, given = flags.without_credentials(request, keys)
     plan = request.plan()
+    secrets = flags.secret_values(plan.secrets, given, keys)
+    flags.refuse_credentials(request, secrets)
     plan.validate()
     with tempfile.TemporaryDirectory(prefix="gpubench-") as scratch:
-        path = keep_as or Path(scratch, "bundle.tar.gz")
-        yield Workload(request, plan, bundle.build(request, plan, path, project / "results", secrets, ref, key_ids))
-
-
-def account_keys() -> list[str]:
-    found = [os.environ.get("GPUBENCH_UPLOAD_KEY", "").strip(), *clouds.account_keys()]
-    return [key for key in found if len(key) >= SHORTEST_KEY]
+        layout = Layout(request, plan, ref, Path(scratch).resolve())
+        with open(Path(scratch, "snapshot"), "wb") as copy:
+            index = None if ref else store.home() / "seen" / layout.tree
+            reader = Reader(keys, secrets, index, copy if snapshot else None)
+            bundle = build(layout, reader, projects.results(project).resolve(), keep_as and keep_as.resolve())
+        if keep_as:
+            bundle.archive.write_tarball(keep_as)
+        yield Workload(request, plan, bundle, secrets)

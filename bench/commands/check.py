@@ -1,5 +1,6 @@
 """`fab check`: run a pack here from the bundle that a pod would get, and say what that did not show."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 from msgspec import structs
 from rich.console import Console
 
-from gpubench.bench.bundle import archive
+from gpubench.bench.bundle import workload
 from gpubench.bench.commands.task import ExitCode
 from gpubench.bench.results.figures import joined
 from gpubench.bench.results.folder import show, show_rows
@@ -22,22 +23,26 @@ from gpubench.harness.spec.request import Plan, Request
 from gpubench.text import printable
 
 
-def check_run(request: Request, results: Path, keep: Path | None) -> ExitCode:
+def check_run(request: Request, project: Path, keep: Path | None) -> ExitCode:
     request = structs.replace(request, profile=request.profile or "quick")
-    plan = request.plan()
-    plan.validate()
-    with tempfile.TemporaryDirectory(prefix="gpubench-check-") as scratch:
+    with (
+        workload.prepared(request, project, snapshot=False) as work,
+        tempfile.TemporaryDirectory(prefix="gpubench-check-") as scratch,
+    ):
+        plan, packed = work.plan, work.bundle
         root, out = Path(scratch, "bundle"), keep.resolve() if keep else Path(scratch, "run")
         if (out / "run.json").exists():
             raise GpubenchError(f"{out} already holds a run. Give --out a new folder.")
         # From the bundle, so that a file which .gitignore would keep from the pod is missed here first.
-        packed = archive.build(request, plan, Path(scratch, "bundle.tar.gz"), results, [])
-        shutil.unpack_archive(packed.path, root)
-        for path in packed.secrets:
-            print(printable(f"Left out, as it looks like a secret: {path}"))
+        packed.archive.write_tarball(Path(scratch, "bundle.tar.gz"))
+        shutil.unpack_archive(Path(scratch, "bundle.tar.gz"), root)
+        for notice in work.notices():
+            print(printable(notice))
         print(printable(f"Trying {plan.suite.name} on this machine..."), flush=True)
         command = [sys.executable, "-m", "harness", "run", f"--out={out}", *packed.argv]
-        with subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as harness:
+        with subprocess.Popen(
+            command, cwd=root, env=os.environ | work.secrets, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        ) as harness:
             try:
                 complaint = harness.communicate()[1].decode(errors="replace")
             finally:

@@ -42,4 +42,4 @@ def check(c: Context, request: Request, log: str = "", out: str = "") -> ExitCod
         raise GpubenchError("Name what to check: --pack DIR, or --suite FILE.")
     if log:
         return check_log(request.plan(), Path(log).expanduser())
-    return check_run(request, project_folder() / "results", Path(out).expanduser() if out else None)
+    return check_run(request, project_folder(), Path(out).expanduser() if out else None)

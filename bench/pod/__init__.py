@@ -1,1 +1,1 @@
-"""The desk's end on the pod. It travels in the bundle and runs before any library is there: standard library only."""
+"""The client's agent on the pod. It runs before any library is there: standard library only."""

@@ -9,29 +9,37 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+from gpubench.files import write_whole
 
 LOST = 255  # the exit status of a job that died without leaving one
 
 
 @dataclass
 class Order:
-    """What the desk asks for."""
+    """What the client asks for. It is stored, so it holds no secret's value."""
 
     key: str
     stamp: str  # for a new job
-    bundle: str
+    pages: list[str]  # the bundle
+    tree: str  # the name of its working tree
+    folder: str  # where its commands start, in the tree
     argv: list[str]
-    packages: dict[str, list[str]]
+    needs: dict[str, Any]  # a `Needs`
+    env: dict[str, str]
+    secrets: list[str]  # the names of variables in the job's environment
     context: dict[str, Any]
     seconds: float  # that the run is expected to take
-    seconds_left: float  # until the pod's deadline
     replace: bool
-    home: list[str]  # runs that the desk has, even if a full disk here could not note it
-    resume: str | None  # the job that the desk was following when its connection broke
-    offsets: dict[str, int]  # how much of each log it has seen
+    home: list[str]  # runs that the client has, even if a full disk here could not note it
+    seconds_left: float = 0.0  # until the pod's deadline
+    age_s: float = 0.0  # of the pod, by the cloud's clock
+    received: float = 0.0  # when it was that old, by this machine's time.monotonic
+    resume: str | None = None  # the job that the client was following when its connection broke
+    offsets: dict[str, int] = field(default_factory=dict)  # how much of each log it has seen
 
 
 @dataclass(frozen=True)
@@ -54,12 +62,11 @@ class Job:
             return None
 
     def write(self, name: str, text: str) -> None:
-        draft = self.folder / f"{name}.{os.getpid()}.tmp"
-        draft.write_text(text + "\n", encoding="utf-8")
-        draft.replace(self.folder / name)
+        write_whole(self.folder / name, text + "\n")
 
-    def order(self) -> Order:
-        return Order(**json.loads(self.read("order.json") or "{}"))
+    def ordered(self) -> dict[str, Any]:
+        """Its order's fields. A job that an earlier release started has others."""
+        return dict(json.loads(self.read("order.json") or "{}"))
 
     def alive(self) -> bool:
         """By a lock that the job's processes hold: after a restart, its pid may be someone else's."""
@@ -87,7 +94,7 @@ class Job:
 
     def seconds_to_go(self) -> float:
         started = self.read("started")
-        return max(0.0, self.order().seconds - (time.time() - float(started) if started else 0))
+        return max(0.0, float(self.ordered().get("seconds", 0)) - (time.time() - float(started) if started else 0))
 
     def stop(self) -> None:
         if (pid := self.read("pid")) and self.alive():
@@ -95,15 +102,15 @@ class Job:
             with suppress(ProcessLookupError):
                 os.killpg(int(pid), signal.SIGTERM)
 
-    def start(self, order: Order) -> None:
+    def start(self, order: Order, secrets: dict[str, str]) -> None:
         self.folder.mkdir(parents=True)
-        self.write("context.json", json.dumps(order.context))
         self.write("order.json", json.dumps(asdict(order)))
         with (self.folder / "order.json").open("rb") as lock, (self.folder / "setup.txt").open("ab") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)
             runner = [sys.executable, "-m", "gpubench.bench.pod.runner", str(self.root), self.stamp, str(lock.fileno())]
             process = subprocess.Popen(
                 runner,
+                env=os.environ | secrets,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -1,11 +1,14 @@
-"""Finding the GPU's software, which an SSH command's environment says nothing about."""
+"""The pod's own programs, and the GPU's software, which an SSH command's environment says nothing about."""
 
 import ctypes
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
+
+INSTALL_TIMEOUT_S = 1800
 
 
 def toolkit() -> Path | None:
@@ -54,3 +57,19 @@ def environment() -> dict[str, str]:
     if cuda:
         env.setdefault("CUDA_HOME", str(cuda))
     return env
+
+
+def failure(command: list[str], env: dict[str, str] | None = None, folder: Path | None = None) -> str | None:
+    """Runs an installer. Returns the end of its output if it failed."""
+    try:
+        done = subprocess.run(
+            command, env=env, cwd=folder, capture_output=True, text=True, errors="replace", timeout=INSTALL_TIMEOUT_S
+        )
+    except subprocess.TimeoutExpired:
+        return f"It took longer than {INSTALL_TIMEOUT_S} s."
+    if done.returncode == 0:
+        return None
+    lines = [line[:500] for line in (done.stdout + done.stderr).splitlines() if line.strip()]
+    return (
+        "\n".join(lines if len(lines) <= 24 else [*lines[:4], "...", *lines[-20:]]) or f"Exit status {done.returncode}."
+    )

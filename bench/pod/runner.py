@@ -1,101 +1,169 @@
-"""A job's own process: wait for the card, prepare the environment, run the harness, leave its exit status."""
+"""A job's own process: wait for the card, prepare the tree and the packages, run the harness, leave its exit status."""
 
-import functools
+import json
 import os
-import shutil
+import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from types import FrameType
+from typing import IO
 
-from gpubench.bench.pod import machine, packages
-from gpubench.bench.pod.jobs import LOST, Job, all_jobs
+from gpubench.bench.pod import machine, orphans, packages
+from gpubench.bench.pod.jobs import LOST, Job, Order, all_jobs
+from gpubench.bench.pod.needs import Needs
+from gpubench.bench.pod.store import Store
+from gpubench.bench.pod.tree import Tree
 from gpubench.errors import GpubenchError
+from gpubench.files import write_whole
+from gpubench.masking import SHORTEST_LINE, Mask
 
 BAD_INPUT = 2
 STOP_PATIENCE_S = 10
-
-say = functools.partial(print, flush=True)
-
-
-def main() -> None:
-    job, lock = Job(Path(sys.argv[1]), sys.argv[2]), int(sys.argv[3])
-    signal.signal(signal.SIGTERM, _stop)
-    rc = LOST
-    try:
-        _wait_for_card(job)
-        rc = _measure(job, lock)
-    except (GpubenchError, OSError) as error:
-        say(error)
-        rc = BAD_INPUT
-    except KeyboardInterrupt:
-        say("Stopped.")
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        with suppress(OSError):
-            _keep_logs(job, rc)
-        job.finish(rc)
+TAIL_BYTES = 4096
+BLOCK_BYTES = 1 << 20
+MAX_NAMED_FILES = 20
 
 
-def _stop(_signal: int, _frame: FrameType | None) -> None:
-    raise KeyboardInterrupt
+class Runner:
+    def __init__(self, job: Job, lock: int) -> None:
+        self.job, self.lock = job, lock
+        self.order = Order(**job.ordered())
+        self.secrets = {name: os.environ[name] for name in self.order.secrets}
+        self.complaint: deque[bytes] = deque(maxlen=2)  # the end of the harness's standard error
 
+    def say(self, text: str) -> None:
+        print(Mask(self.secrets.values()).text(text), flush=True)
 
-def _wait_for_card(job: Job) -> None:
-    """Two runs at once would each measure half a card."""
-    for earlier in all_jobs(job.root):
-        if earlier.stamp < job.stamp and earlier.alive():
-            if earlier.read("replaced") is None and earlier.read("rc") is None:
-                say(f"Waiting for the run {earlier.stamp}, which has the card. Collect with --replace to stop it.")
-            while earlier.alive():
-                time.sleep(0.1)
+    def run(self) -> None:
+        orphans.adopt()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        rc, error = LOST, ""
+        try:
+            self._wait_for_card()
+            rc, error = self._measure()
+        except (GpubenchError, OSError) as problem:
+            rc, error = BAD_INPUT, str(problem)
+        except KeyboardInterrupt:
+            error = "Stopped."
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            orphans.kill_all()
+            with suppress(OSError):
+                self._name_leaks()
+            with suppress(OSError):
+                self._keep_logs(Mask(self.secrets.values()).text(error))
+            self.job.finish(rc)
 
+    def _wait_for_card(self) -> None:
+        """Two runs at once would each measure half a card."""
+        for earlier in all_jobs(self.job.root):
+            if earlier.stamp < self.job.stamp and earlier.alive():
+                if earlier.read("replaced") is None and earlier.read("rc") is None:
+                    self.say(
+                        f"Waiting for the run {earlier.stamp}, which has the card. Collect with --replace to stop it."
+                    )
+                while earlier.alive():
+                    time.sleep(0.1)
 
-def _measure(job: Job, lock: int) -> int:
-    order = job.order()
-    packages.prepare_system(order.packages["apt"], say)
-    venv = job.root / "venv"
-    python = packages.prepare_python(venv, order.packages, say)
-    env = machine.environment()
-    # A command pack's `python` is the one that has its packages.
-    env["PATH"] = os.pathsep.join([str(python.parent), str(venv / "bin"), env.get("PATH", os.defpath)])
-    env["GPUBENCH_CONTEXT"] = str(job.folder / "context.json")
-    job.write("started", str(time.time()))
-    command = [str(python), "-m", "harness", "run", *order.argv, f"--out={job.out}"]
-    with (job.folder / "harness.txt").open("wb") as output:
+    def _measure(self) -> tuple[int, str]:
+        """The exit status, and what went wrong that the harness's log does not tell."""
+        job, order = self.job, self.order
+        tree = Tree(job.root / "trees" / order.tree)
+        version = tree.update(Store(job.root), order.pages)
+        env = machine.environment() | _caches(job.root / "cache")
+        venv = packages.prepare(job.root, Needs(**order.needs), tree.folder, env | order.env, self.say)
+        # The pod's own folder comes last, for the sake of its uv.
+        env["PATH"] = os.pathsep.join([str(venv / "bin"), env.get("PATH", os.defpath), str(job.root / "venv" / "bin")])
+        env["VIRTUAL_ENV"] = str(venv)
+        self._point_logins_at(tree.folder / order.folder, env)
+        context = order.context | {"tree": {"version": version, "marks": str(tree.marks)}}
+        job.write("context.json", json.dumps(context | {"pod_age_s": order.age_s + time.monotonic() - order.received}))
+        job.write("started", str(time.time()))
+        env["GPUBENCH_CONTEXT"] = str(job.folder / "context.json")
+        command = [str(venv / "bin" / "python"), "-m", "harness", "run", f"--out={job.out}", *order.argv]
         # It shares our lock, so that the card counts as taken for as long as either of us lives.
-        harness = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=output, pass_fds=[lock])
-    try:
-        rc = harness.wait()
-    except KeyboardInterrupt:
-        with suppress(subprocess.TimeoutExpired):
-            harness.wait(STOP_PATIENCE_S)
-        harness.kill()
-        raise
-    if rc < 0:
-        say(f"The harness was killed by {signal.Signals(-rc).name}.")
-    return rc if rc >= 0 else 128 - rc
+        harness = subprocess.Popen(
+            command, cwd=tree.folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, pass_fds=[self.lock]
+        )
+        listener = threading.Thread(target=self._listen, args=[harness.stderr], daemon=True)
+        listener.start()
+        try:
+            rc = orphans.wait_for(harness.pid)
+        except KeyboardInterrupt:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            with suppress(subprocess.TimeoutExpired):
+                harness.wait(STOP_PATIENCE_S)
+            harness.kill()
+            raise
+        if rc < 0:
+            return 128 - rc, f"The harness was killed by {signal.Signals(-rc).name}."
+        if not rc or b"\nRESULT" in b"\n" + _tail(job.out / "log.txt"):
+            return rc, ""
+        listener.join(1)
+        return rc, b"".join(self.complaint)[-TAIL_BYTES:].decode(errors="replace").strip()
+
+    def _listen(self, errors: IO[bytes]) -> None:
+        mask = Mask(self.secrets.values())
+        while data := errors.read(TAIL_BYTES):
+            self.complaint.append(mask.feed(data))
+
+    def _point_logins_at(self, folder: Path, env: dict[str, str]) -> None:
+        """`fab ssh` starts in `code`, with what `code.sh` exports."""
+        link = self.job.root / "code"
+        link.unlink(missing_ok=True)
+        link.symlink_to(folder)
+        added = {name: value for name, value in env.items() if os.environ.get(name) != value}
+        lines = [f"export {name}={shlex.quote(value)}\n" for name, value in added.items()]
+        write_whole(self.job.root / "code.sh", "".join(lines))
+
+    def _name_leaks(self) -> None:
+        """The job's own files come home as it wrote them. A short value would be found in any file by chance."""
+        masks = {name: Mask([value]) for name, value in self.secrets.items() if len(value) >= SHORTEST_LINE}
+        paths = sorted(path for path in self.job.out.rglob("*") if path.is_file()) if masks else []
+        leaks = [(path, names) for path in paths if (names := _secrets_in(path, masks))]
+        for path, names in leaks[:MAX_NAMED_FILES]:
+            where = path.relative_to(self.job.out)
+            self.say(f"Warning: the job wrote the value of {' and '.join(names)} into {where}. Do not share that file.")
+        if len(leaks) > MAX_NAMED_FILES:
+            self.say(f"Warning: {len(leaks) - MAX_NAMED_FILES} more of its files hold a secret.")
+
+    def _keep_logs(self, error: str) -> None:
+        """Only the run's folder comes home, so what explains a failure goes there."""
+        self.job.out.mkdir(parents=True, exist_ok=True)
+        if error:
+            self.job.write("error", error)
+        if text := "\n".join(filter(None, [self.job.read("setup.txt"), error])):
+            write_whole(self.job.out / "setup.txt", text + "\n")
 
 
-def _keep_logs(job: Job, rc: int) -> None:
-    """Only the run's folder comes home, so what explains a failure goes there."""
-    job.out.mkdir(parents=True, exist_ok=True)
-    log = job.out / "log.txt"
-    concluded = log.exists() and b"\nRESULT" in b"\n" + _tail(log)
-    if rc and not concluded and (job.folder / "harness.txt").exists():
-        say(_tail(job.folder / "harness.txt").decode(errors="replace").strip())
-    if (job.folder / "setup.txt").stat().st_size:
-        shutil.copy(job.folder / "setup.txt", job.out / "setup.txt")
+def _caches(folder: Path) -> dict[str, str]:
+    """Hugging Face, Triton, ccache and uv keep theirs in the home folder. Inductor's would be a temporary one."""
+    folder.mkdir(exist_ok=True)
+    return {"GPUBENCH_CACHE": str(folder), "TORCHINDUCTOR_CACHE_DIR": str(folder / "torchinductor")}
+
+
+def _secrets_in(path: Path, masks: dict[str, Mask]) -> list[str]:
+    overlap = max(len(value) for mask in masks.values() for value in mask.values)
+    found: set[str] = set()
+    with path.open("rb") as file:
+        data = b""
+        while block := file.read(BLOCK_BYTES):
+            data = data[-overlap:] + block
+            found.update(name for name, mask in masks.items() if any(value in data for value in mask.values))
+    return sorted(found)
 
 
 def _tail(path: Path) -> bytes:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 4096))
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - TAIL_BYTES))
         return file.read()
+    return b""
 
 
 if __name__ == "__main__":
-    main()
+    Runner(Job(Path(sys.argv[1]), sys.argv[2]), int(sys.argv[3])).run()

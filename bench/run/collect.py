@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import threading
 import time
@@ -18,6 +19,7 @@ from gpubench.bench.pod.jobs import LOST, Order
 from gpubench.bench.results.folder import read
 from gpubench.bench.run import session
 from gpubench.bench.run.session import Event
+from gpubench.bench.run.upload import Upload
 from gpubench.errors import GpubenchError
 from gpubench.harness.record.schema import Run
 from gpubench.infra import clock
@@ -25,6 +27,7 @@ from gpubench.infra.pricing.quotes import usd
 from gpubench.infra.remote import ssh
 from gpubench.infra.rental import download
 from gpubench.infra.rental.rentals import Rental
+from gpubench.masking import Mask
 from gpubench.text import Say, printable
 
 if TYPE_CHECKING:
@@ -32,8 +35,8 @@ if TYPE_CHECKING:
 
 PATIENCE_S = 120.0  # with no word from the pod
 LAST_COPY_S = 900.0
-UNASKED_BYTES = 1 << 20  # a bundle this small costs less to send than to ask about
-MAX_SHOWN_CHARS = 8 << 20
+MAX_SENDINGS = 4  # a pod may lack the agent, then the pages, then the pieces that those list
+TOLD_BYTES = 1 << 20  # a smaller upload is over too soon to mention
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Collected:
 
 
 class Collector:
-    """`say` gets our own messages, and `show` the lines of the pod's log."""
+    """`say` gets our own messages, and `show` the lines of the pod's log. `minutes` is what the run should take."""
 
     def __init__(
         self,
@@ -73,6 +76,7 @@ class Collector:
         show: Say,
         replace: bool = False,
         stop: threading.Event | None = None,
+        minutes: float | None = None,
     ) -> None:
         self.stop = stop or threading.Event()
         self.rental, self.workload, self.say, self.show = rental, workload, say, show
@@ -82,23 +86,30 @@ class Collector:
         self.order = Order(
             key=bundle.key,
             stamp=time.strftime(STAMP, time.gmtime(rental.lease.now())),
-            bundle=bundle.sha256,
+            pages=list(bundle.archive.pages),
+            tree=bundle.tree,
+            folder=bundle.folder,
             argv=bundle.argv,
-            packages={kind: bundle.packages(kind) for kind in ("pip", "pip_cuda", "pip_rocm", "apt")},
+            needs=dataclasses.asdict(bundle.needs),
+            env=dict(workload.plan.env),
+            secrets=list(workload.secrets),
             context={"rental": _record(rental), "bundle": origin},
-            seconds=workload.minutes(rental.lease.card is not None) * 60,
-            seconds_left=0.0,
+            seconds=(workload.minutes(rental.lease.card is not None) if minutes is None else minutes) * 60,
             replace=replace,
             home=[stamp for stamp, home in rental.lease.runs.items() if home],
-            resume=None,
-            offsets={},
         )
+        self.upload = Upload(bundle.archive, rental.lease.folder / "sent")
+        self.mask = Mask(workload.secrets.values())
         self.rc: int | None = None
         self.heard = time.monotonic()
         self.broken = False
-        self.shown_chars = 0
         self.last_words = ""
         self.copying_stages = True
+
+    @property
+    def started(self) -> bool:
+        """Whether a run of ours is on the pod."""
+        return self.order.resume is not None
 
     def collect(self) -> Collected:
         while not self.stop.is_set():
@@ -120,14 +131,8 @@ class Collector:
         raise GpubenchError("Interrupted.")
 
     def _follow(self, connection: Connection) -> int:
-        rental, bundle, order = self.rental, self.workload.bundle, self.order
-        order.seconds_left = rental.seconds_left()
-        upload = order.resume is None and bundle.path.stat().st_size < UNASKED_BYTES
-        on_event = partial(self._on_event, connection)
-        last = session.converse(rental, connection, bundle, order, upload, on_event)
-        if last.kind == "upload" and order.resume is None:
-            self.say(f"Uploading {bundle.path.stat().st_size / (1 << 20):.0f} MiB.")
-            last = session.converse(rental, connection, bundle, order, True, on_event)
+        rental, order = self.rental, self.order
+        last = self._converse(connection)
         if last.kind == "late":
             more = int((last.seconds - order.seconds_left) / 60) + 2
             raise GpubenchError(
@@ -135,15 +140,30 @@ class Collector:
                 f"{clock.duration(order.seconds_left)}, so it was not started. "
                 f"Try `fab extend --stack {rental.stack} --minutes {more}`, or --profile quick."
             )
-        if last.kind in ("wiped", "upload") and order.resume:
+        if last.kind in ("wiped", "no agent") and order.resume:
             raise GpubenchError(
                 f"The pod restarted with an empty disk, and the run {order.resume} went with it. "
                 f"Any stages that had come home are in {rental.results / order.resume}. Collect again for a new run."
             )
         if last.kind != "ended" or not order.resume:
-            raise GpubenchError(f"The pod of {rental.stack} could not run it: {printable(last.text[:2000])}")
+            raise GpubenchError(f"The pod of {rental.stack} could not run it: {self._clean(last.text[:2000])}")
         self.heard = time.monotonic()
+        self.last_words = self._clean(last.text[-4000:]) or self.last_words
         return last.rc
+
+    def _converse(self, connection: Connection) -> Event:
+        rental, order, upload = self.rental, self.order, self.upload
+        for _ in range(MAX_SENDINGS):
+            if upload.due_bytes > TOLD_BYTES:
+                self.say(f"Uploading {upload.due_bytes / (1 << 20):,.0f} MiB.")
+            order.seconds_left, order.age_s = rental.seconds_left(), rental.lease.now() - rental.attempt.created
+            data = upload.stream(order, {} if order.resume else self.workload.secrets)
+            last = session.converse(rental, connection, upload, data, partial(self._on_event, connection))
+            if order.resume or last.kind not in ("no agent", "upload"):
+                return last
+            if last.kind == "no agent":
+                upload.want(upload.sizes)
+        return Event("error", text="It does not keep what is uploaded.")
 
     def _on_event(self, connection: Connection, event: Event) -> None:
         if event.kind in ("started", "attached") and event.stamp and not self.order.resume:
@@ -155,17 +175,25 @@ class Collector:
         if event.kind in ("started", "attached") and not self.order.resume:
             self.order.resume = event.stamp
             self.show(f"{'Started' if event.kind == 'started' else 'Re-attached to'} the run {event.stamp}.")
-        elif event.kind == "lines":
+        elif event.kind == "missing":
+            self.upload.want(event.pieces)
+        elif event.kind in ("setup", "log"):
             self.order.offsets = {str(name): offset for name, offset in event.offsets.items()}
-            self._show_lines(printable(event.text).rstrip("\n"))
+            self._pass_on(event)
         elif event.kind == "stage" and self.copying_stages:
             self._copy_stages(connection)
 
-    def _show_lines(self, text: str) -> None:
-        self.last_words = text.rpartition("\n")[2][:1000]
-        if self.shown_chars < MAX_SHOWN_CHARS:
-            self.shown_chars += len(text)
-            self.show(text if self.shown_chars < MAX_SHOWN_CHARS else "The rest of this long log is only in log.txt.")
+    def _pass_on(self, event: Event) -> None:
+        if event.skipped:
+            self.say(f"{event.skipped / 1e6:,.0f} MB of output came too fast to show. It is in log.txt.")
+        if event.text:
+            text = self._clean(event.text).removesuffix("\n")
+            self.last_words = text.rpartition("\n")[2][:1000]
+            (self.show if event.kind == "log" else self.say)(text)
+
+    def _clean(self, text: str) -> str:
+        """The pod has masked it already, but taking out a colour code may join the halves of a secret."""
+        return self.mask.text(printable(text))
 
     def _copy_stages(self, connection: Connection) -> None:
         try:

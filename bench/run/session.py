@@ -1,22 +1,18 @@
-"""One SSH command that uploads the bundle, starts the pod's agent and streams its events: few round trips."""
+"""One SSH command that sends what the pod lacks, starts its agent and streams the events: few round trips."""
 
 from __future__ import annotations
 
-import dataclasses
-import json
 import os
 import shlex
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Literal
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 import msgspec
 
-from gpubench.bench.bundle.archive import Bundle
 from gpubench.bench.pod.agent import MARK
-from gpubench.bench.pod.jobs import Order
 from gpubench.errors import GpubenchError
 from gpubench.infra.config.settings import MAX_MINUTES
 from gpubench.infra.remote import ssh
@@ -25,60 +21,81 @@ from gpubench.infra.rental.rentals import Rental
 if TYPE_CHECKING:
     from fabric import Connection
 
+    from gpubench.bench.run.upload import Upload
+
 SILENCE_S = 20.0  # the agent speaks every two seconds
 SLOWEST_BYTES_PER_S = 50_000
 MAX_EVENT_BYTES = 1 << 18
+TOO_OLD = 99
 
 PYTHONS = ["python3", "python", *(f"python3.{minor}" for minor in range(14, 9, -1)), "/opt/conda/bin/python"]
 
-# Standard input is always read to its end: the desk listens only once it has sent everything.
+# Any Python can read this much. The input starts with the size of the agent's zip file, or 0 if it was sent.
+BOOT = f"""\
+import os, sys
+if sys.version_info < (3, 10):
+    sys.exit({TOO_OLD})
+root, agent = os.getcwd(), os.path.abspath(sys.argv[1])
+zipped = sys.stdin.buffer.read(int(sys.stdin.buffer.readline()))
+if zipped and not os.path.isdir(agent):
+    import io, shutil, zipfile
+    draft = "%s.%d" % (agent, os.getpid())
+    try:
+        zipfile.ZipFile(io.BytesIO(zipped)).extractall(draft)
+        os.rename(draft, agent)
+    except OSError as error:
+        shutil.rmtree(draft, True)
+        os.path.isdir(agent) or sys.exit(str(error))
+if not os.path.isdir(agent):
+    print('{MARK}{{"kind": "no agent"}}')
+    sys.exit()
+os.chdir(agent)
+import pathlib
+from gpubench.bench.pod.agent import main
+main(pathlib.Path(root))
+"""
+
+# Standard input is always read to its end: the client listens only once it has sent everything.
 SCRIPT = """\
-fail() {{ cat >/dev/null; printf '%s\\n' "$1" | tail -n 3; exit 1; }}
-cd {root} || fail "Its folder is gone."
+trap 'cat >/dev/null' EXIT
+cd {root} 2>/dev/null || {{ echo "Its folder is gone."; exit 1; }}
 [ ! -f env.sh ] || . ./env.sh
 {exports}
-if [ ! -d bundles/{sha256} ]; then
-  {attached} || {{ echo '{mark}{{"kind": "upload"}}'; exit; }}
-  draft=bundles/draft.$$
-  why=$(mkdir -p $draft 2>&1 && tar -xzf - -C $draft 2>&1) || {{ rm -rf $draft; fail "$why"; }}
-  [ -d bundles/{sha256} ] || mv $draft bundles/{sha256}
-  rm -rf $draft
-fi
-cat >/dev/null
-cd bundles/{sha256}
 for python in {pythons}; do
-  "$python" -S -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null &&
-    exec "$python" -m gpubench.bench.pod.agent {root} {order}
+  command -v "$python" >/dev/null || continue
+  "$python" -S -c {boot} agents/{agent}
+  case $? in {too_old}|126|127) ;; *) exit;; esac
 done
-fail "It has no Python 3.10 or later on its PATH. Name one in GPUBENCH_POD_PYTHON."
+echo "It has no Python 3.10 or later on its PATH. Name one in GPUBENCH_POD_PYTHON."
 """
+
+Last = Literal["no agent", "upload", "late", "wiped", "error", "ended"]
 
 
 class Event(msgspec.Struct):
-    kind: Literal["upload", "started", "attached", "late", "wiped", "error", "lines", "stage", "beat", "ended"]
+    kind: Literal[Last, "missing", "started", "attached", "setup", "log", "stage", "beat"]
     stamp: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{8}T[0-9]{6}Z\Z")] | None = None
     text: str = ""
+    skipped: Annotated[int, msgspec.Meta(ge=0, le=1 << 50)] = 0  # bytes of the log before `text`
     offsets: dict[Literal["setup", "log"], int] = {}
+    pieces: list[str] = []
     seconds: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 0.0
     rc: int = 0
 
 
 def converse(
-    rental: Rental,
-    connection: Connection,
-    bundle: Bundle,
-    order: Order,
-    upload: bool,
-    on_event: Callable[[Event], None],
+    rental: Rental, connection: Connection, upload: Upload, data: Iterable[bytes], on_event: Callable[[Event], None]
 ) -> Event:
     """Passes on the events of progress, and returns the last one. Raises `ssh.Unreachable` if the link breaks."""
-    data = bundle.path.read_bytes() if upload else b""
-    first_word = threading.Timer(SILENCE_S + len(data) / SLOWEST_BYTES_PER_S, connection.transport.close)
+    first_word = threading.Timer(SILENCE_S + upload.due_bytes / SLOWEST_BYTES_PER_S, connection.transport.close)
     first_word.daemon = True
     first_word.start()
     noise: deque[str] = deque(maxlen=5)
     try:
-        with ssh.started(connection, _script(rental, order, upload), data, MAX_MINUTES * 60) as (output, channel):
+        with ssh.started(connection, _script(rental, upload.agent_id), b"".join(data), MAX_MINUTES * 60) as (
+            output,
+            channel,
+        ):
             channel.settimeout(SILENCE_S)
             while (line := output.readline(MAX_EVENT_BYTES)).endswith(b"\n"):
                 if not line.startswith(MARK.encode()):
@@ -86,7 +103,7 @@ def converse(
                     continue
                 first_word.cancel()
                 event = _decode(line)
-                if event.kind in ("upload", "late", "wiped", "error", "ended"):
+                if event.kind in get_args(Last):
                     return event
                 on_event(event)
             if len(line) >= MAX_EVENT_BYTES:
@@ -105,15 +122,14 @@ def _decode(line: bytes) -> Event:
         raise GpubenchError(f"The pod sent {line[:200]!r} instead of its progress.") from None
 
 
-def _script(rental: Rental, order: Order, upload: bool) -> str:
+def _script(rental: Rental, agent_id: str) -> str:
     chosen = os.environ.get("GPUBENCH_POD_PYTHON") or (sys.executable if rental.cloud == "local" else None)
     arch = os.environ.get("CUDA_ARCH")
     return SCRIPT.format(
         root=shlex.quote(rental.root),
         exports=f"export CUDA_ARCH={shlex.quote(arch)}" if arch else "",
-        sha256=order.bundle,
-        attached="true" if upload else "false",
-        mark=MARK,
         pythons=shlex.join([chosen, *PYTHONS] if chosen else PYTHONS),
-        order=shlex.quote(json.dumps(dataclasses.asdict(order))),
+        boot=shlex.quote(BOOT),
+        agent=agent_id,
+        too_old=TOO_OLD,
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from gpubench import __version__
-from gpubench.bench.pod.packages import overlay
+from gpubench.bench.pod.overlay import overlay
 from gpubench.bench.setup import tools
 from gpubench.errors import GpubenchError
 from gpubench.infra.config import projects, settings

@@ -1,6 +1,6 @@
 import pytest
 
-from gpubench.bench.pod.packages import LIBRARIES
+from gpubench.bench.pod.libraries import LIBRARIES
 from gpubench.infra.config.cards import CUDA_IMAGE, ROCM_IMAGE
 
 

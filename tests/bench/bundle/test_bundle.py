@@ -2,31 +2,14 @@ import os
 import random
 import subprocess
 import sys
-import tarfile
 
 import pytest
 
-from gpubench.bench.bundle import archive, sources, workload
+from gpubench.bench.bundle import sources, workload
 from gpubench.errors import GpubenchError
 from gpubench.harness.spec.request import Request
-from gpubench.infra.clouds.runpod import RunPod
-from gpubench.infra.config import names
-from gpubench.infra.rental import store
+from tests.bench.bundle.building import build, contents
 from tests.bench.helpers import commit, git, write, write_pack
-
-
-def build(tmp_path, keys=(), ref=None, **flags):
-    request = Request(**{flag: str(value) for flag, value in flags.items()})
-    return archive.build(
-        request, request.plan(), tmp_path / "out.tar.gz", tmp_path / "mine" / "results", list(keys), ref
-    )
-
-
-def contents(made, under="user/mine/"):
-    with tarfile.open(made.path) as tar:
-        return {
-            each.name.removeprefix(under): tar.extractfile(each).read() for each in tar if each.name.startswith(under)
-        }
 
 
 def test_the_same_sources_give_the_same_checksum_anywhere(tmp_path):
@@ -42,144 +25,151 @@ def test_the_same_sources_give_the_same_checksum_anywhere(tmp_path):
     assert build(tmp_path, pack=other).sha256 != first.sha256
 
 
-def test_the_harness_runs_from_the_bundle_alone(tmp_path):
-    with tarfile.open(build(tmp_path, pack=write_pack(tmp_path / "mine")).path) as tar:
-        assert all(member.isfile() for member in tar)
-    subprocess.run(["tar", "-xzf", tar.name, "-C", tmp_path], check=True)
+def test_the_harness_runs_from_the_tarball_alone(tmp_path):
+    pack = write_pack(tmp_path / "mine")
+    tarballs = []
+    for _ in range(2):
+        with workload.prepared(Request(pack=str(pack)), tmp_path, keep_as=pack / "out.tar.gz"):
+            tarballs.append((pack / "out.tar.gz").read_bytes())
+    assert tarballs[0] == tarballs[1]
+    subprocess.run(["tar", "-xzf", pack / "out.tar.gz", "-C", tmp_path], check=True)
     # -S hides the installed product, and every library with it.
-    code = "import gpubench.bench.pod.agent, gpubench.bench.pod.runner, harness, gpubench.packs as p; print(p.__file__)"
+    code = "import harness, gpubench.packs as p; print(p.__file__)"
     found = subprocess.run([sys.executable, "-S", "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert found.stdout.startswith(str(tmp_path)), found.stderr
-    assert (tmp_path / "gpubench" / "constraints.txt").is_file()
 
 
-def test_secrets_stay_here(tmp_path):
+@pytest.mark.parametrize("repository", [True, False])
+def test_git_says_what_is_ignored_wherever_the_rule_stands(tmp_path, home, repository):
     pack = write_pack(tmp_path / "mine")
-    private = "-----BEGIN OPENSSH PRIVATE KEY-----\r\nb3BlbnNzaA==\n"
-    secrets = {
-        ".env": "A=1",
-        "sub/.ENV.local": "A=1",
-        "prod.env": "",
-        ".env-prod": "",
-        "tls.pem": "",
-        "id_ed25519": "",
-        "deploy": private,
-    }
-    write(pack, secrets | {".ssh/config": "", "notes.txt": "key: rpa_RECOGNISABLE", "environment.cu": "kept"})
-    write(tmp_path, {".aws/config": "secret"})
-    (pack / "innocent").symlink_to(tmp_path / ".aws" / "config")
-    made = build(tmp_path, keys=["rpa_RECOGNISABLE"], pack=pack)
-    assert set(contents(made)) == {"pack.toml", "environment.cu"}
-    assert len(made.secrets) == len(secrets) + 3
+    write(pack, dict.fromkeys(["global.txt", "local.txt", "a.o", "src/b.o", "src/é b.cu"], ""))
+    write(home, {".config/git/ignore": "global.txt"})
+    (pack / ".gitignore").write_bytes("\ufeff*.o\r\n!src/b.o\r\n".encode())
+    if repository:
+        git(tmp_path, "init")
+        write(tmp_path, {".git/info/exclude": "local.txt"})
+    kept = {".gitignore", "pack.toml", "src/b.o", "src/é b.cu"}
+    assert set(contents(build(tmp_path, pack=pack))) == kept | (set() if repository else {"local.txt"})
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_it_ignores_what_git_ignores(tmp_path, seed):
-    rng = random.Random(seed)
+def test_a_repository_that_git_cannot_read_is_not_sent_unfiltered(tmp_path):
+    write(tmp_path, {".git": "gitdir: /nowhere"})
+    with pytest.raises(GpubenchError, match="Git cannot read"):
+        build(tmp_path, pack=write_pack(tmp_path / "mine"))
+
+
+def test_a_command_takes_its_repository_with_submodules_and_counts_what_is_untracked(tmp_path):
+    repo = tmp_path / "mine"
+    write(repo, {"a.py": "12345", "gone.py": "", "lib/k.cu": "", "lib/.gitignore": "*.o", "lib/k.o": ""})
+    write(repo, {".gitignore": "build/", "build/bench": "", "tests/t.py": ""})
+    commit(repo / "lib")
+    commit(repo)
+    (repo / "gone.py").unlink()
+    write(repo, {"new.py": "", "lib/new.cu": ""})
+    with workload.prepared(Request(command=("pytest",), folder=str(repo / "tests")), repo) as work:
+        names = {"a.py", "new.py", ".gitignore", "tests/t.py", "lib/k.cu", "lib/new.cu", "lib/.gitignore"}
+        assert set(contents(work.bundle)) == names
+        assert (work.root, work.file_count, work.untracked, work.size_bytes, work.notices()) == (repo, 7, 2, 14, [])
+        assert work.bundle.argv == ["--folder=user/mine/tests", "--root=user/mine", "--", "pytest"]
+    ignored = build(tmp_path, command=("./bench",), folder=repo / "build")
+    assert ignored.archive.entries["user/mine/build"] == ("folder", [])
+    assert "ignored by git" in ignored.left_out[str(repo / "build")]
+    assert "build/bench" in contents(build(tmp_path, command=("./bench",), folder=repo / "build", include=("bench",)))
+
+
+def test_the_home_folder_never_goes(tmp_path, home):
+    write(home, {".gitignore": "*", "diary.txt": "", "mine/a.py": ""})
+    git(home, "init")
+    (home / "mine" / "up").symlink_to(home)
+    assert set(contents(build(tmp_path, command=("true",), folder=home / "mine"))) == {"a.py"}
+    for flags in ({"pack": write_pack(home / "mine", top='root = ".."')}, {"command": ("true",), "folder": home}):
+        with pytest.raises(GpubenchError, match="home folder"):
+            build(tmp_path, **flags)
+    for pattern in ("../diary.txt", "up"):
+        with pytest.raises(GpubenchError, match="lies outside"):
+            build(tmp_path, command=("true",), folder=home / "mine", include=(pattern,))
+
+
+def test_an_edit_changes_one_page_and_at_most_two_pieces_of_a_large_file(tmp_path):
+    pack, rng = write_pack(tmp_path / "mine"), random.Random(1)
+    lines = [rng.randbytes(rng.randrange(40)).hex() for _ in range(50_000)]
+    before = None
+    for _ in range(6):
+        lines.insert(rng.randrange(len(lines)), "an edit")
+        write(pack, {"table.h": "\n".join(lines)})
+        archive = build(tmp_path, pack=pack).archive
+        if before:
+            assert len(archive.pages.keys() - before.pages.keys()) == 1
+            assert 1 <= len(archive.pieces.keys() - before.pieces.keys()) <= 2
+        before = archive
+
+
+def test_what_goes_is_what_was_checked(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpubench.bench.bundle.contents.SETTLED_NS", 0)
     pack = write_pack(tmp_path / "mine")
-    folders, files = ["", "build/", "src/", "src/build/", "src/gen/"], ["a.o", "b.o", "k.cu", "main", "é b.txt"]
-    rules = ["*.o", "!b.o", "build/", "/main", "main", "gen", "src/*.cu", "**/k.cu", "!k.cu", "é*", "/build", "# main"]
-    write(pack, {folder + name: "" for folder in folders for name in files})
-    for folder in (tmp_path, pack, pack / "src"):
-        (folder / ".gitignore").write_bytes(("\ufeff" + "\r\n".join(rng.sample(rules, 3))).encode())
-    git(tmp_path, "init")
-    expected = git(pack, "ls-files", "-z", "--others", "--exclude-standard").strip("\0").split("\0")
-    assert set(contents(build(tmp_path, pack=pack))) == set(expected)
-
-
-def test_an_allow_list_lets_through_what_git_lets_through(tmp_path):
-    pack, rng = write_pack(tmp_path / "p"), random.Random(2)
-    files = ["main.sh", "secrets.yaml", "a b", "p.toml"]
-    write(pack, {folder + name: "" for folder in ("", "src/", "src/p/", "build/") for name in files})
-    git(tmp_path, "init")
-    lists = ["/* !/p /p/* !/p/main.sh !/p/pack.toml", "* !*/ !*.sh !*.toml", "p/** !p/**/ !*.toml", "build/ !/p", ""]
-    globs = [
-        "*",
-        "*/",
-        "/*",
-        "src",
-        "src/",
-        "/src/*",
-        "**/src/**",
-        "p/*/",
-        "p",
-        "*.yaml",
-        "*.sh ",
-        r"a\ b",
-        "**/p/*.sh",
-    ]
-    compared = 0
-    for round_ in range(100):
-        for folder in (tmp_path, pack, pack / "src"):
-            lines = lists[round_ % len(lists)].split() if folder == tmp_path else []
-            lines += [rng.choice(["", "!"]) + glob for glob in rng.sample(globs, 0 if round_ < 5 else rng.randrange(3))]
-            write(folder, {".gitignore": "\n".join(lines)})
-        expected = set(git(pack, "ls-files", "-z", "--others", "--exclude-standard").strip("\0").split("\0"))
-        if "pack.toml" in expected:
-            selection = sources.Selection(tmp_path / "results")
-            selection.add(pack, "", inherit_ignores=True)
-            assert set(selection.files) == expected, round_
-            compared += 1
-    assert compared > 60
+    write(pack, {"k.cu": "checked"})
+    unsaved = build(tmp_path, pack=pack)
+    with workload.prepared(Request(pack=str(pack)), tmp_path) as work:
+        times = (pack / "k.cu").stat()
+        write(pack, {"k.cu": "changed"})
+        os.utime(pack / "k.cu", ns=(times.st_atime_ns, times.st_mtime_ns))
+        assert contents(work.bundle)["k.cu"] == b"checked"
+    with pytest.raises(GpubenchError, match=r"k\.cu changed while"):
+        contents(unsaved)
+    assert contents(build(tmp_path, pack=pack))["k.cu"] == b"changed"
 
 
 @pytest.mark.parametrize("rules", ["*", "/*", "scratch/**", "*\n!*/", "*\n!*.toml", "mine/"])
 def test_a_pack_that_git_ignores_goes_without_what_other_lines_ignore(tmp_path, rules):
     pack = write_pack(tmp_path / "scratch" / "mine")
-    write(tmp_path, {".git/HEAD": "", ".gitignore": f"{rules}\n*.yaml", "scratch/mine/k.cu": ""})
-    write(pack, {"secrets.yaml": ""})
-    selection = sources.Selection(tmp_path / "results")
-    selection.add(pack, "", inherit_ignores=True)
-    assert set(selection.files) == {"pack.toml", "k.cu"}
-
-
-def test_a_pack_inside_an_ignored_folder_still_goes(tmp_path):
     git(tmp_path, "init")
-    write(tmp_path, {".gitignore": "scratch/\n"})
-    assert set(contents(build(tmp_path, pack=write_pack(tmp_path / "scratch" / "mine")))) == {"pack.toml"}
+    write(tmp_path, {".gitignore": f"{rules}\n*.yaml\n/scratch/mine/private", "scratch/mine/k.cu": ""})
+    write(pack, {"config.yaml": "", "private": ""})
+    assert set(contents(build(tmp_path, pack=pack))) == {"pack.toml", "k.cu"}
 
 
 def test_a_pack_whose_manifest_would_stay_behind_is_refused_here(tmp_path):
-    pack = write_pack(tmp_path / "mine", run="KEY=rpa_RECOGNISABLE ./main")
-    with pytest.raises(GpubenchError, match="holds a key"):
-        build(tmp_path, keys=["rpa_RECOGNISABLE"], pack=pack)
+    pack = write_pack(tmp_path / "mine", run="RUNPOD_API_KEY=0123456789abcdef ./main")
+    with pytest.raises(GpubenchError, match="holds a cloud account"):
+        build(tmp_path, pack=pack)
     write(pack, {".gitignore": "*.toml"})
     with pytest.raises(GpubenchError, match="ignores it"):
         build(tmp_path, pack=pack)
 
 
-def test_results_and_environments_are_not_sources(tmp_path):
+def test_our_runs_and_environments_are_not_sources(tmp_path):
     pack = write_pack(tmp_path / "mine")
-    write(pack, {"results/local/x/run.json": "{}", "env/pyvenv.cfg": "", "__pycache__/a.pyc": ""})
-    assert set(contents(build(tmp_path, pack=pack))) == {"pack.toml"}
+    write(pack, {"results/local/20270102T120000Z/run.json": "{}", "results/results.md": "", "results/theirs.csv": ""})
+    write(pack, {"env/pyvenv.cfg": "", "env/lib/a.py": "", "__pycache__/a.pyc": ""})
+    assert set(contents(build(pack, pack=pack))) == {"pack.toml", "results/theirs.csv"}
 
 
-def test_links_become_files_and_loops_end(tmp_path):
+def test_a_link_stays_a_link_inside_and_is_followed_out_only_from_a_pack(tmp_path):
     pack = write_pack(tmp_path / "mine")
-    write(tmp_path, {"common/util.h": "shared"})
-    (pack / "include").symlink_to("../common")
-    (pack / "loop").symlink_to(".")
-    (pack / "dangling").symlink_to("nowhere")
+    write(tmp_path, {"common/util.h": "shared", "mine/.gitignore": "private", "mine/private": ""})
+    for name, target in {"include": "../common", "loop": ".", "dangling": "../no", "alias": pack / "private"}.items():
+        (pack / name).symlink_to(target)
     os.mkfifo(pack / "pipe")
     found = contents(build(tmp_path, pack=pack))
-    assert set(found) == {"pack.toml", "include/util.h"}
-    assert found["include/util.h"] == b"shared"
+    assert set(found) == {"pack.toml", ".gitignore", "include/util.h", "alias", "loop"}
+    assert (found["include/util.h"], found["alias"]) == (b"shared", "private")
+
+    bare = {"command": ("true",), "folder": pack}
+    assert list(build(tmp_path, **bare).left_out) == [str(pack / "include")]
+    assert "include/util.h" in contents(build(tmp_path, **bare, include=("include",)))
 
 
-def test_a_folder_past_the_limit_is_refused_before_anything_is_written(tmp_path):
+def test_an_upload_past_the_limit_is_refused_with_its_largest_files(tmp_path, monkeypatch):
     pack = write_pack(tmp_path / "mine")
-    with (pack / "weights.bin").open("wb") as file:
-        file.truncate(sources.MAX_BYTES * 100)
-    with pytest.raises(GpubenchError, match=r"256 MiB.*weights\.bin"):
+    for name, size in (("a.bin", sources.MAX_BYTES), ("weights.bin", sources.MAX_BYTES * 100)):
+        with (pack / name).open("wb") as file:
+            file.truncate(size)
+    with pytest.raises(GpubenchError, match=r"256 MiB.*\n.*25,600.0 MiB .*weights\.bin\n.*a\.bin"):
         build(tmp_path, pack=pack)
-    assert not (tmp_path / "out.tar.gz").exists()
-
-
-def test_make_never_takes_a_stale_binary_for_fresh(tmp_path):
-    pack = write_pack(tmp_path / "mine")
-    write(pack, {"main.c": "", "main": "\x7fELF stale"})
-    with tarfile.open(build(tmp_path, pack=pack).path) as tar:
-        assert tar.getmember("user/mine/main").mtime < tar.getmember("user/mine/main.c").mtime
+    write(pack, {".gitignore": "*.bin"} | {f"data/{number}": "" for number in range(300)})
+    monkeypatch.setattr(sources, "MAX_FILES", 300)
+    with pytest.raises(GpubenchError, match=r"fullest folders:\n +300  mine/data"):
+        build(tmp_path, pack=pack)
 
 
 def test_a_users_suite_keeps_its_relative_paths(tmp_path):
@@ -206,7 +196,8 @@ def test_it_names_the_commit_and_whether_the_tree_was_dirty(tmp_path):
 
 def test_another_commit_brings_its_own_sources_and_packages(tmp_path):
     pack = write_pack(tmp_path / "repo" / "mine", top='pip = ["old"]')
-    write(pack, {"k.cu": "old"})
+    write(pack, {"k.cu": "old", ".gitattributes": "k.cu export-ignore"})
+    write(tmp_path / "repo", {"newer/k.cu": ""})
     head = commit(tmp_path / "repo")
     committed = build(tmp_path, pack=pack)
     write_pack(pack, top='pip = ["new"]')
@@ -214,10 +205,11 @@ def test_another_commit_brings_its_own_sources_and_packages(tmp_path):
 
     before = build(tmp_path, pack=pack, ref="HEAD")
     assert (before.sha256, before.commit, before.dirty) == (committed.sha256, head, False)
-    assert before.packages("pip") == ["old"]
+    assert before.needs.pip == ["old"]
+    assert before.tree != committed.tree
     with pytest.raises(GpubenchError, match="no commit '--nope'"):
         build(tmp_path, pack=pack, ref="--nope")
-    with pytest.raises(GpubenchError, match="is not in HEAD"):
+    with pytest.raises(GpubenchError, match=r"newer/pack\.toml is not in HEAD"):
         build(tmp_path, pack=write_pack(tmp_path / "repo" / "newer"), ref="HEAD")
 
 
@@ -240,7 +232,8 @@ def test_another_commit_brings_its_own_submodules_and_linked_files(tmp_path):
     commit(repo)
     write(repo, {"common/util.h": "new", "other/deep.h": "new", "mine/lib/r.sh": "new"})
     commit(pack / "lib")
-    found = contents(build(tmp_path, pack=pack, ref="HEAD"))
+    with workload.prepared(Request(pack=str(pack)), repo, "HEAD") as work:
+        found = contents(work.bundle)
     del found["pack.toml"]
     assert found == dict.fromkeys(["include/util.h", "include/deep.h", "lib/r.sh"], b"old")
 
@@ -251,45 +244,3 @@ def test_a_pack_in_an_ignored_folder_keeps_the_other_rules_and_claims_no_commit(
     commit(tmp_path / "repo")
     made = build(tmp_path, pack=pack)
     assert (set(contents(made)), made.commit) == ({"pack.toml"}, None)
-
-
-def test_the_key_that_rented_a_pod_stays_here_in_a_shell_without_it(tmp_path, monkeypatch):
-    key = "rpa_" + "A1b2" * 11
-    with monkeypatch.context() as other_shell:
-        other_shell.setenv("RUNPOD_API_KEY", key)
-        attempt = store.Attempt(name="", cloud="runpod", key_id=RunPod().key_id, created=0, deadline=0)
-    lease = store.create(names.new_tag("h100"), "h100", tmp_path)
-    with lease.editing():
-        lease.attempts.append(attempt)
-    pack = write_pack(tmp_path / "mine")
-    write(pack, {"token": key, "a.sh": f"K=${{K:-{key}}}", "b.py": f"é = '{key}'", "sums.txt": "0f" * 32})
-    with workload.prepared(Request(pack=str(pack)), tmp_path) as work:
-        assert set(contents(work.bundle)) == {"pack.toml", "sums.txt"}
-    request = Request(pack=str(pack), set=(f"TOKEN={key}",))
-    with pytest.raises(GpubenchError, match="Take the key out"), workload.prepared(request, tmp_path):
-        pass
-
-
-@pytest.mark.parametrize(
-    ("line", "secret"),
-    [
-        ("export RUNPOD_API_KEY=rpa_0123456789abcdef", True),
-        ('os.environ["VAST_API_KEY"] = "0123456789abcdef"', True),
-        ('{"GPUBENCH_UPLOAD_KEY": "0123456789-abcdef"}', True),
-        ("ENV VAST_API_KEY 0123456789abcdef", True),
-        ("K=${RUNPOD_API_KEY:-rpa_0123456789abcdef}", True),
-        ("export RUNPOD_API_KEY=your_api_key_here", False),
-        ("export RUNPOD_API_KEY=$KEY_OF_ACCOUNT_2", False),
-        ("VAST_API_KEY = read_from_s3_bucket()", False),
-        ("RC5_KEY=0123456789abcdef", False),
-    ],
-)
-def test_a_key_that_nothing_here_knows_is_told_by_its_variable(line, secret):
-    assert sources.holds_secret(line.encode(), []) == secret
-
-
-def test_a_flag_may_not_carry_an_account_key(tmp_path, monkeypatch):
-    monkeypatch.setenv("RUNPOD_API_KEY", "rpa_0123456789abcdef")
-    request = Request(pack=str(write_pack(tmp_path / "mine")), set=("TOKEN=rpa_0123456789abcdef",))
-    with pytest.raises(GpubenchError, match="Take the key out"), workload.prepared(request, tmp_path):
-        pass

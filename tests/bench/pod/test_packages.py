@@ -1,100 +1,104 @@
+import os
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
-from gpubench.bench.pod import machine, packages
-
-NOTHING = {"pip": [], "pip_cuda": [], "pip_rocm": []}
-
-
-def wheel(folder, name, version):
-    info = f"{name}-{version}.dist-info"
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as file:
-        file.writestr(f"{name}.py", f"version = {version}")
-        file.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-        file.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        file.writestr(f"{info}/RECORD", "")
+from gpubench.bench.pod import libraries, machine, overlay, packages
+from gpubench.bench.pod.needs import Needs
+from gpubench.errors import GpubenchError
+from tests.bench.helpers import write
+from tests.bench.pod.wheels import project, wheel
 
 
-def test_a_python_that_has_everything_is_used_as_it_is(tmp_path):
-    said = []
-    assert packages.prepare_python(tmp_path / "venv", NOTHING | {"pip": ["numpy"]}, said.append) == Path(sys.executable)
-    assert said == []
+class Pod:
+    """Its image is a Python with a few packages of its own, and its only index a folder."""
+
+    def __init__(self, folder, monkeypatch):
+        self.root, self.index, self.said = folder / "my pod", folder / "index", []
+        self.image = overlay.site_packages(overlay.overlay(folder / "image").parents[1])
+        self.index.mkdir()
+        self.tree = self.root / "tree"
+        self.tree.mkdir(parents=True)
+        monkeypatch.setattr(sys, "path", [str(self.image), *sys.path])
+        monkeypatch.setattr(overlay.site, "getsitepackages", lambda: [each for each in sys.path if "site-" in each])
+        settings = {"no-index": "1", "find-links": str(self.index)}
+        monkeypatch.setattr("gpubench.bench.pod.installer.Installer._pip_settings", settings)
+
+    def has(self, *package):
+        zipfile.ZipFile(wheel(self.image.parent, *package)).extractall(self.image)
+
+    def prepare(self, key="a", **needs):
+        self.said.clear()
+        self.env = packages.prepare(self.root, Needs(key, **needs), self.tree, dict(os.environ), self.said.append)
+
+    def run(self, program, *words):
+        return subprocess.check_output([self.env / "bin" / program, *words], text=True).strip()
+
+    def versions(self, *names):
+        return self.run("python", "-c", "; ".join(f"import {name}; print({name}.version)" for name in names)).split()
+
+    def installed(self):
+        return sorted(overlay.packages_in([str(overlay.site_packages(self.env))]))
 
 
-def test_a_package_is_installed_once_and_again_only_for_another_version(tmp_path, monkeypatch):
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    said, seen = [], []
-    for version in (1, 2):
-        wheel(tmp_path, "gadget", version)
-    for version in (1, 1, 2):
-        python = packages.prepare_python(tmp_path / "venv", NOTHING | {"pip": [f"gadget=={version}"]}, said.append)
-        seen.append(subprocess.check_output([python, "-c", "import gadget, tomli; print(gadget.version)"], text=True))
-    assert seen == ["1\n", "1\n", "2\n"]
-    assert said == ["Installing gadget==1.", "Installing gadget==2."]
+@pytest.fixture
+def pod(tmp_path, monkeypatch):
+    return Pod(tmp_path, monkeypatch)
 
 
-@pytest.mark.parametrize(
-    ("driver", "toolkit", "installed", "required", "cupy"),
-    [
-        (13, 12, {}, ["cuda-bindings==12.*"], "cupy-cuda12x"),
-        (13, 13, {}, ["cuda-bindings==13.*"], "cupy-cuda13x"),
-        (13, None, {}, ["cuda-bindings==13.*", "nvidia-cuda-nvrtc==13.*"], "cupy-cuda13x"),
-        (12, 13, {}, ["cuda-bindings==12.*", "nvidia-cuda-nvrtc-cu12"], "cupy-cuda12x"),
-        (14, 11, {}, ["cuda-bindings==13.*", "nvidia-cuda-nvrtc==13.*"], "cupy-cuda13x"),
-        (13, 13, {"cuda-bindings": "12.9", "nvidia-cuda-nvrtc-cu12": "12.8"}, [], "cupy-cuda12x"),
-        (None, 12, {}, [], None),
-    ],
-)
-def test_cuda_packages_fit_the_driver_and_the_toolkit(
-    tmp_path, monkeypatch, driver, toolkit, installed, required, cupy
-):
-    if toolkit:
-        (tmp_path / "lib64").mkdir()
-        (tmp_path / "lib64" / f"libnvrtc.so.{toolkit}.8.93").touch()
-    there = dict.fromkeys([*packages.LIBRARIES, "pyopencl", "nvidia-ml-py"], "1") | installed
-    monkeypatch.setattr(machine, "driver", lambda: (driver or 0, 0))
-    monkeypatch.setattr(machine, "toolkit", lambda: tmp_path if toolkit else None)
-    monkeypatch.setattr(packages, "_version", there.get)
-    assert packages.requirements(NOTHING | {"pip_cuda": ["cupy-cuda{cuda}x"]}) == (required, [cupy] if cupy else [])
+def test_the_images_packages_are_used_and_its_pytorch_is_kept_while_anything_fits_it(pod):
+    pod.has("torch", "2.1a0+nv", ["absent-from-the-image"])
+    pod.has("gadget", "1")
+    pod.has("tester", "1")
+    for package in (("torch", "3"), ("gadget", "2"), ("vision", "1", ["torch>=2.0"]), ("vision", "2", ["torch==3"])):
+        wheel(pod.index, *package)
+
+    pod.prepare("plain", pip=["torch", "numpy"])
+    assert (pod.said, pod.installed()) == ([], [])
+
+    write(pod.tree, {"requirements.txt": "vision\ngadget==2\ntester>=1\n"})
+    pod.prepare("kept", pip=["-r", "requirements.txt"])
+    assert (pod.said, pod.installed()) == (["Installing -r requirements.txt."], ["gadget", "vision"])
+    assert pod.versions("torch", "vision", "gadget") == ["2.1a0+nv", "1", "2"]
+    assert pod.run("tester", "gadget") == "2"  # the image's program sees this environment
+    assert "version = '1'" in (pod.image / "gadget.py").read_text()
+
+    pod.prepare("replaced", pip=["vision==2"])
+    assert pod.versions("torch", "gadget") == ["3", "1"]
+    assert "do not take the image's torch==2.1a0+nv" in pod.said[-1]
+
+    pod.prepare("kept", pip=["-r", "requirements.txt"])
+    assert (pod.said, pod.versions("torch", "gadget")) == ([], ["2.1a0+nv", "2"])
 
 
-def test_the_toolkit_is_put_on_the_paths_that_ssh_leaves_bare(tmp_path, monkeypatch):
-    for name in ("bin", "lib64"):
-        (tmp_path / name).mkdir()
-    (tmp_path / "lib64" / "libnvrtc.so.12").touch()
-    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    monkeypatch.setenv("PATH", "/usr/bin")
-    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    env = machine.environment()
-    assert env["PATH"].startswith("/usr/bin:")
-    assert str(tmp_path / "bin") in env["PATH"].split(":")
-    assert str(tmp_path / "lib64") in env["LD_LIBRARY_PATH"].split(":")
-    assert "" not in env["LD_LIBRARY_PATH"].split(":")
+def test_a_project_is_built_again_for_new_sources_and_after_a_failure(pod):
+    write(pod.tree, project("mine"))
+    seen = []
+    for text, sources in (("one", "1"), ("unseen", "1"), ("two", "2")):
+        write(pod.tree, {"native.c": text})
+        pod.prepare(projects=["-e", "."], sources=sources)
+        seen += pod.versions("mine")
+    assert seen == ["one", "one", "two"]
+    (pod.tree / "native.c").unlink()
+    for _ in range(2):
+        with pytest.raises(GpubenchError, match=r"(?s)Could not install -e \.:.*native\.c"):
+            pod.prepare(projects=["-e", "."], sources="3")
 
 
-def test_our_libraries_get_their_tested_version_unless_the_pack_needs_another(tmp_path, monkeypatch):
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    for version in (1, 2):
-        wheel(tmp_path, "gadget", version)
+def test_our_libraries_get_their_tested_version_and_nothing_displaces_the_users(pod, tmp_path, monkeypatch):
+    for package in (("gadget", "1"), ("gadget", "2"), ("greedy", "1", ["gadget==1"]), ("lib12", "1")):
+        wheel(pod.index, *package)
     (tmp_path / "constraints.txt").write_text("gadget==1\n")
-    monkeypatch.setattr(packages, "CONSTRAINTS", tmp_path / "constraints.txt")
-    monkeypatch.setattr(packages, "LIBRARIES", ["gadget"])
-    monkeypatch.setattr(packages, "PINNED", ["gadget"])
+    monkeypatch.setattr(libraries, "CONSTRAINTS", tmp_path / "constraints.txt")
+    monkeypatch.setattr(libraries, "LIBRARIES", ["gadget"])
+    monkeypatch.setattr(libraries, "PINNED", ["gadget"])
+    monkeypatch.setattr(libraries, "cuda_major", lambda _: 12)
+    monkeypatch.setattr(libraries, "has_cuda", lambda: False)
     monkeypatch.setattr(machine, "has_rocm", lambda: True)
-    for asked, version in (({}, "1"), ({"pip": ["gadget>=2"], "pip_rocm": ["gadget"], "pip_cuda": ["gadget"]}, "2")):
-        python = packages.prepare_python(tmp_path / "venv", NOTHING | asked, print)
-        shown = subprocess.check_output([python, "-c", "import gadget; print(gadget.version)"], text=True)
-        assert shown.strip() == version
-
-
-def test_every_library_has_a_pin_and_nvrtc_is_no_newer_than_the_driver(monkeypatch):
-    assert {line.partition("==")[0] for line in packages.pins(packages.PINNED, False)} == set(packages.PINNED)
-    for driver, pin in (((12, 8), "nvidia-cuda-nvrtc-cu12<12.9"), ((13, 0), "nvidia-cuda-nvrtc<13.1")):
-        monkeypatch.setattr(machine, "driver", lambda driver=driver: driver)
-        assert packages.pins([packages.NVRTC_WHEELS[driver[0]]], False) == [pin]
+    pod.prepare()
+    assert pod.versions("gadget") == ["1"]
+    pod.prepare("b", pip=["gadget>=2"], pip_rocm=[["greedy"], ["lib{cuda}"]], pip_cuda=[["absent"]])
+    assert (pod.versions("gadget"), pod.installed()) == (["2"], ["gadget", "lib12"])
+    assert [line.split(",")[0] for line in pod.said if "skipped" in line] == ["Could not install greedy"]
