@@ -4,13 +4,21 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from gpubench.bench.api import RunError, Verdicts, compare, load, run
+    from gpubench.bench.results.runs import Row, Run
     from gpubench.errors import GpubenchError
+    from gpubench.harness.ops.declare import op
 
 __version__ = "0.1.0"
-__all__ = ["GpubenchError"]
+__all__ = ["GpubenchError", "Row", "Run", "RunError", "Verdicts", "compare", "load", "op", "run"]
 
 # Each is imported when it is first used: a pod has no client libraries, and the client no PyTorch.
-_MODULES = {"GpubenchError": "errors"}
+_MODULES = {
+    **dict.fromkeys(["RunError", "Verdicts", "compare", "load", "run"], "bench.api"),
+    **dict.fromkeys(["Row", "Run"], "bench.results.runs"),
+    "GpubenchError": "errors",
+    "op": "harness.ops.declare",
+}
 
 if not TYPE_CHECKING:  # a checker would take any misspelt name for one of these
 

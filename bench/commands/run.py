@@ -1,35 +1,29 @@
 """`fab run`: one quote, one confirmation, every pod at once, and one exit status."""
 
-import hashlib
+import json
 import signal
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TypeVar
+from contextlib import contextmanager, redirect_stdout, suppress
+from functools import partial
 
-import filelock
-from msgspec import structs
-
-from gpubench.bench.bundle import workload
-from gpubench.bench.bundle.workload import Workload
-from gpubench.bench.commands.compare_view import conclude
-from gpubench.bench.commands.task import ExitCode, confirm
-from gpubench.bench.results import folder as results
-from gpubench.bench.results.compare import compare
-from gpubench.bench.run import budget, progress
-from gpubench.bench.run.budget import Seat
-from gpubench.bench.run.collect import shown_path
+from gpubench.bench.commands import compare_view, outcome, quote
+from gpubench.bench.commands.screen import Board, Screen, detail_for
+from gpubench.bench.commands.task import ExitCode, confirm, worded
+from gpubench.bench.results import table, verdict
+from gpubench.bench.results.runs import Run
+from gpubench.bench.run import launch, pods
+from gpubench.bench.run.card import CardRun
+from gpubench.bench.run.feed import Feed
 from gpubench.bench.run.fleet import Fleet
-from gpubench.bench.run.progress import Board, Screen
-from gpubench.errors import GpubenchError
+from gpubench.bench.run.options import Options
+from gpubench.errors import unknown
+from gpubench.harness.record import markdown
 from gpubench.harness.spec.request import Request
-from gpubench.infra.config import names, settings, tools
 from gpubench.infra.pricing.quotes import usd
-from gpubench.infra.rental import store
+from gpubench.text import one_line
 
-REFRESH_S = 0.25
 # With several pods, the first of these that any of them earns.
 GRAVEST_FIRST = [
     ExitCode.WRONG_ANSWER,
@@ -41,77 +35,32 @@ GRAVEST_FIRST = [
     ExitCode.OK,
 ]
 
-T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Options:
-    stacks: str
-    hosts: int
-    budget_usd: float | None
-    yes: bool
-    keep: bool
-    against: str | None
-    rounds: int
-    slower_limit: float | None
-
-
-def run(request: Request, options: Options) -> ExitCode:
-    project, screen = settings.project_root(), Screen()
-    stacks = budget.stack_names(project, options.stacks, options.hosts)
-    tools.find("pulumi")
-    with ExitStack() as held:
-        ours = held.enter_context(workload.prepared(request, project))
-        schedule = [ours]
-        if options.against:
-            labelled = structs.replace(request, label=f"{request.label or ''} at {options.against}".strip())
-            theirs = held.enter_context(workload.prepared(labelled, project, options.against))
-            if theirs.image != ours.image:
-                raise GpubenchError(
-                    f"--against: the pack's image differs in {options.against}, and a pod has only one."
-                )
-            schedule = interleaved(theirs, ours, options.rounds)
-        for notice in ours.notices():
-            screen.say(notice)
-        for stack in stacks:
-            for number in range(1, options.hosts + 1):
-                held.enter_context(_sole_run_on(names.replica(stack, number)))
-        wanted = {stack: _overrides(project, stack, schedule, options.keep) for stack in stacks}
-        seats = budget.arrange(project, wanted, options.hosts, options.budget_usd)
-        screen.put(progress.quote_table(seats))
-        if most_usd := sum(seat.most_usd for seat in seats):
-            confirm(f"Go ahead, for at most {usd(most_usd)}?", options.yes)
-        fleet = Fleet(project, seats, schedule, options.keep)
-        with _signals_set(fleet.stop):
-            _watch(fleet, screen)
-            return _conclude(fleet, screen, options)
-
-
-def interleaved(a: T, b: T, rounds: int) -> list[T]:
-    """ABBA ABBA: a card that warms or drifts then favours neither side."""
-    return [each for number in range(rounds) for each in ((b, a) if number % 2 else (a, b))]
-
-
-def _overrides(project: Path, stack: str, schedule: list[Workload], keep: bool) -> dict[str, object]:
-    has_card = settings.load(project, stack).card is not None
-    minutes = sum(each.minutes(has_card) for each in schedule)
-    wanted = {"runMinutes": minutes, "image": schedule[0].image, "idleMinutes": 0 if keep else None}
-    return {name: value for name, value in wanted.items() if value is not None}
-
-
-@contextmanager
-def _sole_run_on(stack: str) -> Iterator[None]:
-    """The first of two runs to finish would end the pod under the other."""
-    backend = hashlib.sha256(store.backend().encode()).hexdigest()[:8]
-    lock = filelock.FileLock(store.home() / "running" / f"{stack}-{backend}.lock", blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise GpubenchError(f"Another `fab run` is using {stack}. Wait for it, or stop it first.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def run(request: Request, options: Options, yes: bool, verbose: bool, format: str) -> ExitCode:
+    """With a `format`, standard output holds that document alone."""
+    if format and format not in compare_view.FORMATS:
+        raise unknown("format", format, compare_view.FORMATS)
+    document = sys.stdout
+    with redirect_stdout(sys.stderr if format else sys.stdout):
+        screen, feed = Screen(), Feed(detail_for(request, verbose, repeated=bool(options.against)))
+        with launch.prepared(request, options, feed, screen.say) as fleet:
+            quote.show(fleet, options, screen)
+            if most_usd := sum(card.most_usd for card in fleet.cards):
+                confirm(f"Go ahead, for at most {usd(most_usd)}?", yes)
+            with _signals_set(fleet.stop):
+                with Board(screen, fleet.cards, feed, partial(pods.spent_usd, fleet.project)).shown():
+                    fleet.run()
+                money = list(last_lines(fleet))
+                try:
+                    _show_results(fleet, options, screen)
+                finally:
+                    for line, style in money:
+                        screen.say(line, style)
+    if format:
+        text = (_as_json if format == "json" else _as_markdown)(fleet, options, [worded(line) for line, _ in money])
+        with suppress(OSError):
+            print(text, file=document, flush=True)
+    return exit_code(fleet)
 
 
 @contextmanager
@@ -131,64 +80,81 @@ def _signals_set(stop: threading.Event) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _watch(fleet: Fleet, screen: Screen) -> None:
-    thread, board, told = threading.Thread(target=fleet.run), Board(screen, fleet.seats), False
-    thread.start()
-    try:
-        while thread.is_alive():
-            thread.join(REFRESH_S)
-            if fleet.stop.is_set() and not told:
-                told = True
-                screen.say("Interrupted: ending every pod now. This takes a few seconds.", "bold yellow")
-            while not fleet.messages.empty():
-                screen.say(fleet.messages.get())
-            board.refresh()
-    except BaseException:
-        fleet.stop.set()
-        raise
-    finally:
-        thread.join()
-        board.close()
-    while not fleet.messages.empty():
-        screen.say(fleet.messages.get())
-
-
-def _conclude(fleet: Fleet, screen: Screen, options: Options) -> ExitCode:
-    seats = fleet.seats
-    try:
-        if len(seats) > 1:
-            screen.put(progress.status_table(seats))
-        codes = [_judge(seat, fleet.schedule, screen, options) for seat in seats]
-        for warning in progress.repeated_gpus(seats):
-            screen.say(warning, "yellow")
-        if (fleet.project / "results").is_dir():
-            for damage in results.write_results_md(fleet.project / "results"):
-                screen.say(f"Warning: left out of the table: {damage}", "yellow")
-            screen.say(f"Every run so far: {shown_path(fleet.project / 'results' / 'results.md')}")
-    finally:
-        for line, style in progress.last_lines(seats):
-            screen.say(line, style)
-    if any(seat.still_billing for seat in seats):
+def exit_code(fleet: Fleet) -> ExitCode:
+    if any(card.still_billing for card in fleet.cards):
         return ExitCode.ERROR
-    if fleet.stop.is_set() and any(seat.problem for seat in seats):
+    if fleet.stop.is_set() and any(card.problem for card in fleet.cards):
         return ExitCode.INTERRUPTED
-    return min(codes, key=GRAVEST_FIRST.index)
+    return min(map(_code_of, fleet.cards), key=GRAVEST_FIRST.index)
 
 
-def _judge(seat: Seat, schedule: list[Workload], screen: Screen, options: Options) -> ExitCode:
-    for line, style in progress.outcome(seat):
-        screen.say(line, style)
-    if seat.phase == "no stock":
+def _code_of(card: CardRun) -> ExitCode:
+    if card.phase == "no stock":
         return ExitCode.NO_STOCK
-    code = ExitCode.FAILED if seat.problem else ExitCode.OK
+    code = compare_view.EXIT_CODES[card.comparison.outcome] if card.comparison else ExitCode.OK
+    return ExitCode.FAILED if card.problem and code != ExitCode.WRONG_ANSWER else code
+
+
+def _show_results(fleet: Fleet, options: Options, screen: Screen) -> None:
     if not options.against:
-        return code
-    done = [(each is schedule[0], result.run) for each, result in zip(schedule, seat.results, strict=False)]
-    before, after = ([run for is_old, run in done if run and is_old == old] for old in (True, False))
-    if not (before and after):
-        return code
-    verdict = ExitCode.ERROR
-    with suppress(OSError):
-        old_name = f"{options.against} on {seat.stack}"
-        verdict = conclude(compare(before, after, options.slower_limit), old_name, "the working tree")
-    return ExitCode.FAILED if code and verdict != ExitCode.WRONG_ANSWER else verdict
+        outcome.show_figures(fleet.cards, fleet.schedule.ours.plan, screen)
+    for card in fleet.cards:
+        if card.comparison:
+            with suppress(OSError, UnicodeError):
+                compare_view.show(card.comparison, *_sides(card, options), screen)
+        outcome.show_ending(card, fleet.feed.detail, screen)
+    for warning in outcome.repeated_gpus(fleet.cards) + fleet.warnings:
+        screen.say(f"Warning: {warning}", "yellow")
+
+
+def _sides(card: CardRun, options: Options) -> tuple[str, str]:
+    return f"{options.against} on {card.stack}", "the working tree"
+
+
+def last_lines(fleet: Fleet) -> Iterator[tuple[str, str]]:
+    """What was spent, and whether anything still bills. Each line has its style."""
+    cards = fleet.cards
+    yield f"Spent {usd(sum(pods.spent_usd(fleet.project, card) for card in cards))}.", "bold"
+    open_cards = [card for card in cards if card.still_billing or card.rental]
+    for card in open_cards:
+        if card.still_billing:
+            yield f"{card.stack}: {card.still_billing}", "bold red"
+        else:
+            yield str(card.left_up), "bold yellow"
+    # A pod of a job that was killed has no lease here, so the accounts are asked, unless one has just failed us.
+    asking = not all(card.settings.free for card in cards) and not any(card.still_billing for card in cards)
+    up, complete = pods.stacks_up(asking)
+    if others := sorted(up - {card.stack for card in open_cards}):
+        yield f"Also up, and not this run's to end: {', '.join(others)}. See `fab status`.", "bold yellow"
+    if not open_cards:
+        yield "Nothing is billing." if complete and not others else "Nothing from this run is billing.", "bold"
+
+
+def _as_markdown(fleet: Fleet, options: Options, money: list[str]) -> str:
+    blocks, notes = [], []
+    for card in fleet.cards:
+        if card.comparison:
+            heading = f"### {markdown.escape(card.stack)}\n\n"
+            blocks.append(heading + verdict.to_markdown(card.comparison, *_sides(card, options)))
+        notes += [f"{card.stack}: {note}" for note in (card.problem, *outcome.warnings(card)) if note]
+    if results := [each for card in fleet.cards if not card.comparison for each in card.records]:
+        blocks.append(table.to_markdown([table.line_of(each.name, each.run) for each in results], []))
+    notes += outcome.repeated_gpus(fleet.cards)
+    blocks.append("".join(f"- ⚠ {markdown.escape(table.one_line(note))}\n" for note in notes))
+    return "\n".join(filter(None, [*blocks, markdown.escape(one_line(" ".join(money)))]))
+
+
+def _as_json(fleet: Fleet, options: Options, money: list[str]) -> str:
+    cards = [
+        {
+            "stack": card.stack,
+            "phase": card.phase,
+            "problem": card.problem,
+            "cost_usd": pods.spent_usd(fleet.project, card),
+            "billing": bool(card.still_billing or card.rental),
+            "runs": [Run(each).to_dict() for each in card.records],
+            "comparison": card.comparison and verdict.to_dict(card.comparison, *_sides(card, options)),
+        }
+        for card in fleet.cards
+    ]
+    return json.dumps({"format": 1, "exit_status": exit_code(fleet), "cards": cards, "summary": " ".join(money)})

@@ -19,6 +19,7 @@ from invoke.parser.context import to_flag
 
 from gpubench.bench.commands.parser import WORDS, StrictTask
 from gpubench.errors import GpubenchError
+from gpubench.harness.backends import BACKENDS
 from gpubench.text import printable
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ WORKLOAD_FLAGS = {
     "suite": "A suite's name or file (default: igneum).",
     "pack": "One pack, by name or folder, instead of a suite.",
     "profile": "quick, standard or full (default: standard; quick on a CPU).",
-    "backend": "cuda or opencl (default: the best that the device has).",
+    "backend": f"{' or '.join(BACKENDS)} (default: the best that the device has).",
     "device": "The device's number, where there are several.",
     "only": "Measure only this case.",
     "label": "Text to keep in the record.",
@@ -83,7 +84,7 @@ def confirm(question: str, yes: bool) -> None:
         return
     try:
         answer = input(f"{question} [y/N] ")
-    except EOFError:
+    except (EOFError, OSError):  # no terminal to answer from
         answer = ""
     if answer.strip().casefold() not in ("y", "yes"):
         raise GpubenchError("Nothing was done. To go ahead without being asked, add --yes.")
@@ -105,8 +106,7 @@ def project_folder() -> Path:
     """The folder that holds `results`. Reading them, or trying a pack, makes no hidden project."""
     from gpubench.infra.config import projects
 
-    project = projects.find()
-    return projects.holder(Path.cwd().resolve()) if projects.is_hidden(project) else project
+    return projects.results_here().parent
 
 
 def warn_left_out(damaged: list[str]) -> None:

@@ -1,12 +1,13 @@
-"""What `fab run` will rent: a seat for each pod, with its quote and its share of one budget. Nothing is rented here."""
+"""What a run will rent: each pod's settings, its quote and its share of one budget. Nothing is rented here."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
-from gpubench.bench.run.collect import Collected
+from gpubench.bench.run import pods
+from gpubench.bench.run.card import CardRun
+from gpubench.bench.run.options import MAX_PODS, Options
+from gpubench.bench.run.schedule import Schedule
 from gpubench.errors import GpubenchError
 from gpubench.infra import clock
 from gpubench.infra.clouds.base import NoStock
@@ -14,85 +15,37 @@ from gpubench.infra.config import names, settings
 from gpubench.infra.config.settings import Settings
 from gpubench.infra.pricing import market, quotes
 from gpubench.infra.pricing.quotes import Quote, usd
-from gpubench.infra.pulumi import cli as pulumi_cli
-from gpubench.infra.rental import rentals, renting, store
 from gpubench.infra.rental.rentals import Rental
 
-MAX_PODS = 32
 MOST_USD = 10_000  # a quote that is to share a budget is first taken with none in its way
-
-Phase = Literal["waiting", "renting", "measuring", "ending", "done", "failed", "no stock", "not started", "kept"]
-
-
-@dataclass(eq=False)
-class Seat:
-    """One pod of a run, from its quote to its end."""
-
-    stack: str
-    settings: Settings
-    overrides: dict[str, object]
-    quote: Quote | None = None  # None without stock, and for a pod that was up already
-    rental: Rental | None = None
-    used: bool = False  # this command has brought its pod up, or has a run on it
-    phase: Phase = "waiting"
-    progress: str = ""
-    problem: str | None = None
-    results: list[Collected] = field(default_factory=list)
-    started: float | None = None
-    ended: float | None = None
-    cost_usd: float = 0.0
-    still_billing: str | None = None
-
-    @property
-    def usd_per_hour(self) -> float:
-        return self.quote.usd_per_hour if self.quote else self.rental.attempt.usd_per_hour if self.rental else 0.0
-
-    @property
-    def expected_usd(self) -> float:
-        if self.quote:
-            return self.quote.expected_usd
-        return quotes.cost(self.usd_per_hour, 0.0, self.settings.run_minutes * 60 + quotes.USUAL_TEARDOWN_S)
-
-    @property
-    def most_usd(self) -> float:
-        """Its whole budget: the offer that is taken in the end may be dearer than the quote."""
-        if self.quote:
-            return 0.0 if self.settings.free else self.settings.budget_usd
-        if self.rental and not self.rental.attempt.ready and not self.settings.free:
-            return self.rental.lease.settings.budget_usd  # its host may yet be given up for another
-        if self.rental:
-            left_s = self.rental.seconds_left() + quotes.RESERVE_S
-            return self.rental.cost_usd() + quotes.cost(self.usd_per_hour, 0.0, left_s)
-        return 0.0
+SPARE_MINUTES = 2.0  # of a pod's life beyond its boot and its job: for the upload and the last download
 
 
-def stack_names(project: Path, spelling: str, hosts: int) -> list[str]:
-    words = [word.strip() for word in spelling.split(",") if word.strip()]
-    if not words:
+def stack_names(project: Path, options: Options) -> list[str]:
+    if not options.stacks:
         raise GpubenchError(f"Name the cards: --stacks A,B. Valid: {', '.join(settings.stack_names(project))}.")
-    if len(words) * hosts > MAX_PODS:
-        raise GpubenchError(f"That is {len(words) * hosts} pods, and the limit is {MAX_PODS} at once.")
-    stacks = [settings.find_stack(project, word) for word in words]
+    if (count := len(options.stacks) * options.hosts) > MAX_PODS:
+        raise GpubenchError(f"That is {count} pods, and the limit is {MAX_PODS} at once.")
+    stacks = [settings.find_stack(project, word) for word in options.stacks]
     if twice := next((stack for stack in stacks if stacks.count(stack) > 1), None):
         raise GpubenchError(f"--stacks names {twice} twice. For several machines with one card, use --hosts.")
     return stacks
 
 
-def arrange(project: Path, wanted: dict[str, dict[str, object]], hosts: int, budget_usd: float | None) -> list[Seat]:
-    """`wanted` has each stack's overrides. Without `budget_usd`, each pod keeps its stack's own budget."""
+def arrange(project: Path, stacks: list[str], schedule: Schedule, options: Options) -> list[CardRun]:
+    """Without a budget in `options`, each pod keeps its stack's own."""
     with ThreadPoolExecutor(8) as pool:
-        groups = pool.map(lambda stack: _seats_of(project, stack, wanted[stack], hosts, budget_usd), wanted)
-        seats = [seat for group in groups for seat in group]
-    if budget_usd is not None:
-        paying = [(seat, seat.quote) for seat in seats if seat.quote and not seat.settings.free]
-        spoken_for = sum(seat.most_usd for seat in seats if seat.rental)
-        for (seat, quoted), share in zip(
-            paying, shares([each for _, each in paying], budget_usd, spoken_for), strict=True
-        ):
-            seat.overrides = seat.overrides | {"budgetUsd": share}
-            seat.settings = settings.load(project, seat.stack, seat.overrides)
-            seat.quote = quotes.quote(quoted.offer, seat.settings)
-    return seats
+        groups = pool.map(lambda stack: _cards_of(project, stack, schedule, options), stacks)
+        cards = [card for group in groups for card in group]
+    if options.budget_usd is not None:
+        paying = [(card, card.quote) for card in cards if card.quote and not card.settings.free]
+        spoken_for = sum(card.most_usd for card in cards if card.rental)
+        parts = shares([quoted for _, quoted in paying], options.budget_usd, spoken_for)
+        for (card, quoted), share in zip(paying, parts, strict=True):
+            card.overrides = card.overrides | {"budgetUsd": share}
+            card.settings = settings.load(project, card.stack, card.overrides)
+            card.quote = quotes.quote(quoted.offer, card.settings)
+    return cards
 
 
 def shares(quoted: list[Quote], budget_usd: float, spoken_for_usd: float = 0.0) -> list[float]:
@@ -108,63 +61,72 @@ def shares(quoted: list[Quote], budget_usd: float, spoken_for_usd: float = 0.0) 
     return [each.needed_usd + spare * (each.usd_per_hour / rate if rate else 1 / len(quoted)) for each in quoted]
 
 
-def check_unused(project: Path, stacks: list[str]) -> None:
-    """A run ends its stacks afterwards, so it must never take one that is somebody else's."""
-    for stack in stacks:
-        in_use = any(lease.current and renting.is_alive(lease) for lease in store.of_stack(stack))
-        if in_use or pulumi_cli.is_colleagues(project, stack):
-            raise GpubenchError(
-                f"{stack} is in use by another command, or from another machine. "
-                f"Wait for it, or end it with `fab down --stack {stack}`."
-            )
+def overrides_for(project: Path, stack: str, schedule: Schedule, options: Options) -> dict[str, object]:
+    """How this run's pods differ from the stack. A flag comes before the pack, and the pack before the stack."""
+    own = settings.load(project, stack)
+    least, most = (schedule.minutes(own.card is not None, n) for n in (schedule.least_rounds, schedule.most_rounds))
+    besides = SPARE_MINUTES + (0 if own.free else own.boot_minutes)
+    wanted: dict[str, object] = {"runMinutes": min(least, settings.MAX_MINUTES)}
+    if options.minutes:
+        if options.minutes + SPARE_MINUTES < least:
+            raise GpubenchError(f"On {stack} this takes about {clock.duration(least * 60)}: more than --minutes.")
+        wanted = {"runMinutes": options.minutes, "maxMinutes": min(options.minutes + besides, settings.MAX_MINUTES)}
+    elif most + besides > own.max_minutes and own.max_minutes == Settings().max_minutes:
+        wanted["maxMinutes"] = min(most + besides, settings.MAX_MINUTES)
+    if options.disk_gb or (schedule.disk_gb or 0) > own.disk_gb:
+        wanted["diskGb"] = options.disk_gb or schedule.disk_gb
+    if image := options.image or schedule.ours.image:
+        wanted["image"] = image
+    return wanted | ({"idleMinutes": 0} if options.keep else {})
 
 
-def _seats_of(
-    project: Path, stack: str, overrides: dict[str, object], hosts: int, budget_usd: float | None
-) -> list[Seat]:
-    chosen = settings.load(project, stack, overrides | ({} if budget_usd is None else {"budgetUsd": MOST_USD}))
-    if chosen.free and hosts > 1:
+def _cards_of(project: Path, stack: str, schedule: Schedule, options: Options) -> list[CardRun]:
+    overrides = overrides_for(project, stack, schedule, options)
+    chosen = settings.load(project, stack, overrides | ({} if options.budget_usd is None else {"budgetUsd": MOST_USD}))
+    if chosen.free and options.hosts > 1:
         raise GpubenchError(f"--hosts needs a cloud: the stack {stack} is one machine.")
+    cards = [CardRun(names.replica(stack, number), chosen, overrides) for number in range(1, options.hosts + 1)]
+    for card in cards:
+        card.rental = pods.already_up(project, card.stack)
+        if card.rental:
+            _check_fits(card.rental, chosen, overrides, options.minutes)
+        else:
+            pods.check_unused(project, card.stack)
+    if new := [card for card in cards if not card.rental]:
+        _check_deadline(project, stack, chosen)
+        try:
+            quoted = market.quote(project, chosen)
+        except NoStock as error:
+            for card in new:
+                card.phase, card.problem = "no stock", str(error)
+        except GpubenchError as error:
+            hint = " For this run alone, give --budget." * isinstance(error, quotes.OverBudget)
+            raise GpubenchError(f"{stack}: {error}{hint} Nothing was rented.") from None
+        else:
+            for card in new:
+                card.quote = quoted
+    return cards
+
+
+def _check_deadline(project: Path, stack: str, chosen: Settings) -> None:
     needed_s = chosen.run_minutes * 60 if chosen.free else quotes.run_seconds(chosen)
     if needed_s > chosen.max_minutes * 60:
         raise GpubenchError(
             f"On {stack} this takes about {clock.duration(needed_s)}, and its pods end after "
-            f"{clock.duration(chosen.max_minutes * 60)}. Raise maxMinutes in {settings.stack_file(project, stack)}."
+            f"{clock.duration(chosen.max_minutes * 60)}. Raise maxMinutes in {settings.stack_file(project, stack)}, "
+            f"or give --minutes {math.ceil(chosen.run_minutes)}."
         )
-    seats = [Seat(names.replica(stack, number), chosen, overrides) for number in range(1, hosts + 1)]
-    for seat in seats:
-        seat.rental = _already_up(project, seat.stack, overrides.get("image"))
-    if new := [seat for seat in seats if not seat.rental]:
-        check_unused(project, [seat.stack for seat in new])
-        try:
-            quoted = market.quote(project, chosen)
-        except NoStock as error:
-            for seat in new:
-                seat.phase, seat.problem = "no stock", str(error)
-        except GpubenchError as error:
-            raise GpubenchError(f"{stack}: {error} Nothing was rented.") from None
-        else:
-            for seat in new:
-                seat.quote = quoted
-    return seats
 
 
-def _already_up(project: Path, stack: str, image: object) -> Rental | None:
-    rental: Rental | None
-    try:
-        rental = rentals.find(stack, project)
-    except rentals.NotUp:
-        rental = _left_booting(stack)
-    if not rental or not renting.is_alive(rental.lease):
-        return None
-    if image not in (None, rental.lease.settings.image) and not rental.attempt.free:
-        raise GpubenchError(f"{stack} is up without the pack's image. End it first: pulumi destroy -s {stack}")
-    return rental
-
-
-def _left_booting(stack: str) -> Rental | None:
-    """The pod of a command that was killed while it waited for the boot."""
-    for lease in store.of_stack(stack):
-        if (attempt := lease.current) and not (attempt.foreign or lease.closed or renting.is_under_way(lease)):
-            return Rental(lease, attempt)
-    return None
+def _check_fits(rental: Rental, chosen: Settings, overrides: dict[str, object], minutes: float | None) -> None:
+    """A pod that is up keeps the image, disk and deadline that it was rented with."""
+    stack, has = rental.stack, rental.lease.settings
+    if minutes and (short_s := minutes * 60 - rental.seconds_left()) > 0:
+        more = math.ceil(short_s / 60 + SPARE_MINUTES)
+        raise GpubenchError(f"{stack} is up, and ends too soon. First: fab extend --stack {stack} --minutes {more}")
+    lacks = {
+        f"the image {chosen.image}": "image" in overrides and chosen.image != has.image,
+        f"a disk of {chosen.disk_gb} GB": "diskGb" in overrides and chosen.disk_gb > has.disk_gb,
+    }
+    if not chosen.free and (missing := " or ".join(what for what in lacks if lacks[what])):
+        raise GpubenchError(f"{stack} is up without {missing}. End it first: pulumi destroy -s {stack}")

@@ -46,6 +46,12 @@ def results(project: Path) -> Path:
     return link.readlink() if is_hidden(project) and link.is_symlink() else link
 
 
+def results_here() -> Path:
+    """This folder's results. Reading them makes no hidden project."""
+    project = find()
+    return (holder(Path.cwd().resolve()) if is_hidden(project) else project) / "results"
+
+
 def is_guest(results_dir: Path) -> bool:
     """Whether this results folder is in no project, so that any file in it but the runs may be the user's own."""
     folder = results_dir.parent

@@ -203,7 +203,7 @@ def test_a_pod_that_restarts_leaves_a_partial_run_and_can_be_used_again(desk, re
     (tmp_path / "go").touch()
     output = fab(desk, *COLLECT)
     assert [(run.status, rates(run)) for run in records(desk)] == [("running", []), ("complete", [42])]
-    assert "Results that are not home by then are lost" in output
+    assert "Results that are not downloaded by then are lost" in output
     assert "Left idle, it ends itself at" in output
 
 

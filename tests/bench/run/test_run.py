@@ -9,8 +9,9 @@ import msgspec
 import psutil
 import pytest
 
-from gpubench.bench.commands.run import interleaved
 from gpubench.bench.run import budget as fleet_quote
+from gpubench.bench.run import pods
+from gpubench.bench.run.schedule import Schedule
 from gpubench.errors import GpubenchError
 from gpubench.infra.clouds.base import Offer
 from gpubench.infra.config import names, settings, tools
@@ -114,7 +115,7 @@ def test_a_closed_terminal_ends_the_pod_and_a_second_run_is_refused(desk, runpod
             screen += os.read(ours, 1 << 16)
         except BlockingIOError:
             return False
-        return b"measuring" in screen and b"Elapsed" in screen
+        return b"running" in screen and "━".encode() in screen
 
     wait_for(shows_the_phase)
     assert "Another `fab run` is using rtx4090" in fab(desk, *RUN, "rtx4090", code=2)
@@ -156,7 +157,8 @@ def test_a_boot_that_nobody_waits_for_is_taken_over(desk, runpod, monkeypatch):
     renting.configure(lease, desk, settings.load(desk, "rtx3090"))
     renting.rent(lease, print, lambda: False, wait=False)
     with renting._one_at_a_time(lease, lambda: False), pytest.raises(GpubenchError, match="in use by another"):
-        fleet_quote.arrange(desk, {"rtx3090": {}}, 1, None)
+        assert not pods.already_up(desk, "rtx3090")
+        pods.check_unused(desk, "rtx3090")
     monkeypatch.chdir(desk)
     task(*RUN, "rtx3090")
     assert [rates(run) for run in records(desk)] == [[42]]
@@ -281,14 +283,23 @@ def test_no_stock_has_its_own_exit_status(desk, runpod):
         ("--yes --stacks rtx4090,rtx5090 --hosts 17", "the limit is 32"),
         ("--yes --stacks rtx4090 --fail-if-slower 3%", "--against GITREF"),
         ("--yes --stacks rtx4090 --against HEAD", "git repository"),
-        ("--yes --stacks rtx4090 --pack long", "Raise maxMinutes"),
+        ("--yes --stacks rtx3090 --pack long", "Raise maxMinutes"),
+        ("--yes --stacks rtx4090 --pack long --minutes 30", "more than --minutes"),
+        ("--yes --stacks rtx4090 --minutes 600", "give --budget"),
+        ("--yes --stacks rtx4090 --minutes soon", "--minutes is 'soon'"),
+        ("--yes --stacks rtx4090 --disk 2", "--disk is '2'"),
+        ("--yes --stacks rtx4090 --image a;b", "image's name"),
+        ("--yes --stacks rtx4090 --format csv", "Unknown format"),
     ],
 )
-def test_bad_input_rents_nothing(desk, runpod, flags, message):
+def test_bad_input_rents_nothing(desk, runpod, monkeypatch, flags, message):
+    monkeypatch.chdir(desk)
+    with settings.stack_file(desk, "rtx3090").open("a") as file:
+        file.write("  gpubench:maxMinutes: 50\n")
     write_pack(desk / "mine")
     write_pack(desk / "long", top="minutes = 90")
     pack = [] if "--pack" in flags else ["--pack", "mine"]
-    assert message in fab(desk, "run", *pack, *flags.split(), code=2)
+    assert message in task("run", *pack, *flags.split(), code=2)
     assert runpod.count("create") == 0
 
 
@@ -307,6 +318,6 @@ def test_shares_of_a_budget_pay_for_every_run_and_never_add_up_to_more():
 
 
 def test_a_steady_drift_favours_neither_version():
-    order = interleaved("A", "B", 4)
+    order = [side for number in (1, 2, 3, 4) for side in Schedule("B", "A").in_round(number)]
     assert sum(index if side == "A" else -index for index, side in enumerate(order)) == 0
     assert order.count("A") == order.count("B") == 4
