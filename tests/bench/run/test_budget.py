@@ -1,0 +1,39 @@
+"""What a run asks of its pods, before any is rented."""
+
+import pytest
+
+from gpubench.bench.run import launch
+from gpubench.bench.run.feed import Feed
+from gpubench.bench.run.options import checked
+from gpubench.harness.spec.request import Request
+from tests.bench.helpers import commit, write_pack
+
+LIMIT = {"against": "HEAD", "fail_if_slower": "3%"}
+
+
+@pytest.mark.parametrize(
+    ("top", "stated", "flags", "expected"),
+    [
+        ("", "", {}, (60, 20, None, 1)),
+        ("minutes = 90\ndisk_gb = 80\nimage = 'a/b:1'", "", {}, (102, 80, "a/b:1", 1)),
+        ("disk_gb = 80", "diskGb: 100", {}, (60, 100, None, 1)),
+        ("disk_gb = 80\nimage = 'a/b:1'", "", {"disk": "30GB", "image": "c/d"}, (60, 30, "c/d", 1)),
+        ("", "maxMinutes: 30", {"minutes": "90"}, (102, 20, None, 1)),
+        ("", "", {"minutes": 5, "budget": "0.25"}, (17, 20, None, 0.25)),
+        ("minutes = 2\n", "maxMinutes: 30", LIMIT, (30, 20, None, 1)),
+        ("minutes = 2\n", "", LIMIT, (92, 20, None, 1)),
+    ],
+)
+def test_a_flag_comes_before_the_pack_and_the_pack_before_the_stack(
+    desk, runpod, monkeypatch, top, stated, flags, expected
+):
+    write_pack(desk / "mine", top=top)
+    with (desk / "stacks" / "Pulumi.rtx3090.yaml").open("a") as file:
+        file.write(f"  gpubench:{stated}\n" if stated else "")
+    commit(desk)
+    monkeypatch.chdir(desk)
+    with launch.prepared(Request(pack="mine"), checked("rtx3090", **flags), Feed(), print) as fleet:
+        [card] = fleet.cards
+    chosen = card.settings
+    assert (chosen.max_minutes, chosen.disk_gb, chosen.image, round(chosen.budget_usd, 6)) == expected
+    assert card.quote.worst_usd <= chosen.budget_usd
