@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import shlex
 import sys
 from pathlib import Path
@@ -33,7 +34,8 @@ def bundle(c: Context, request: Request, out: str = "") -> None:
     with workload.prepared(request, project, keep_as=path) as made:
         for notice in made.notices():
             say(notice)
-        say(f"{made.bundle.sha256}  {path}")
+        say(f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path}")
+        say(f"Records name it {made.bundle.sha256[:12]}.")
         say(f"{made.bundle.file_count} files, {path.stat().st_size / 1024:,.0f} KiB. Unpacked, it runs with:")
         say(f"  {shlex.join(['python', '-m', 'harness', 'run', '--out=DIR', *made.bundle.argv])}")
 

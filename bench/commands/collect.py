@@ -26,7 +26,7 @@ from gpubench.infra.rental.rentals import Rental
 
 def collect(request: Request, stack: str, replace: bool, verbose: bool) -> ExitCode:
     project, screen, feed = settings.project_root(), Screen(), Feed(detail_for(request, verbose))
-    with workload.prepared(request, project) as work:
+    with workload.prepared(request, project, snapshot=False) as work:
         rental = rentals.find(chosen_stack(stack), project)
         _check_image(rental, work)
         for line in (*quote.describe(work), *work.notices(), _deadline_notice(rental)):

@@ -40,8 +40,11 @@ def describe(work: Workload) -> list[str]:
         only = f", only {request.only}" if request.only else ""
         what = f"the {'pack' if request.pack else 'suite'} {plan.suite.name}{only}"
     lines = [f"Run      {one_line(what, 400)}"]
-    if plan.secrets:
-        lines.append(f"Secrets  {', '.join(plan.secrets)}")
+    if work.root:
+        files = f"{counted(work.file_count, 'file')} ({work.untracked:,} untracked)"
+        lines.append(f"Upload   {work.root}: {files}, {_size(work.size_bytes)}")
+    if work.secrets:
+        lines.append(f"Secrets  {', '.join(work.secrets)}")
     return lines
 
 
@@ -70,3 +73,7 @@ def price_table(cards: list[CardRun], expected: str) -> Table:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _size(size_bytes: int) -> str:
+    return f"{size_bytes / (1 << 20):,.1f} MiB" if size_bytes >> 20 else f"{size_bytes / (1 << 10):,.1f} KiB"

@@ -153,11 +153,11 @@ class Fleet:
     def _collect(self, card: CardRun, rental: Rental, version: Workload, minutes: float) -> None:
         card.done, card.activity = None, ""
         say, show = partial(self.feed.say, card), partial(self.feed.show, card)
-        collector = Collector(rental, version, say, show, stop=self.stop)
+        collector = Collector(rental, version, say, show, stop=self.stop, minutes=minutes)
         try:
             card.results.append(collector.collect())
         finally:
-            card.used |= collector.order.resume is not None
+            card.used |= collector.started
         card.problem = card.problem or card.results[-1].problem
 
     def _end(self, card: CardRun, no_stock: bool = False) -> None:

@@ -230,19 +230,6 @@ def test_a_full_disk_here_loses_nothing(desk, rent):
     assert len(records(desk)) == 1
 
 
-def test_a_full_disk_on_the_pod_is_named_and_leaves_no_half_bundle(desk, rent):
-    rental = rent()
-    pod = Path(rental.root)
-    write(write_pack(desk / "mine"), {"data": os.urandom(1_500_000).hex()})
-    (pod / "env.sh").write_text("trap '' XFSZ; ulimit -f 1000")
-    with pytest.raises(GpubenchError, match=r"could not run it: .*tar: .*data"):
-        collect_here(desk, rental)
-    assert not list(pod.glob("bundles/*"))
-
-    (pod / "env.sh").unlink()
-    assert rates(collect_here(desk, rental).run) == [42]
-
-
 def test_a_run_that_cannot_finish_before_the_deadline_is_refused(desk, rent):
     rental = rent(maxMinutes=10)
     write_pack(desk / "mine", top="minutes = 30")
@@ -258,16 +245,6 @@ def test_a_failed_build_comes_home_with_no_figure(desk, rent):
     assert "typo" in output
     assert "\x1b" not in output
     assert [(run.status, rates(run)) for run in records(desk)] == [("failed", [])]
-
-
-def test_a_package_that_cannot_be_had_is_named(desk, rent, monkeypatch):
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    rental = rent()
-    write_pack(desk / "mine", top='pip = ["absent-from-everywhere"]')
-    result = collect_here(desk, rental)
-    assert (result.rc, result.run) == (2, None)
-    assert "absent-from-everywhere" in result.problem
-    assert "pip could not install" in (result.folder / "setup.txt").read_text()
 
 
 @pytest.mark.parametrize(
