@@ -1,105 +1,114 @@
-"""Running one shell line: bounded in time and output, and leaving no process behind."""
+"""Running one shell line: its output passed on as it is printed, bounded in time, and leaving no process behind."""
 
-import contextlib
 import os
-import secrets
-import selectors
+import select
+import signal
 import subprocess
+import sys
 import time
-from collections.abc import Callable, Mapping
+import tty
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from fcntl import ioctl
 from pathlib import Path
+from struct import pack
+from termios import TIOCSWINSZ
 from typing import NamedTuple
 
 import psutil
 
-from gpubench.harness.command.metrics import visible
+import gpubench
+from gpubench.harness.command import keeper
 
-MAX_OUTPUT_BYTES = 16 << 20  # of the build, and of all of a pack's runs together
-PROGRESS_S = 10.0
+TICK_S = 0.1
+BATCH_BYTES = 1 << 18
 
-# The command stays in the harness's process group, so that whatever ends the harness ends it too. Its own processes
-# are known by this variable instead, which even a daemon inherits.
-_MARK = "GPUBENCH_COMMAND"
+_LIBRARIES = os.pathsep.join(str(Path(each.__file__ or "").parents[1]) for each in (gpubench, psutil))
+# A terminal makes C's stdout write each line at once. These keep a program from drawing on it, or paging.
+_PLAIN_TERMINAL = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat"}
+
+
+class Listener(NamedTuple):
+    output: Callable[[bytes], None]
+    tick: Callable[[], str | None]  # called often; a reason stops the line
+    stdout: Callable[[bytes], None] | None = None  # given, it gets standard output, apart from standard error
 
 
 class Outcome(NamedTuple):
-    code: int
-    text: str
-    stopped: str | None  # why it was killed
+    code: int  # as a shell reports it: 128 + N after signal N
+    seconds: float
+    stopped: str | None  # why it was ended
+
+    def __str__(self) -> str:
+        if 128 < self.code < 128 + signal.SIGSYS and not self.stopped:
+            return f"was killed: {signal.strsignal(self.code - 128)} (status {self.code})"
+        return self.stopped or f"exited with status {self.code}"
 
 
-def run_line(
-    line: str, folder: Path, env: Mapping[str, str], timeout_s: float, transcript: Path, log: Callable[[str], None]
-) -> Outcome:
-    """Standard output and error are read together, and appended to `transcript` as they come."""
-    mark = secrets.token_hex(8)
-    output = bytearray()
-    stopped = None
-    started = spoke = time.monotonic()
-    earlier = set(psutil.process_iter())
-    with (
-        transcript.open("ab", buffering=0) as file,
-        selectors.DefaultSelector() as selector,
-        # Without -e and pipefail, a crash in an earlier line or before a pipe would pass for success.
-        subprocess.Popen(
-            ["bash", "-e", "-o", "pipefail", "-c", line],
-            cwd=folder,
-            env={**env, _MARK: mark},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        ) as shell,
-    ):
-        assert shell.stdout
-        selector.register(shell.stdout, selectors.EVENT_READ)
-        room = MAX_OUTPUT_BYTES - file.tell()
+def run_line(line: str, folder: Path, env: Mapping[str, str], listener: Listener, held: Sequence[int] = ()) -> Outcome:
+    """`held` are descriptors to keep open until the line's last process has gone."""
+    with ExitStack() as ours:
+        with ExitStack() as theirs:
+
+            def opened(ends: tuple[int, int]) -> tuple[int, int]:
+                ours.callback(os.close, ends[0])
+                theirs.callback(os.close, ends[1])
+                return ends
+
+            report, reporter = opened(os.pipe())
+            screen, terminal = opened(os.openpty())
+            tty.setraw(terminal)
+            ioctl(terminal, TIOCSWINSZ, pack("4H", 50, 120, 0, 0))
+            readers, stdout = {screen: listener.output}, terminal
+            if listener.stdout:
+                piped, stdout = opened(os.pipe())
+                readers[piped] = listener.stdout
+            # Without -e and pipefail, a crash in an earlier line or before a pipe would pass for success.
+            shell = ["bash", "-e", "-o", "pipefail", "-c", line]
+            process = subprocess.Popen(
+                [sys.executable, "-I", "-S", keeper.__file__, _LIBRARIES, str(reporter), *shell],
+                cwd=folder,
+                env={**env, **_PLAIN_TERMINAL, keeper.MARK: os.urandom(8).hex()},
+                stdin=subprocess.PIPE,
+                stdout=stdout,
+                stderr=terminal,
+                pass_fds=[reporter, *held],
+            )
+        assert process.stdin
+        stopped = None
         try:
-            while not stopped:
-                # Polled before the read, so that nothing that the shell wrote is missed. A child that it left
-                # behind may hold the pipe open for ever.
-                ended = shell.poll() is not None
-                chunk = os.read(shell.stdout.fileno(), 1 << 16) if selector.select(0 if ended else 0.05) else None
-                if chunk:
-                    file.write(chunk[: room - len(output)])
-                    output += chunk
-                elif ended:
-                    break
-                elif chunk is not None:
-                    selector.unregister(shell.stdout)
-                now = time.monotonic()
-                if len(output) > room:
-                    stopped = (
-                        f"printed more than the limit of {MAX_OUTPUT_BYTES >> 20} MiB; use a file in $GPUBENCH_OUT"
-                    )
-                elif now - started > timeout_s:
-                    stopped = f"did not end within {timeout_s:g} s; raise `minutes` or `timeout`"
-                elif now - spoke > PROGRESS_S:
-                    spoke = now
-                    log(f"{now - started:.0f} s: {visible(output[-1000:]).rstrip().rpartition(os.linesep)[2][:160]}")
+            while not _pass_on(readers, report) and not (stopped := listener.tick()):
+                pass
         finally:
-            _end_all(shell, mark, earlier)
-    return Outcome(shell.returncode, visible(output), stopped)
+            process.stdin.close()
+            while not _pass_on(readers, report):  # what it says as it stops is kept too
+                pass
+            process.wait()
+        said = os.read(report, 100).split()
+    code, seconds = (int(said[0]), float(said[1])) if said else (process.returncode, 0.0)
+    return Outcome(code if code >= 0 else 128 - code, seconds, stopped)
 
 
-def _end_all(shell: "subprocess.Popen[bytes]", mark: str, earlier: set[psutil.Process]) -> None:
-    doomed = []
-    if shell.poll() is None:
-        with contextlib.suppress(psutil.Error):
-            doomed = psutil.Process(shell.pid).children(recursive=True)
-        shell.kill()
-    # Again until none is left, since one may fork meanwhile; bounded, since a driver can hold a killed process.
-    deadline = time.monotonic() + 5
-    while time.monotonic() < deadline and (
-        doomed := doomed + [each for each in psutil.process_iter() if each not in earlier and _carries(each, mark)]
-    ):
-        while doomed:
-            with contextlib.suppress(psutil.Error):
-                doomed.pop().kill()
-        time.sleep(0.01)
+def _pass_on(readers: dict[int, Callable[[bytes], None]], report: int) -> bool:
+    """Waits briefly for output, and says whether the line has ended and all of it has been read."""
+    ready = select.select([report, *readers], [], [], TICK_S)[0]
+    waiting = select.select(list(readers), [], [], 0)[0]  # asked after `report`, so that no last word is missed
+    for source in waiting:
+        if data := _read(source):
+            readers[source](data)
+        else:
+            del readers[source]
+    return report in ready and not waiting
 
 
-def _carries(process: psutil.Process, mark: str) -> bool:
+def _read(source: int) -> bytes:
+    """All that is there, since a terminal gives 4 KiB at a time. Empty at the end."""
+    data, deadline = bytearray(), time.monotonic() + TICK_S / 5
     try:
-        return bool(process.environ().get(_MARK) == mark)
-    except (psutil.Error, OSError):
-        return False
+        while chunk := os.read(source, BATCH_BYTES):
+            data += chunk
+            if len(data) >= BATCH_BYTES or time.monotonic() > deadline or not select.select([source], [], [], 0.002)[0]:
+                break
+    except OSError:  # how a terminal on Linux says that its last writer has gone
+        pass
+    return bytes(data)

@@ -43,6 +43,11 @@ class KnownDetail(TypedDict, total=False):
     exit_status: int
     params: dict[str, str]
     repeats: int  # that finished
+    sustained: bool
+    pass_line: str
+    resolution: float  # one step of the last printed digit
+    printed_unit: str  # where it could not be converted
+    better_unknown: bool
     # Worked out from the figure
     bytes_per_s: float
     l2_ratio: float

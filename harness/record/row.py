@@ -1,7 +1,8 @@
 """The results row, worked out from a run's measurements."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
@@ -45,7 +46,9 @@ def cells(run: Run, columns: Sequence[Column]) -> list[Cell]:
     }
     row = [Cell(title=title, text=text) for title, text in head.items()]
     columns = [_respelt(column, rows) for column in columns] or _every_case(rows)
-    row += [_cell(each, run) for column in columns for each in _expanded(column, rows)]
+    for each in (each for column in columns for each in _expanded(column, rows)):
+        under = each.denominator(columns) if each.over else None
+        row.append(_ratio(_cell(each, run), _cell(_respelt(under, rows), run)) if under else _cell(each, run))
     row.append(Cell(title="vectors", text=_vectors(run)))
     cost = run.rental.get("cost_usd")
     row.append(Cell(title="cost USD", text="unknown" if cost is None else f"{cost:.3f}", value=cost))
@@ -116,12 +119,31 @@ def _expanded(column: Column, rows: Sequence[Measurement]) -> list[Column]:
     """The column for each case that it stands for, titled so that none is mistaken for the usual one."""
     rows = [row for row in rows if _in_stage(column, row) and row.role == "own" and row.case != ALL]
     cases = dict.fromkeys(row.case for row in rows)
-    if "{case}" in column.title:
+    # A parameter's name in braces stands for its value.
+    filled = {row.case: _filled(column.title, row.detail.get("params", {})) for row in rows}
+    if set(filled.values()) - {column.title}:
+        titles = {case: title for case, title in filled.items() if column.case in (None, case, usual_name(case))}
+    elif "{case}" in column.title:
         titles = {case: column.title.replace("{case}", case) for case in cases}
         titles = titles or {ALL: column.title.replace("{case}", column.pack or column.stage)}
     else:
         titles = {case: column.title + _size(case) for case in cases if usual_name(case) == column.case}
     return [structs.replace(column, title=title, case=case) for case, title in titles.items()] or [column]
+
+
+def _filled(title: str, params: Mapping[str, str]) -> str:
+    return re.sub(r"\{(\w+)\}", lambda found: params.get(found[1], found[0]), title)
+
+
+def _ratio(top: Cell, bottom: Cell) -> Cell:
+    """It shares the findings of both figures, or the fate of one that is missing."""
+    if top.value is None or not bottom.value:
+        texts = [each.text for each in (top, bottom) if each.value is None] or ["unknown"]
+        return Cell(title=top.title, text="failed" if "failed" in texts else texts[0])
+    value = top.value / bottom.value
+    return Cell(
+        title=top.title, text=figure(value), value=value, findings=list(dict.fromkeys(top.findings + bottom.findings))
+    )
 
 
 def _size(case: str) -> str:

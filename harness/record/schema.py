@@ -23,7 +23,7 @@ _TIME = re.compile(r"([mu\u03bcnp]|milli|micro|nano)?(s|secs?|seconds?)|(min|min
 
 def usual_name(case: str) -> str:
     """A case of the user's own size is named like `triad elements=1000`."""
-    return re.sub(r" \w+=\S+$", "", case)
+    return re.sub(r"( \w+=\S+)+$", "", case)
 
 
 def better_for(unit: str) -> Better:
@@ -78,6 +78,17 @@ class Reading(Struct, kw_only=True, omit_defaults=True):
     busy_percent: float | None = None
     throttle: list[str] | None = None
     neighbours: int | None = None
+    gpu: int = 0
+
+
+class Lost(Struct, kw_only=True):
+    """A file of the run that did not come from the pod whole."""
+
+    path: str | None  # None: `files` more, too many to name
+    reason: str
+    size_bytes: int | None = None
+    kept: str | None = None  # the file that holds what came of it
+    files: int = 1
 
 
 class StageRecord(Struct, kw_only=True):
@@ -117,6 +128,7 @@ class Run(Struct, kw_only=True):
     row: list[Cell] = []
     measurements: list[Measurement]
     telemetry: list[Reading] = []
+    lost: list[Lost] = []
 
 
 class _Format(Struct):

@@ -60,7 +60,7 @@ def python(module: str, *arguments: str) -> list[str]:
 class Executor:
     """One process serves stage after stage, and keeps their compiled kernels."""
 
-    def __init__(self, request: Request, card: dict[str, Any] | None, printed: Callable[[str], None]) -> None:
+    def __init__(self, request: Request, card: dict[str, Any] | None, printed: Callable[[bytes], None]) -> None:
         """`card` is the rented one. `printed` gets what the process writes to standard output and error."""
         self._printed, self._room = printed, MAX_OUTPUT_BYTES
         self._pipe, theirs = Pipe()
@@ -126,7 +126,7 @@ class Executor:
         while self._room >= 0 and self._outputs and wait(self._outputs, 0):
             if chunk := os.read(self._outputs[0], 1 << 16):
                 self._room -= len(chunk) + 1
-                self._printed(chunk.decode(errors="replace").removesuffix("\n"))
+                self._printed(chunk)
             else:
                 self._outputs.clear()
 
@@ -138,6 +138,7 @@ class Executor:
         with suppress(subprocess.TimeoutExpired):  # a process stuck inside a driver cannot be killed
             self._process.wait(10)
         self._pass_on()
+        self._printed(b"")
         self._outputs.clear()
         for end in (self._pipe, self._process.stdin, self._process.stdout):
             if end:
@@ -156,8 +157,6 @@ def _leave(scratch: str) -> None:
     with _LEAVING:
         processes.kill_trees(psutil.Process().children)
         shutil.rmtree(scratch, ignore_errors=True)
-        # A command may have started meanwhile. With its folder gone, no other can.
-        processes.kill_trees(psutil.Process().children)
         os._exit(1)
 
 

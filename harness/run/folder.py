@@ -2,10 +2,15 @@
 
 import os
 import re
+import shutil
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
+from gpubench.files import write_whole
 from gpubench.harness.record import markdown, schema
 from gpubench.harness.record.row import value_text, verdict
 from gpubench.harness.record.schema import Measurement, Run
@@ -19,7 +24,9 @@ _SHOWN = {
     "version": "{}",
     "device": "on {}",
     "note": "{}",
+    "pass_line": "it printed {!r}",
 }
+RESERVE_BYTES = 32 << 20
 _RESERVED = ("log.txt", "run.json", "row.md")
 
 
@@ -75,6 +82,22 @@ class Folder:
     def __init__(self, path: Path, stages: Sequence[Stage]) -> None:
         self.path, self._stages = path, stages
         self._written: dict[str, bytes] = {}
+        self._reserve: list[IO[bytes]] = []
+
+    def reserve(self) -> None:
+        """Hold some of the disk back, in files with no name, so that a job that fills it cannot cost the record."""
+        with suppress(OSError, AttributeError):  # a Mac has no posix_fallocate
+            size = min(RESERVE_BYTES, shutil.disk_usage(self.path).free // 8)
+            for _ in range(4):  # a later case may fill it again
+                self._reserve.append(tempfile.TemporaryFile(dir=self.path))  # noqa: SIM115
+                os.posix_fallocate(self._reserve[-1].fileno(), 0, size // 4)
+
+    def make_room(self) -> bool:
+        """Give up a part of the reserve, if any is left."""
+        if not self._reserve:
+            return False
+        self._reserve.pop().close()
+        return True
 
     def save(self, run: Run) -> None:
         """The record comes last, so that one that says it is complete has all of its files."""
@@ -83,15 +106,6 @@ class Folder:
         self._replace("run.json", schema.encode(run))
 
     def _replace(self, name: str, data: bytes) -> None:
-        if self._written.get(name) == data:
-            return
-        partial = self.path / f".{name}.tmp"
-        try:
-            with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.path / name)
-        finally:
-            partial.unlink(missing_ok=True)
-        self._written[name] = data
+        if self._written.get(name) != data:
+            write_whole(self.path / name, data, durable=True)
+            self._written[name] = data

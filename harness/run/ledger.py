@@ -1,10 +1,12 @@
 """Entering rows into the record: findings, power and money, and withdrawing what a wrong answer discredits."""
 
 import statistics
+from collections.abc import Sequence
 
 from gpubench.harness.measure import findings
 from gpubench.harness.record.detail import from_pack
-from gpubench.harness.record.schema import Measurement, Run
+from gpubench.harness.record.schema import Measurement, Reading, Run, usual_name
+from gpubench.harness.spec.manifest import WALL_TIME
 
 # NVML's power is a one-second average, so only a row that had the card to itself for longer gets a figure.
 POWER_LAG_S = 1.0
@@ -14,21 +16,35 @@ ALONE_SHARE = 0.9
 _KEPT = ("file", "mismatch", "device")
 
 
-def enter(run: Run, row: Measurement) -> None:
+def enter(run: Run, row: Measurement, shared: bool = True) -> None:
+    """Where a pack's cases have `shared` kernels, one wrong answer withdraws them all."""
     if row.stage == "gate":
         _enter_gate(run, row)
     else:
-        # The telemetry says nothing of a compile time, or of another device.
-        if row.status == "ok" and "started" in row.detail and "device" not in row.detail:
-            row.findings += findings.judge(row, run.telemetry, run.device, run.rental.get("card"))
-            _add_economy(run, row)
-        else:
-            row.findings += findings.spread(row.samples)
+        _judge(run, row)
         run.measurements = [*(each for each in run.measurements if not _is_draft_of(row, each)), row]
-    if wrong := next(
-        (each for each in run.measurements if each.pack == row.pack and each.detail.get("mismatch")), None
-    ):
+    mine = (each for each in run.measurements if each.pack == row.pack)
+    if shared and (wrong := next((each for each in mine if each.detail.get("mismatch")), None)):
         withdraw(run, row.pack, f"withdrawn, since {wrong.pack} gave a wrong answer: {wrong.reason}")
+
+
+def replace(run: Run, earlier: Sequence[Measurement], rows: Sequence[Measurement]) -> None:
+    """A command's rows for one case, in place of those that its first repeats gave."""
+    for row in (each for each in rows if each.stage != "gate"):
+        _judge(run, row)
+    gone = set(map(id, earlier))
+    run.measurements = [*(each for each in run.measurements if id(each) not in gone), *rows]
+
+
+def _judge(run: Run, row: Measurement) -> None:
+    # The telemetry says nothing of a compile time, or of another device.
+    if row.status != "ok" or "started" not in row.detail or "device" in row.detail:
+        row.findings += findings.spread(row.samples)
+        return
+    found = findings.judge(row, run.telemetry, run.device, run.rental.get("card"))
+    # Whoever runs a test suite did not ask how well its wall time is known.
+    row.findings += [each for each in found if each.kind != "unknown" or usual_name(row.case) != WALL_TIME]
+    _add_economy(run, row)
 
 
 def _is_draft_of(row: Measurement, earlier: Measurement) -> bool:
@@ -62,14 +78,17 @@ def withdraw(run: Run, pack: str | None, reason: str) -> None:
             row.detail = from_pack({key: value for key, value in row.detail.items() if key in _KEPT})
 
 
-def enter_cost(run: Run, now: float) -> None:
-    """A pod's first run bears its boot, its one-off charges and the hosts that failed before it."""
+def enter_cost(run: Run, pod_age_s: float | None) -> None:
+    """A pod's first run bears its boot, its one-off charges and the hosts that failed before it.
+
+    `pod_age_s` is the pod's age as the run began: the pod's own clock may be set to anything.
+    """
     rental = run.rental
     if (price := rental.get("usd_per_hour")) is None:
         return
     rental["cost_usd"] = price * run.seconds / 3600
-    if created := rental.get("created"):
-        rental["billed_usd"] = price * max(run.seconds, now - created) / 3600 + rental.get("usd_besides", 0)
+    if pod_age_s is not None:
+        rental["billed_usd"] = price * (pod_age_s + run.seconds) / 3600 + rental.get("usd_besides", 0)
         if rental.get("first_run"):
             rental["cost_usd"] = rental["billed_usd"]
 
@@ -77,12 +96,25 @@ def enter_cost(run: Run, now: float) -> None:
 def _add_economy(run: Run, row: Measurement) -> None:
     detail = row.detail
     rate = row.value if row.better == "higher" and (row.unit or "").endswith(("/s", "/sec")) else None
-    span = detail["ended"] - detail["started"]
-    if "launches" in detail and detail["seconds"] >= max(POWER_MIN_S, ALONE_SHARE * span):
-        settled = [each for each in run.telemetry if detail["started"] + POWER_LAG_S <= each.t <= detail["ended"]]
-        if watts := findings.known(each.watts or None for each in settled):
-            detail["watts"] = statistics.fmean(watts)
-            if rate:
-                detail["per_joule"] = rate / detail["watts"]
+    if watts := findings.known(each.watts or None for each in _settled(run, row)):
+        detail["watts"] = statistics.fmean(watts)
+        if rate:
+            detail["per_joule"] = rate / detail["watts"]
     if rate and run.rental.get("usd_per_hour"):
         detail["per_dollar"] = rate * 3600 / run.rental["usd_per_hour"]
+
+
+def _settled(run: Run, row: Measurement) -> list[Reading]:
+    """The readings whose power is the row's alone."""
+    detail = row.detail
+    started, ended = detail["started"], detail["ended"]
+    if "launches" in detail and detail["seconds"] >= max(POWER_MIN_S, ALONE_SHARE * (ended - started)):
+        return [each for each in run.telemetry if started + POWER_LAG_S <= each.t <= ended]
+    # A command leaves the card idle as it starts and between its runs, and its rate leaves that time out.
+    settled, idle_at = [], started
+    for each in run.telemetry if detail.get("sustained") else ():
+        if (each.busy_percent or 0) < 100 * ALONE_SHARE:
+            idle_at = max(idle_at, each.t)
+        elif idle_at + POWER_LAG_S <= each.t <= ended:
+            settled.append(each)
+    return settled

@@ -1,7 +1,6 @@
 """Running one stage. This happens in a process of its own, which a kernel may hang or crash."""
 
 import gc
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +11,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gpubench.harness.backends import BACKENDS
-from gpubench.harness.backends.device import Info
 from gpubench.harness.backends.registry import Choice, Lane
 from gpubench.harness.faults import CompileError, DeviceError, Skip
 from gpubench.harness.measure import recompile, telemetry
@@ -113,9 +111,7 @@ class StageRunner:
     def _steps(self, pack: Pack) -> Iterator[_Step]:
         first = self.choice.first.info.backend
         self.send("begin", self._blank(pack, first))
-        if pack.manifest.command:
-            yield _Step(self._blank(pack, first), partial(self._command, pack))
-        elif self.stage.kind == "recompile":
+        if self.stage.kind == "recompile":
             yield from self._recompile_steps(pack)
         elif self.stage.kind == "serve":
             if self._wanted(pack):
@@ -150,7 +146,6 @@ class StageRunner:
 
     def _case(self, pack: Pack, lane: Lane, case: Case) -> Iterator[Measurement]:
         info, gate_only = lane.info, self.stage.kind == "gate"
-        self.log(f"{self.stage.name}: {pack.name} {case.name} on {info.backend}")
         sensor = _sensor(info.vendor, info.uuid, info.pci_bus) if self.stage.kind == "sustain" else telemetry.Sensor()
         bench = Bench(lane.device, self.clock, lambda: sensor.read(0).celsius, self.log, lambda: self.send("alive", 0))
         trial = Trial(case, bench, own_only=gate_only)
@@ -173,38 +168,21 @@ class StageRunner:
     def _recompile(self, pack: Pack, name: str, lane: Lane | None) -> Iterable[Measurement]:
         if lane is None:
             raise Skip(self.choice.absent[recompile.COMPILERS[name].backend])
-        self.log(f"{self.stage.name}: {pack.name} with {name}")
+        pack.require_hook("recompile")
         context = self._context(pack, lane, self.stage.groups[0])
         return recompile.measure(name, lane.device, partial(pack.module().fresh, context), self.log)
 
     def _serve(self, pack: Pack) -> Iterable[Measurement]:
-        self.log(f"{self.stage.name}: {pack.name}")
+        pack.require_hook("serve")
         return serve.measure(pack, self._context(pack, self.choice.first, "main"), self.job.request.device)
-
-    def _command(self, pack: Pack) -> list[Measurement]:
-        from gpubench.harness.command.stage import gate_command, run_command
-
-        given = (pack, self._settings(pack), _environment(self.job, self.choice.first.info), self.job.files, self.log)
-        if self.stage.kind == "gate":
-            return [gate_command(*given)]
-        return [row for row in run_command(*given, self.clock) if self._wanted(pack, row.case) or row.status != "ok"]
 
     def _derivations(self, pack: Pack, rows: list[Measurement]) -> Iterator[_Step]:
         mine = [row for row in rows if row.pack == pack.name and row.stage != "gate"]
         measured = any(row.stage == self.stage.name and row.status == "ok" for row in mine)
-        if measured and not pack.manifest.command and hasattr(pack.module(), "derive"):
+        if measured and hasattr(pack.module(), "derive"):
             for group in self.stage.groups:
                 derive = partial(pack.module().derive, self._context(pack, self.choice.first, group), mine)
                 yield _Step(self._blank(pack, self.choice.first.info.backend), derive)
-
-
-def _environment(job: Job, info: Info) -> dict[str, str]:
-    environment = {"GPUBENCH_PROFILE": job.profile, "GPUBENCH_DEVICE": info.name, "GPUBENCH_DEVICE_KIND": info.kind}
-    if info.vendor == "nvidia":
-        environment["CUDA_ARCH"] = os.environ.get("CUDA_ARCH") or info.arch
-    if info.uuid:
-        environment["CUDA_VISIBLE_DEVICES"] = info.uuid
-    return environment
 
 
 def _raise(error: Exception) -> Iterable[Measurement]:

@@ -4,103 +4,69 @@ import os
 import signal
 import time
 from collections import Counter
-from contextlib import suppress
-from datetime import datetime, timezone
+from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
 
-import msgspec
-
 from gpubench.errors import GpubenchError
 from gpubench.harness.measure import findings, host, telemetry
-from gpubench.harness.record import row
-from gpubench.harness.record.schema import ALL, FORMAT, Measurement, Run, StageRecord
-from gpubench.harness.run import ledger
+from gpubench.harness.record import log, row
+from gpubench.harness.record.schema import ALL, Measurement, StageRecord
+from gpubench.harness.run import glance, ledger
+from gpubench.harness.run.commands import Commands
 from gpubench.harness.run.executor import Executor, Hung, Job, Lost
-from gpubench.harness.run.folder import Folder, describe, result_line
-from gpubench.harness.spec.manifest import Stage
+from gpubench.harness.run.folder import describe, result_line
+from gpubench.harness.run.recorder import Recorder, Stopped, read_context
+from gpubench.harness.spec.manifest import WALL_TIME, Stage
 from gpubench.harness.spec.request import Pack, Plan, Request
 
 # NVML's load is an average over up to a second, in which our own last run may still show.
 LOAD_WINDOW_S = 1.1
 MAX_HANGS = 3  # with nothing measured between them: then it is the card, and each wait is paid for
 
-
-class _Stopped(GpubenchError):
-    """The run cannot go on, through no fault of its input."""
-
-
-class _Context(msgspec.Struct):
-    rental: dict[str, Any] = {}
-    bundle: dict[str, Any] = {}
-
-
-def _read_context() -> _Context:
-    path = os.environ.get("GPUBENCH_CONTEXT")
-    try:
-        return msgspec.json.decode(Path(path).read_bytes(), type=_Context) if path else _Context()
-    except msgspec.MsgspecError as error:
-        raise GpubenchError(f"GPUBENCH_CONTEXT ({path}): {error}") from error
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main(request: Request, plan: Plan, out: Path, zero: float) -> int:
     if (out / "run.json").exists():
         raise GpubenchError(f"{out} already holds a run. Give --out a new folder.")
+    if missing := [name for name in plan.secrets if not os.environ.get(name)]:
+        raise GpubenchError(f"The secret {missing[0]} is not set in this shell. Export it.")
+    os.environ.update(plan.env)
     out.mkdir(parents=True, exist_ok=True)
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    handlers = {number: signal.getsignal(number) for number in _STOPS}
+    try:
+        _on_stop(_interrupt)
+        with (out / "log.txt").open("ab", buffering=0) as file:
+            return Supervisor(request, plan, out.resolve(), zero, file).conduct()
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _on_stop(handler: Any) -> None:
+    for number in _STOPS:
         if signal.getsignal(number) != signal.SIG_IGN:  # nohup's choice stands
-            signal.signal(number, signal.default_int_handler)
-    with (out / "log.txt").open("ab", buffering=0) as log:
-        return Supervisor(request, plan, out.resolve(), zero, log).conduct()
+            signal.signal(number, handler)
+
+
+def _interrupt(*_: object) -> None:
+    """Once only: a second signal must not cut short the saving of what the first one left."""
+    _on_stop(signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 class Supervisor:
-    def __init__(self, request: Request, plan: Plan, out: Path, zero: float, log: IO[bytes]) -> None:
-        self.request, self.plan, self.zero, self._log = request, plan, zero, log
-        self.folder = Folder(out, plan.suite.stages)
+    def __init__(self, request: Request, plan: Plan, out: Path, zero: float, file: IO[bytes]) -> None:
+        self.request, self.plan, self.zero, self.context = request, plan, zero, read_context()
+        self.recorder = recorder = Recorder(request, plan, self.context, out, zero, file)
+        self.run, self.folder, self.clock, self.save = recorder.run, recorder.folder, recorder.clock, recorder.save
+        self.say, self.log = recorder.journal.say, recorder.journal.log
         self.executor: Executor | None = None
+        self.commands: Commands | None = None
         self.sampler: telemetry.Sampler | None = None
         self._hangs = 0
-        self._skips_told: set[str | None] = set()
-        context = _read_context()
-        self.run = Run(
-            format=FORMAT,
-            status="running",
-            suite=plan.suite.name,
-            label=request.label or "",
-            arguments=request.argv(),
-            started=datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
-            host=host.describe(),
-            rental=context.rental,
-            bundle=context.bundle,
-            stages=[StageRecord(name=stage.name) for stage in plan.suite.stages],
-            measurements=[],
-        )
-
-    def clock(self) -> float:
-        return time.monotonic() - self.zero
-
-    def note(self, text: str) -> None:
-        with suppress(OSError):  # a full disk shows when the record is saved
-            self._log.write(f"{text}\n".encode(errors="replace"))
-
-    def say(self, text: str) -> None:
-        self.note(text)
-        with suppress(OSError, UnicodeError):  # a closed terminal must not cost the run
-            print(text, flush=True)
-
-    def log(self, text: str) -> None:
-        self.say(f"[{self.clock():6.1f}s] {text}")
-
-    def save(self) -> None:
-        run = self.run
-        run.seconds = self.clock()
-        ledger.enter_cost(run, time.time())
-        run.row = row.cells(run, self.plan.suite.columns)
-        try:
-            self.folder.save(run)
-        except OSError as error:
-            raise _Stopped(f"Cannot write to {self.folder.path}: {error.strerror}. Free some space there.") from error
+        self._told: set[str | None] = set()  # reasons
 
     def conduct(self) -> int:
         run = self.run
@@ -110,31 +76,43 @@ class Supervisor:
         except KeyboardInterrupt:
             run.status, run.reason, code = "interrupted", "The run was interrupted.", 130
         except GpubenchError as error:
-            run.status, run.reason, code = "failed", str(error), 1 if isinstance(error, _Stopped) else 2
+            run.status, code = "failed", 1 if isinstance(error, Stopped) else 2
+            run.reason = self.recorder.journal.mask.text(str(error))
         finally:
+            _on_stop(signal.SIG_IGN)
             self._stop_executor()
+            if self.commands:
+                self.commands.close()
             if self.sampler:
                 self.sampler.stop()
+        if run.lost and not code:
+            run.status, run.reason, code = "failed", f"{run.lost[0].path} is lost: {run.lost[0].reason}.", 1
         for stage, state in zip(self.plan.suite.stages, run.stages, strict=True):
             if state.status in ("pending", "running"):
                 state.status, state.reason = "failed" if state.status == "running" else "skipped", run.reason
                 self._keep_rows(stage, run.reason or "")
         run.host["harness_peak_bytes"] = host.peak_bytes()
+        while self.folder.make_room():
+            pass
         try:
             self.save()
-        except _Stopped as error:  # the terminal still gets the row
+        except Stopped as error:  # the terminal still gets the row
             run.status, run.reason, code = "failed", str(error), 1
             run.row = row.cells(run, self.plan.suite.columns)
-        for slip in row.unmatched(run, self.plan.users_columns):
-            self.say(f"Warning: nothing filled {slip}")
-        if run.reason:
+        for warning in [
+            *run.warnings,
+            *(f"nothing filled {slip}" for slip in row.unmatched(run, self.plan.users_columns)),
+        ]:
+            self.say(f"Warning: {warning}")
+        if run.reason and not any(each and run.reason.endswith(each) for each in self._told):
             self.say(f"error: {run.reason}")
         self.say(result_line(run))
         return code
 
     def _start(self) -> None:
         run = self.run
-        run.device = device = dict(self._executor().device)
+        self.folder.reserve()
+        run.device = device = self._device()
         run.profile = self.request.profile_for(device["kind"])
         # A pod on loopback is this very machine, so it only gets the wrong-card finding.
         if device["kind"] == "cpu" and (card := run.rental.get("card")) and not run.rental.get("loopback"):
@@ -145,8 +123,21 @@ class Supervisor:
                 time.sleep(LOAD_WINDOW_S)
             device |= {**sensor.describe(), "busy_percent_before": sensor.read(0).busy_percent}
             self.sampler = telemetry.Sampler(sensor, run.telemetry, self.clock, host.descendants)
-        self.log(f"{run.suite}, {run.profile}: {device['name']} on {device['backend']} ({device['toolkit']})")
+        through = f" on {device['backend']} ({device['toolkit']})" if device["backend"] else ""
+        self.log(f"{run.suite}, {run.profile}: {device['name']}{through}")
+        self.commands = Commands(self.request, self.plan, self.recorder, self.context.tree)
         self.save()
+
+    def _device(self) -> dict[str, Any]:
+        chosen = self.request.backend or self.request.device is not None
+        if chosen or not all(pack.manifest.command for pack in self.plan.packs.values()):
+            return dict(self._executor().device)
+        try:
+            return (self.plan.open_ended and glance.at_a_glance()) or dict(self._executor().device)
+        except Lost:  # a command may need no device
+            return glance.the_host()
+        finally:
+            self._stop_executor()
 
     def _stages(self) -> int:
         run = self.run
@@ -162,10 +153,15 @@ class Supervisor:
         failed = next((state for state in run.stages if state.status == "failed"), None)
         if failed or not any(each.status == "ok" for each in rows):
             run.status = "failed"
-            run.reason = failed.reason if failed else f"Nothing could be measured. {_why(rows)}"
+            run.reason = self._reason(failed) if failed else f"Nothing could be measured. {_why(rows)}"
             return 1
         run.status = "complete"
         return 0
+
+    def _reason(self, failed: StageRecord) -> str | None:
+        """A bare command has one row, which needs no naming."""
+        own = (each.reason for each in self.run.measurements if each.status == "failed" and each.case == WALL_TIME)
+        return next(own, failed.reason) if self.plan.open_ended else failed.reason
 
     def _stage(self, stage: Stage, state: StageRecord) -> None:
         started, state.status = self.clock(), "running"
@@ -174,10 +170,8 @@ class Supervisor:
             self._stop_executor()  # so that its first compile is really cold
         if self.sampler:
             self.sampler.expected = None if stage.kind == "serve" or any(pack.manifest.command for pack in packs) else 1
-        for derive in (False, True) if stage.kind in ("measure", "sustain") else (False,):
-            remaining = packs
-            while remaining:
-                remaining = self._attempt(stage, remaining, derive)
+        for commands, group in groupby(packs, key=lambda pack: bool(pack.manifest.command)):
+            (self._run_commands if commands else self._run_kernels)(stage, list(group))
         state.seconds = self.clock() - started
         # Figures are shown only now: a wrong answer later in the stage would have withdrawn them.
         self._show(self._judge(state))
@@ -188,15 +182,32 @@ class Supervisor:
             self.log(f"OVERALL: {row.verdict(self.run)}")
         self.save()
 
+    def _run_commands(self, stage: Stage, packs: list[Pack]) -> None:
+        assert self.commands
+        for pack in packs:
+            self.commands.measure(stage, pack, lambda step, steps, name: self._progress(stage, step, steps, name))
+
+    def _run_kernels(self, stage: Stage, packs: list[Pack]) -> None:
+        for derive in (False, True) if stage.kind in ("measure", "sustain") else (False,):
+            remaining = packs
+            while remaining:
+                remaining = self._attempt(stage, remaining, derive)
+
+    def _progress(self, stage: Stage, step: int, steps: int, name: str) -> None:
+        stages = self.plan.suite.stages
+        self.log(log.progress(stages.index(stage) + 1, len(stages), step, steps, f"{stage.name}: {name}"))
+
     def _show(self, rows: list[Measurement]) -> None:
-        """A reason for skipping is told once a run. The stage's file has every row."""
-        skips = Counter(each.reason for each in rows if each.status == "skipped")
+        """A reason for skipping or failing is told once a run. The stage's file has every row."""
+        reasons = Counter(each.reason for each in rows)
         for each in rows:
-            if each.status != "skipped":
+            if each.status == "ok":
                 self.log(describe(each).partition("\n    ok")[0])
-            elif each.reason not in self._skips_told:
-                self._skips_told.add(each.reason)
-                self.log(describe(each) + (f" ({skips[each.reason]} rows)" if skips[each.reason] > 1 else ""))
+            elif each.reason not in self._told:
+                self._told.add(each.reason)
+                # A command's last lines are just above.
+                text = describe(each).partition(" The output ended:\n")[0]
+                self.log(text + (f" ({reasons[each.reason]} rows)" if reasons[each.reason] > 1 else ""))
 
     def _judge(self, state: StageRecord) -> list[Measurement]:
         """Set a stage's status from its rows, and return them."""
@@ -212,31 +223,35 @@ class Supervisor:
         job = Job(stage, packs, self.request, profile, self.folder.path / "files", self.zero, rows)
         current = Measurement(stage=stage.name, pack=packs[0].name, case=ALL, status="skipped")
         pending: list[Measurement] | None = None
-        executor = self._executor()
+        executor, steps = self._executor(), 0
+        shared = all(pack.origin == "manifest" for pack in packs)
         try:
-            for kind, payload in executor.run(job, _patience(stage, packs)):
+            for kind, payload in executor.run(job, stage.timeout):
                 if kind == "log":
                     self.log(payload)
                 elif kind == "pending":
-                    pending = payload
+                    pending, steps = payload, len(payload)
                 elif kind == "begin":
                     current, pending = payload, pending and pending[1:]
                     if pending is not None:
                         self.save()
+                    if pending is not None and not derive:
+                        name = f"{current.pack} {current.case} on {current.backend}"
+                        self._progress(stage, steps - len(pending), steps, name)
                 elif kind == "row":
                     self._hangs = 0 if payload.status == "ok" else self._hangs
-                    ledger.enter(self.run, payload)
+                    ledger.enter(self.run, self.recorder.masked(payload), shared)
         except Lost as lost:
             self.executor = None
             current.status, current.reason = "failed", str(lost)
-            ledger.enter(self.run, current)
+            ledger.enter(self.run, self.recorder.masked(current), shared)
             for blank in pending or ():
                 if blank.pack == current.pack:
                     blank.reason, blank.detail["unreached"] = f"the stage ended at {current.case}: {lost}", True
-                    ledger.enter(self.run, blank)
+                    ledger.enter(self.run, self.recorder.masked(blank), shared)
             self._hangs += isinstance(lost, Hung)
             if self._hangs == MAX_HANGS:
-                raise _Stopped(f"{MAX_HANGS} cases in a row hung, so the run ends. Try another host.") from lost
+                raise Stopped(f"{MAX_HANGS} cases in a row hung, so the run ends. Try another host.") from lost
             due = {pack.name for pack in packs} if pending is None else {blank.pack for blank in pending}
             return [pack for pack in packs if pack.name in due - {current.pack}]
         return []
@@ -253,14 +268,14 @@ class Supervisor:
         if self.executor is None:
             began = self.run.device
             try:
-                self.executor = Executor(self.request, self.run.rental.get("card"), self.note)
+                self.executor = Executor(self.request, self.run.rental.get("card"), self.recorder.journal.note)
             except Lost as lost:
                 if began:
-                    raise _Stopped(f"{began['name']} is lost: {lost}") from lost
+                    raise Stopped(f"{began['name']} is lost: {lost}") from lost
                 raise
             now = self.executor.device
             if began and any(now[key] != began[key] for key in ("name", "backend", "uuid", "pci_bus")):
-                raise _Stopped(
+                raise Stopped(
                     f"{began['name']} on {began['backend']} is lost, and {now['name']} on {now['backend']} "
                     "is not measured in its place. Try another host."
                 )
@@ -270,12 +285,6 @@ class Supervisor:
         if self.executor:
             self.executor.close()
             self.executor = None
-
-
-def _patience(stage: Stage, packs: list[Pack]) -> float:
-    """A command may be silent for as long as its own timeout allows."""
-    timeouts = [pack.manifest.timeout or pack.manifest.minutes * 60 for pack in packs if pack.manifest.command]
-    return stage.timeout + max(timeouts, default=0)
 
 
 def _why(rows: list[Measurement]) -> str:

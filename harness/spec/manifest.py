@@ -1,6 +1,7 @@
 """`pack.toml` and suite files, read into checked types. See docs/packs.md."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -15,6 +16,8 @@ from gpubench.harness.spec.table import Line, Name, Table
 
 MAX_FILE_BYTES = 1 << 20
 SILENCE_S = 120.0
+USUAL_MINUTES = 2.0
+WALL_TIME = "wall time"  # the case of a command that gives no figure of its own
 
 Profile = Literal["quick", "standard", "full"]
 PROFILES: tuple[Profile, ...] = get_args(Profile)
@@ -87,6 +90,12 @@ class Column(Table):
         if self.backend not in (None, *BACKENDS):
             raise ValueError(str(unknown("backend", self.backend or "", BACKENDS)))
 
+    def denominator(self, columns: Sequence["Column"]) -> "Column | None":
+        if isinstance(self.over, Over):
+            changed = {key: value for key, value in structs.asdict(self.over).items() if value is not None}
+            return structs.replace(self, over=None, **changed)
+        return next((each for each in columns if each.title == self.over and each.over is None), None)
+
 
 class Suite(Table):
     name: Name
@@ -125,16 +134,20 @@ class Manifest(Table):
     image: Line | None = None
     disk_gb: Annotated[int, Meta(ge=1, le=100_000)] | None = None
     repeat: Annotated[int, Meta(ge=1, le=1000)] = 1
-    minutes: Minutes = 2
+    minutes: Minutes | None = None  # by default, USUAL_MINUTES
     timeout: Seconds | None = None  # for the build and for each run of a command; by default, `minutes`
 
-    def in_stage(self, stage: Stage) -> "Manifest":
-        """With what the stage overrides."""
+    def in_stage(self, stage: Stage, stages: Sequence[Stage] = ()) -> "Manifest":
+        """With what the stage overrides. By default it reads the metrics that none of `stages` names."""
         if not self.command:
             return self
         given = {key: getattr(stage, key) for key in ("run", "passes", "fail", "exits")}
         command = structs.replace(self.command, **{key: new or None for key, new in given.items() if new is not None})
-        metrics = [each for each in self.metrics if stage.metrics is None or each.name in stage.metrics]
+        if stage.metrics is None:
+            claimed = {name for each in stages for name in each.metrics or ()}
+            metrics = [each for each in self.metrics if each.name not in claimed] or self.metrics
+        else:
+            metrics = [each for each in self.metrics if each.name in stage.metrics]
         params = self.params if stage.params is None else stage.params
         return structs.replace(self, command=command, metrics=metrics, params=params)
 
@@ -156,6 +169,11 @@ def read_manifest(path: Path) -> Manifest:
         raise GpubenchError(f"{path}: `results` stands in place of [[metric]] tables. Keep one of the two.")
     if not manifest.command and (manifest.metrics or not (path.parent / manifest.module).is_file()):
         raise GpubenchError(f"{path}: a pack needs a [command] table with a run line, or the file {manifest.module}.")
+    if manifest.params and not manifest.command:
+        raise GpubenchError(f"{path}: [params] is for a pack with a [command]. A kernel pack makes its own cases.")
+    root = (path.parent / manifest.root).resolve()
+    if not path.parent.resolve().is_relative_to(root):
+        raise GpubenchError(f'{path}: `root` must be the pack\'s folder or one above it, such as "..". It is {root}.')
     _check_stages(path, manifest.stages)
     check_metrics(path, manifest.metrics)
     return manifest
@@ -167,10 +185,6 @@ def read_suite(path: Path) -> Suite:
     for stage in suite.stages:
         if not stage.packs:
             raise GpubenchError(f"{path}: the stage {stage.name!r} needs a list of packs.")
-    names = ["gate", *(stage.name for stage in suite.stages)]
-    for column in suite.columns:
-        if column.stage not in names:
-            raise GpubenchError(f"{path}, column {column.title!r}: {unknown('stage', column.stage, names)}")
     return suite
 
 
@@ -191,7 +205,11 @@ def _read(path: Path) -> dict[str, Any]:
 def _lowered(path: Path, value: Any, key: str = "") -> Any:
     if isinstance(value, list):
         return [_lowered(path, each) for each in value]
-    if isinstance(value, dict) and key not in ("set", "settings", "params"):
+    if isinstance(value, dict) and key == "params":
+        return {name: each if isinstance(each, list) else [each] for name, each in value.items()}
+    if key == "exit" and not isinstance(value, list):
+        return [value]
+    if isinstance(value, dict) and key not in ("set", "settings"):
         lowered = {name.lower(): _lowered(path, each, name.lower()) for name, each in value.items()}
         if len(lowered) < len(value):
             raise GpubenchError(f"{path}: two of the keys {', '.join(value)} differ only in letter case.")

@@ -15,12 +15,13 @@ from msgspec import Struct, structs
 
 from gpubench.errors import GpubenchError, unknown
 from gpubench.harness.backends import BACKENDS
-from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.record.schema import usual_name
-from gpubench.harness.spec import bare, ops
+from gpubench.harness.spec import bare, ops, runs
+from gpubench.harness.spec.checks import check_suite
 from gpubench.harness.spec.manifest import (
     PROFILES,
     SILENCE_S,
+    USUAL_MINUTES,
     Column,
     Effort,
     Manifest,
@@ -36,6 +37,7 @@ from gpubench.text import plain
 PACKS = (Path(__file__).parents[2] / "packs").resolve()
 SUITES = PACKS / "suites"
 DEFAULT_SUITE = "igneum"
+STAGE_HOOKS = {"recompile": "fresh", "serve": "miner"}
 FULL_FACTOR = 4  # `full` times each variant nearly seven times as long, and compiles and gates no more
 
 
@@ -91,10 +93,16 @@ class Pack:
         except Exception:  # it may need the pod's packages; the run itself reports a broken one
             return None
 
+    def require_hook(self, kind: str) -> None:
+        """Two kinds of stage call a function that most packs do not have."""
+        if (name := STAGE_HOOKS.get(kind)) and self.hook("cases") and not self.hook(name):
+            module = self.folder / self.manifest.module
+            raise GpubenchError(f"A stage of the kind {kind!r} needs a function {name}(context) in {module}.")
+
     def case_names(self, given: Settings, effort: Effort) -> list[str] | None:
         """None where only a run can tell."""
-        if metrics := self.manifest.metrics:
-            return None if any(each.cases_from_output for each in metrics) else [each.name for each in metrics]
+        if self.manifest.command:
+            return runs.case_names(self.manifest, {})
         hook = self.hook("names")
         names = hook(self.settings(given, effort)) if hook else None
         return None if names is None else list(names)
@@ -137,26 +145,39 @@ class Plan:
     def users_columns(self) -> list[Column]:
         return [] if self.suite_file and self.suite_file.parent == SUITES else self.suite.columns
 
-    def minutes(self, profile: Profile) -> float:
-        """What a quote should allow."""
+    def minutes(self, profile: Profile, rounds: int = 1) -> float:
+        """What a quote should allow for `rounds` runs of one version on one pod."""
         if stated := self.suite.minutes.get(profile):
-            return stated
-        kernels = [pack.manifest for pack in self.packs.values() if not pack.manifest.command]
-        staged = [self.packs[name].manifest for stage in self.suite.stages for name in stage.packs]
-        usual = sum(each.minutes for each in kernels) * (FULL_FACTOR if profile == "full" else 1)
-        usual += sum(each.minutes for each in staged if each.command)  # each stage builds and runs it afresh
-        sustained = [
-            bounds[1] / 60 * len(stage.packs)
+            return stated * rounds
+        kernels = {name: pack.manifest for name, pack in self.packs.items() if not pack.manifest.command}
+        usual = sum(each.minutes or USUAL_MINUTES for each in kernels.values())
+        usual *= FULL_FACTOR if profile == "full" else 1
+        sustained = sum(
+            bounds[1] / 60 * sum(name in kernels for name in stage.packs)
             for stage in self.suite.stages
-            if (bounds := Pace.of(stage.effort(profile), profile, stage.kind == "sustain").sustain)
-        ]
-        return max(usual, sum(sustained) + 1) if sustained else usual
+            if (bounds := runs.sustained_s(stage, profile))
+        )
+        commands = (
+            runs.minutes(
+                pack.manifest,
+                [stage for stage in self.suite.stages if any(self.packs[name] == pack for name in stage.packs)],
+                {**self.env, **self.settings},
+                profile,
+                rounds,
+            )
+            for pack in {each.name: each for each in self.packs.values()}.values()
+            if pack.manifest.command
+        )
+        return rounds * (max(usual, sustained + 1) if sustained else usual) + sum(commands)
 
     def validate(self) -> None:
         """Let the packs judge --set and --only. This imports them, and needs no device."""
         for pack in self.packs.values() if self.settings else ():
             if validate := pack.hook("validate"):
                 validate(pack.settings(self.settings))
+        for stage in self.suite.stages:
+            for name in stage.packs:
+                self.packs[name].require_hook(stage.kind)
         if self.only is not None:
             self._check_only(self.only)
 
@@ -243,8 +264,8 @@ class Request(Struct, frozen=True, kw_only=True):
             path = _find_suite(self.suite or DEFAULT_SUITE)
             suite = read_suite(path)
             packs = {name: find_pack(name, path.parent) for stage in suite.stages for name in stage.packs}
-        _check_columns(path, suite, packs)
-        _check_packs(path, suite, packs)
+        _check_names(path, packs)
+        check_suite(path, suite, {name: each.manifest for name, each in packs.items()})
         settings = Settings.parse(self.set)
         if not any(pack.manifest.command for pack in packs.values()):
             valid = {key.lower() for pack in packs.values() for key in pack.manifest.settings}
@@ -273,28 +294,12 @@ def _with_value(pair: str) -> str:
     return f"{pair}={os.environ[pair]}"
 
 
-def _check_packs(path: Path, suite: Suite, packs: dict[str, Pack]) -> None:
+def _check_names(path: Path, packs: dict[str, Pack]) -> None:
     folders: dict[str, Path] = {}
     for pack in packs.values():
         # Rows are filed by their pack's name.
         if (other := folders.setdefault(pack.name, pack.folder)) != pack.folder:
             raise GpubenchError(f"{path}: {other} and {pack.folder} are both named {pack.name!r}. Rename one.")
-    for stage in suite.stages:
-        for pack in (packs[name] for name in stage.packs):
-            if pack.manifest.command and stage.kind not in ("gate", "measure"):
-                raise GpubenchError(
-                    f"{path}: {pack.name} is a command pack and times itself, so its stage {stage.name!r} cannot be "
-                    f"of the kind {stage.kind!r}."
-                )
-
-
-def _check_columns(path: Path, suite: Suite, packs: dict[str, Pack]) -> None:
-    """A column that no row can fill would otherwise show only after the run is paid for."""
-    for column in suite.columns:
-        stages = [stage for stage in suite.stages if column.stage in (stage.name, "gate")]
-        names = [packs[name].name for stage in stages for name in stage.packs]
-        if column.pack and column.pack not in names:
-            raise GpubenchError(f"{path}, column {column.title!r}: {unknown('pack', column.pack, names)}")
 
 
 def _find_suite(name: str) -> Path:

@@ -19,7 +19,7 @@ def harness(tmp_path):
     """Run `python -m harness run` for real, and read what it left."""
 
     def run(*flags, out=tmp_path / "out"):
-        command = [sys.executable, "-m", "harness", "run", *map(str, flags), "--out", str(out)]
+        command = [sys.executable, "-m", "harness", "run", "--out", str(out), *map(str, flags)]
         done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
         assert "Traceback" not in done.stdout + done.stderr
         record = json.loads((out / "run.json").read_text()) if (out / "run.json").exists() else None

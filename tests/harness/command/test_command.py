@@ -1,39 +1,23 @@
-import json
 import os
-import time
 
 import psutil
 import pytest
 
-from gpubench.harness.command import shell
-from gpubench.harness.command.stage import run_command
-from gpubench.harness.faults import Skip
-from gpubench.harness.spec.request import find_pack
-from gpubench.harness.spec.settings import Settings
+from gpubench.harness.command import job, stage
 
 METRIC = "[[metric]]\nname = 'rate'\npattern = '([\\d,.]+) x/s'\nunit = 'x/s'\n"
 
 
 @pytest.fixture
-def folder(tmp_path):
-    (tmp_path / "mes noyaux é").mkdir()
-    return tmp_path / "mes noyaux é"
-
-
-@pytest.fixture
 def out(tmp_path):
-    return tmp_path / "run" / "files"
+    return tmp_path / "run-0" / "files"
 
 
 @pytest.fixture
-def run(folder, out):
+def run(pack, measure):
     def go(line, top="", kind="gpu", settings=(), metrics=METRIC, **command):
-        keys = "".join(f"{key.rstrip('_')} = {json.dumps(value)}\n" for key, value in {"run": line, **command}.items())
-        text = f"\ufeffname = 'mine'\n{top}\n[command]\n{keys}{metrics}"
-        (folder / "pack.toml").write_bytes(text.replace("\n", "\r\n").encode())
-        environment = {"GPUBENCH_DEVICE_KIND": kind} | ({"CUDA_ARCH": "sm_90"} if kind == "gpu" else {})
-        pack = find_pack(str(folder))
-        return list(run_command(pack, Settings.parse(settings), environment, out, print, time.monotonic))
+        flags = [f"--set={each}" for each in settings]
+        return measure("--pack", pack(line, top, metrics, **command), *flags, kind=kind).rows
 
     return go
 
@@ -136,39 +120,45 @@ def test_one_bad_metric_spares_the_other(run):
 def test_a_timeout_ends_the_whole_tree_and_keeps_what_was_written(run, out):
     detached = "(set -m; sleep 60 & echo $! > $GPUBENCH_OUT/orphan)"
     bare = "env -i sleep 60 & echo $! > $GPUBENCH_OUT/bare"
-    (row,) = run(f"echo 5 x/s; {detached}; {bare}; sleep 60", top="timeout = 2")
+    (row,) = run(f"echo 5 x/s; {detached}; {bare}; sleep 60", top="timeout = 1.5")
     assert row.value is None
-    assert "within 2 s" in row.reason
+    assert "within 1.5 s" in row.reason
     assert gone(out / "orphan")
     assert gone(out / "bare")
     assert (out / "mine-run.txt").read_text() == "5 x/s\n"
 
 
-def test_a_child_left_holding_the_output_does_not_hold_the_run(run, out):
-    (row,) = run("sleep 600 & echo $! > $GPUBENCH_OUT/pid; echo 5 x/s")
+def test_a_child_or_a_daemon_neither_holds_the_run_nor_outlives_it(run, out):
+    daemon = "(setsid env -i sh -c 'echo $$ > $0; exec sleep 600' $GPUBENCH_OUT/daemon &)"
+    started = "until [ -s $GPUBENCH_OUT/daemon ]; do sleep 0.01; done"
+    (row,) = run(f"sleep 600 & echo $! > $GPUBENCH_OUT/pid; {daemon}; {started}; echo 5 x/s")
+    assert gone(out / "daemon")
     assert row.value == 5
     assert gone(out / "pid")
 
 
 def test_endless_output_is_cut_off(run, out, monkeypatch):
-    monkeypatch.setattr(shell, "MAX_OUTPUT_BYTES", 1 << 20)
+    for module in (job, stage):
+        monkeypatch.setattr(module, "MAX_OUTPUT_BYTES", 1 << 20)
     (row,) = run("yes 5 x/s")
     assert row.value is None
     assert "limit of 1 MiB" in row.reason
-    assert (out / "mine-run.txt").stat().st_size == 1 << 20
+    assert (out / "mine-run.txt").stat().st_size < 8 << 20
 
 
 @pytest.mark.parametrize(
     ("line", "keys", "lack"),
     [
         ("echo 5 x/s", {"build": "PATH=/nowhere; nvcc() { :; }; nvcc main.cu"}, "it builds"),
+        ("echo no OpenCL here; exit 77", {}, "no OpenCL here"),
         ("echo no CUDA-capable device is detected; exit 1", {}, "needs a GPU"),
         ("python -c 'import absent_here'", {"top": "pip = ['absent-here']"}, "needs absent_here"),
     ],
 )
-def test_what_a_desk_lacks_is_a_skip(run, line, keys, lack):
-    with pytest.raises(Skip, match=lack):
-        run(line, kind="cpu", **keys)
+def test_what_this_machine_lacks_is_a_skip(run, line, keys, lack):
+    (row,) = run(line, kind="cpu", **keys)
+    assert row.status == "skipped"
+    assert lack in row.reason
 
 
 def test_on_a_card_the_same_complaint_is_a_failure(run):

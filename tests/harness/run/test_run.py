@@ -104,14 +104,12 @@ def test_a_later_wrong_answer_takes_back_an_earlier_stage_in_the_log_too(harness
     assert "later: figures above are WITHDRAWN" in result.said
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
-def test_a_full_disk_ends_the_run_as_failed_and_says_so(harness, toy, tmp_path):
-    (tmp_path / "out").mkdir()
-    for name in ("log.txt", ".raw.txt.tmp"):
-        (tmp_path / "out" / name).symlink_to("/dev/full")
-    result = harness("--pack", toy)
-    assert (result.code, result.record["status"]) == (1, "failed")
-    assert "No space left on device" in result.said
+def test_a_record_that_cannot_be_written_ends_the_run_as_failed_and_says_so(harness, toy, tmp_path):
+    (tmp_path / "out/raw.txt").mkdir(parents=True)
+    (tmp_path / "out/log.txt").symlink_to("/dev/full" if Path("/dev/full").exists() else "/dev/null")
+    result = harness("--pack", toy, "--only", "first")
+    assert result.code == 1
+    assert "Cannot write to" in result.said
     assert result.said.splitlines()[-1].partition(" | findings: ")[0].endswith("status: failed")
 
 
@@ -188,11 +186,11 @@ def test_a_killed_command_leaves_no_copy_of_its_folder_and_no_process(tmp_path, 
     for name in ("mine", "tmp"):
         (tmp_path / name).mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
-    manifest = 'name = "mine"\n[command]\nrun = "sleep 600"\n[[metric]]\nname = "rate"\npattern = "(1)"\n'
+    manifest = 'name = "mine"\n[command]\nrun = "echo begun; sleep 600"\n[[metric]]\nname = "rate"\npattern = "(1)"\n'
     (tmp_path / "mine/pack.toml").write_text(manifest)
     command = [sys.executable, "-m", "harness", "run", "--pack", tmp_path / "mine", "--out", tmp_path / "out"]
     with subprocess.Popen(command, cwd=checkout, stdout=subprocess.PIPE, text=True) as process:
-        assert any("run 1 of 1" in line for line in process.stdout)
+        assert any("| begun" in line for line in process.stdout)
         children = psutil.Process(process.pid).children()
         assert list(tmp_path.glob("tmp/**/pack.toml"))
         process.send_signal(number)

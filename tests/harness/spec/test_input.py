@@ -69,7 +69,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
         ('"lower"', "\u201clower\u201d", "left double quotation mark"),
         ("repeat = 3", "repeat =\u00a03", "line 2.*no-break space"),
         ("[command]", "[[metric]]\nname = 'rate'\npattern = '(1)'\n[command]", "'rate' needs a name of its own"),
-        ("[command]", "[[stage]]\nname = 'raw'\nkind = 'sustain'\n[command]", "times itself"),
+        ("[command]", "[[stage]]\nname = 'raw'\nkind = 'serve'\n[command]", "times itself"),
         ("repeat = 3", 'apt = ["--option=x"]', "apt"),
     ],
 )
@@ -103,7 +103,7 @@ def test_two_packs_of_one_name_are_refused_and_a_command_is_quoted_for_each_stag
     for name in "ab":
         (tmp_path / name).mkdir()
         read(tmp_path / name, MANIFEST)
-    assert plan("./a").minutes("standard") == 4
+    assert plan("./a").minutes("standard") == 2 * 3 * 2
     with pytest.raises(GpubenchError, match="both named 'mine'"):
         plan("b")
 
