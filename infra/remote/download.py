@@ -24,7 +24,7 @@ from gpubench.infra.remote import losses, sender, ssh
 from gpubench.infra.remote.index import Index, State
 from gpubench.infra.remote.link import BadCopy, Changes, Link, Listed, Run
 from gpubench.infra.remote.losses import name_losses
-from gpubench.infra.remote.receiver import Receiver, Tally, fetch
+from gpubench.infra.remote.receiver import CHANGING, Receiver, Tally, fetch
 
 if TYPE_CHECKING:
     from fabric import Connection
@@ -189,10 +189,11 @@ class _Pass:
         # whole in this pass is compared by checksum before its run counts as finished.
         unproven = f"NOT (state = {State.HERE:d} AND pass = {self.id})"
         settled = f"state = {State.UNCHECKED:d} AND pass < {self.id - SETTLED_S * 10**9}"
+        # A deleted file may have held the name, or the room, that another needs.
+        again = f"({settled} OR {_WANTED} AND why IS NOT '{CHANGING}')"
         for each in self.receivers:
-            if each.run.finished:
-                each.no_space.clear()
-        self._fetch([(each, unproven if each.run.finished else settled) for each in self.receivers], thorough=True)
+            each.no_space = None
+        self._fetch([(each, unproven if each.run.finished else again) for each in self.receivers], thorough=True)
 
     def _fetch(self, steps: list[tuple[Receiver, str]], thorough: bool) -> None:
         totals = [each.index.total(where) for each, where in steps]
@@ -219,7 +220,7 @@ class _Pass:
             left = lost if finished else [losses.Loss(*pair) for pair in run.left]
             runs.append(RunCopy(run.stamp, index.run_folder, finished, finished and run.whole, list(map(str, left))))
         for each in self.receivers:
-            for entry in each.no_space:
+            if entry := each.no_space:
                 what = f"{os.strerror(errno.ENOSPC)} for {entry.path!r:.200} ({entry.size / 1e6:,.1f} MB)"
                 raise OSError(errno.ENOSPC, what, str(self.results))
         if stamps := [run.stamp for run in runs if run.finished]:

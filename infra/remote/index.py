@@ -45,7 +45,6 @@ class Entry(NamedTuple):
     path: str
     size: int
     twin: bool  # its name differs from another's only by case
-    state: int
     why: str | None  # it could not be fetched
 
 
@@ -123,7 +122,7 @@ class Index:
         rows = [row for (row,) in self.db.execute(f"SELECT rowid FROM files WHERE {where} ORDER BY {order}")]
         for start in range(0, len(rows), sender.BATCH):
             chosen = ",".join(map(str, rows[start : start + sender.BATCH]))
-            query = f"SELECT rowid, path, size, twin, state, why FROM files WHERE rowid IN ({chosen}) ORDER BY {order}"
+            query = f"SELECT rowid, path, size, twin, why FROM files WHERE rowid IN ({chosen}) ORDER BY {order}"
             yield list(map(Entry._make, self.db.execute(query)))
 
     def note(self, outcomes: list[tuple[int, int, str | None, int]], pass_id: int) -> None:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 TICK_S = 0.2
 WINDOW_BYTES = 16 << 20  # OpenSSH's 2 MiB allow only 14 MB/s over 150 ms
-MAX_FRAME_BYTES = 16 << 20
+MAX_FRAME_BYTES = 8 << 20
 START = "gpubench-frames-follow"  # whatever a login script prints comes before this line
 
 T = TypeVar("T")
@@ -199,7 +199,7 @@ class Link:
         while True:
             before = time.monotonic()
             try:
-                data: bytes = self._channel.recv(WINDOW_BYTES)
+                data: bytes = self._channel.recv(WINDOW_BYTES // 4)
             except TimeoutError:
                 self._silent_s += time.monotonic() - before
                 self.tick()

@@ -16,7 +16,7 @@ from gpubench.infra.remote.index import Entry, Index, State
 from gpubench.infra.remote.link import BadCopy, Begin, End, Link, Run, Skip, Small
 from gpubench.infra.remote.sender import BLOCK
 
-BATCHES_AHEAD = 20
+BATCHES_AHEAD = 8
 QUICK_CHECK_BYTES = 16 * BLOCK  # of a larger file, only the first and last block are compared before more is fetched
 SPARE_BYTES = 256 << 20  # that large files leave free; on a small disk, a twentieth
 SMALL_SPARE_BYTES = 256 << 10
@@ -47,22 +47,27 @@ class Receiver:
     def __init__(self, run: Run, index: Index, link: Link, tally: Tally, pass_id: int) -> None:
         self.run, self.index, self.link, self.tally, self.pass_id = run, index, link, tally, pass_id
         self.room = 0  # by how much its files may still outgrow their listed sizes
-        self.no_space: list[Entry] = []
+        self.no_space: Entry | None = None  # the first file that this disk had no room for
         self._top = f"{index.run_folder}/"
         self._made: set[str] = set()
 
     def wants(self, where: str, thorough: bool) -> Iterator[tuple[Receiver, list[Want]]]:
         self._made.clear()
         parts = set(os.listdir(self.index.folder)) - {"index"}
+        empty = not parts and not os.listdir(self._top)
         for batch in self.index.entries(where):
             disk = shutil.disk_usage(self.index.folder)
             wants = []
             for entry in batch:
-                want = self._want(entry, bool(parts) and self.index.part(entry).name in parts, thorough)
+                want = Want(entry, self._top + self.index.name(entry), None, 0, [])
+                if parts and (part := self.index.part(entry)).name in parts:
+                    want = self._with_sums(want, str(part), thorough)
+                elif not empty and os.access(want.target, os.R_OK) and os.path.isfile(want.target):
+                    want = self._with_sums(want, want.target, thorough)
                 needed = _on_disk(want)
                 spare = SMALL_SPARE_BYTES if needed <= sender.CHUNK else min(SPARE_BYTES, disk.total // 20)
                 if needed and needed + spare > disk.free - self.tally.promised:
-                    self.no_space += [entry][: 1 - len(self.no_space)]
+                    self.no_space = self.no_space or entry
                     continue
                 self.tally.promised += needed
                 self.tally.bytes -= min(want.held, entry.size)
@@ -71,11 +76,7 @@ class Receiver:
             if wants:
                 yield self, wants
 
-    def _want(self, entry: Entry, has_part: bool, thorough: bool) -> Want:
-        target = self._top + self.index.name(entry)
-        base = str(self.index.part(entry)) if has_part else target
-        if not os.access(base, os.R_OK) or not os.path.isfile(base):
-            return Want(entry, target, None, 0, [])
+    def _with_sums(self, want: Want, base: str, thorough: bool) -> Want:
         with open(base, "rb", buffering=0) as file:
             held = os.fstat(file.fileno()).st_size
             sums: list[str | None] = []
@@ -85,7 +86,7 @@ class Receiver:
                     sums.append(sender.checksum(os.pread(file.fileno(), min(BLOCK, held - start), start)))
                 else:
                     sums.append(None)
-        return Want(entry, target, base, held, sums)
+        return Want(want.entry, want.target, base, held, sums)
 
     def receive(self, wants: list[Want]) -> None:
         waiting = deque(wants)

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpubench.errors import GpubenchError
 from gpubench.files import write_whole
@@ -19,7 +19,7 @@ from gpubench.infra.clouds.base import Address
 
 if TYPE_CHECKING:
     from fabric import Connection
-    from paramiko import Channel, PKey, SSHClient
+    from paramiko import Channel, PKey, SSHClient, Transport
 
 CONNECT_S = 10.0
 MAX_REPLY_BYTES = 1 << 20
@@ -92,6 +92,7 @@ def connect(login: Login) -> Connection:
             connection = fabric.Connection(target.host, target.user, target.port, config, connect_kwargs=how)
         # Not among `limits`: Fabric refuses a timeout there beside a ConnectTimeout of the user's.
         connection.connect_timeout = CONNECT_S
+        connection.connect_kwargs["transport_factory"] = _transport
         connection.client.set_missing_host_key_policy(_Pin(login))
         try:
             connection.open()
@@ -107,6 +108,16 @@ def connect(login: Login) -> Connection:
         with contextlib.suppress(OSError):  # Nagle's delay would add 40 ms to every command
             connection.transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return connection
+
+
+def _transport(*arguments: Any, **options: Any) -> Transport:
+    """With AES-GCM first, which costs a download half the CPU time of Paramiko's own first choice."""
+    import paramiko
+
+    transport = paramiko.Transport(*arguments, **options)
+    security = transport.get_security_options()
+    security.ciphers = sorted(security.ciphers, key=lambda name: "gcm" not in name)
+    return transport
 
 
 def host_key(connection: Connection) -> str:
