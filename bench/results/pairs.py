@@ -124,6 +124,8 @@ def _resized(a: Rows, b: Rows, method: Method) -> bool:
 def _without_ratio(rows: Rows, unit: str) -> str | None:
     if any(units.factor(row.unit or "", unit) is None for row in rows):
         return f"the units differ: {' and '.join(dict.fromkeys(row.unit or 'none' for row in rows))}"
+    if len(printed := dict.fromkeys(str(row.detail.get("printed_unit") or unit) for row in rows)) > 1:
+        return f"the printed units differ: {' and '.join(printed)}"
     if len(timers := dict.fromkeys(map(timer, rows))) > 1:
         return f"the timers differ: {' and '.join(timers)}"
     directions = set(map(better, rows)) - {None}

@@ -2,131 +2,144 @@
 
 import re
 from functools import lru_cache
+from itertools import product
 from typing import Literal, NamedTuple
 
 _TIMES = {
-    "ps picosecond": 1e-12,
-    "ns nsec nanosec nanosecond": 1e-9,
-    "us \u03bcs usec \u03bcsec microsec microsecond": 1e-6,
-    "ms msec millisec millisecond": 1e-3,
-    "s sec second": 1.0,
-    "min minute": 60.0,
-    "h hr hour": 3600.0,
-    "day": 86400.0,
+    "ps": 1e-12,
+    "ns nsec nsecs nanosecond nanoseconds": 1e-9,
+    "us \u00b5s \u03bcs usec usecs \u00b5sec \u03bcsec microsec microsecs microsecond microseconds": 1e-6,
+    "ms msec msecs millis millisec millisecs millisecond milliseconds": 1e-3,
+    "s sec secs second seconds": 1.0,
+    "min mins minute minutes": 60.0,
+    "h hr hrs hour hours": 3600.0,
+    "day days": 86400.0,
 }
-_SECONDS = {name + plural: size for names, size in _TIMES.items() for name in names.split() for plural in ("", "s")}
-_SECONDS = {name: size for name, size in _SECONDS.items() if not name.endswith("ss") and name != "hs"}
-_PREFIXES = {"k": 1e3} | {letter: 1e3**power for power, letter in enumerate("KMGTPE", 1)}
-_BINARY = {f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)} | {"ki": 1024.0}
-_WORDS = {"kilo": 1e3, "mega": 1e6, "giga": 1e9, "tera": 1e12, "thousand ": 1e3, "million ": 1e6, "billion ": 1e9}
-_SMALL = {"m": 1e-3, "u": 1e-6, "\u03bc": 1e-6, "n": 1e-9}
-# What is counted, by each of its spellings. Any other word counts itself.
+SECONDS = {name: size for names, size in _TIMES.items() for name in names.split()}
+PREFIXES = {
+    **{f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)},
+    **{letter: 1e3**power for power, letter in enumerate("KMGTPE", 1)},
+    **{word: 1e3**power for power, word in enumerate(("kilo", "mega", "giga", "tera"), 1)},
+    **{word: 1e3**power for power, word in enumerate(("thousand", "million", "billion"), 1)},
+    "ki": 1024.0,
+    "k": 1e3,
+}
+# What is counted, by its spellings in the singular. Any other word counts itself.
 _COUNTED = {
     "byte": "b byte",
-    "bit": "bit",
     "hash": "h hash hashe",
     "flop": "flop",
     "op": "op iop operation",
     "iteration": "it iter iteration",
     "token": "t tok token",
-    "frame": "f frame",
-    "query": "q query querie",
-    "request": "r req request",
     "element": "elem element",
     "cycle": "cycle clock tick",
     "joule": "j joule",
     "watt": "w watt",
 }
-_NOUNS = {spelling: noun for noun, spellings in _COUNTED.items() for spelling in spellings.split()}
-# Rates that are written as one word.
-_ONE_WORD = re.compile(r"(.*?(?:flop|op))s|(.{0,2}?[bfqrt])ps|(.?)hz", re.IGNORECASE)
+_NOUNS = {spelling: (noun, 1.0) for noun, spellings in _COUNTED.items() for spelling in spellings.split()}
+_NOUNS["bit"] = ("byte", 1 / 8)
+_PREFIXED = ("byte", "hash", "flop")  # for which people also type `gb/s` and `mh/s`
+_LOWER_CASE = {"k": 1e3, "ki": 2.0**10, "m": 1e6, "mi": 2.0**20, "g": 1e9, "gi": 2.0**30, "t": 1e12, "ti": 2.0**40}
+_SMALL = {"m": 1e-3, "u": 1e-6, "\u00b5": 1e-6, "\u03bc": 1e-6, "n": 1e-9}
+# Rates that are written as one word. `TOPS` is one, and `ops` is a count.
+_ONE_WORD = {
+    r"(?i:([kmgtpe]?flop)s)": r"\1/s",
+    r"([kKMGTPE](?i:i?op)|I?OP)[sS]": r"\1/s",
+    r"([kKMGT]?i?B)(?i:ps)": r"\1/s",
+    r"((?i:[kmgt]?i?))bps": r"\1bit/s",
+    r"([kKMGT]?)(?i:hz)": r"\1cycle/s",
+    r"(?i:fps)": "frames/s",
+    r"(?i:([qrt])ps)": r"\1/s",
+}
 _PER = re.compile(r"\s*/\s*|\s+per\s+")
-_REMARK = re.compile(r"\s*[(\[].*[)\]]\s*$")
+_REMARK = re.compile(r"(?<=\S)\s*[(\[].*")
+
+# What may be a unit where it follows a number.
+SPELLING = (
+    r"(?:(?:(?:[kKMGT]|thousand|million|billion) )?[^\W\d]*(?:/| per )[^\W\d]+(?:/[^\W\d]+)?"
+    rf"|(?i:{'|'.join(sorted(SECONDS, key=len, reverse=True))})"
+    r"|(?i:[kmgtp]?i?(?:b|bytes?|bits?|bps)|[kmgtp]?(?:flops?|hz|cycles)|[fqrt]ps)|[kKMGTP](?i:i?ops)|I?OPS"
+    r"|[mu\u00b5\u03bckM]?[JW])(?![^\W\d])"
+)
 
 
 class Unit(NamedTuple):
     of: str  # `second`, `byte`, `hash`...; empty for a bare count
-    per: str  # empty if it is no ratio
-    size: float  # in `of` for each `per`
-
-    def like(self, other: "Unit") -> bool:
-        return (self.of, self.per) == (other.of, other.per)
+    size: float  # of one, in `of`
+    per: tuple[str, ...] = ()
+    per_size: float = 1.0
 
     @property
     def is_time(self) -> bool:
-        return self.of == "second" and self.per != "second"
+        return self.of == "second"
 
     @property
     def is_rate(self) -> bool:
-        return self.per == "second" and self.of != "second"
+        return "second" in self.per
+
+    @property
+    def is_known(self) -> bool:
+        return self.is_time or self.of in _COUNTED
 
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Unit:
-    """Any text is a unit of something. A remark such as the one in `ms (p99)` is left out."""
-    top, *under = _PER.split(_REMARK.sub("", " ".join(text.replace("\u00b5", "\u03bc").split())))
-    if (word := _ONE_WORD.fullmatch(top)) and not under and _is_rate_word(word):
-        top, under = word[1] or word[2] or f"{word[3]}cycle", ["s"]
-    lower = [_time(each) or (each.casefold().removesuffix("s"), 1.0) for each in under]
-    # `MS/s` is megasamples, and `GH/s` has no hours in it.
-    is_rate = any(name == "second" for name, _ in lower)
-    of, size = (_time(top) if not is_rate and not re.fullmatch("[kKMGTPE]?H", top) else None) or _counted(top)
-    for _, each in lower:
-        size /= each
-    per = sorted((_NOUNS.get(name, name) for name, _ in lower), key=lambda name: name != "second")
-    return Unit(" per ".join([of, *per[1:]]) if is_rate else of, per[0] if is_rate else " per ".join(per), size)
+    """Any text is a unit of something. The other words of `latency ms` or `GB/s (read)` are left out."""
+    text = _REMARK.sub("", " ".join(text.split()))
+    for shape, rate in _ONE_WORD.items():
+        if match := re.fullmatch(shape, text):
+            text = match.expand(rate)
+    top, *under = _PER.split(text)
+    below = [_word(each, may_be_time=True) for each in under]
+    per, per_size = tuple(sorted(each.of for each in below)), 1.0
+    for each in below:
+        per_size *= each.size
+    # `MS/s` is megasamples, and `H/s` has no hours in it.
+    words = [_word(each, may_be_time="second" not in per and each != "H") for each in top.split() or [""]]
+    main = next((each for each in words if each.is_known), words[-1])
+    scale = words[0].size if len(words) > 1 and not words[0].of else 1.0
+    return Unit(main.of, main.size * scale, per, per_size)
 
 
-def _is_rate_word(word: re.Match[str]) -> bool:
-    """`TOPS` and `GFlops` are rates; `loops` and `ops` are counts."""
-    return not word[1] or bool(re.fullmatch(r"(?i:.?flop)|[kKMGTPE](?i:i?op)|I?OP", word[1]))
+def _word(word: str, may_be_time: bool) -> Unit:
+    if may_be_time and word.lower() in SECONDS:
+        return Unit("second", SECONDS[word.lower()])
+    if word in PREFIXES:
+        return Unit("", PREFIXES[word])
+    word = re.sub(r"^([KMGTPE]i?)b$", r"\1bit", word)
+    for prefixes, nouns in (({"": 1.0} | PREFIXES, _COUNTED), (_SMALL, ("joule", "watt")), (_LOWER_CASE, _PREFIXED)):
+        for prefix, size in prefixes.items():
+            noun, each = _NOUNS.get(_singular(word[len(prefix) :])) or _NOUNS.get(word[len(prefix) :].lower(), ("", 0))
+            if word.startswith(prefix) and noun in nouns:
+                return Unit(noun, size * each)
+    return Unit(_singular(word), 1.0)
 
 
-def _time(word: str) -> tuple[str, float] | None:
-    return ("second", _SECONDS[word.casefold()]) if word.casefold() in _SECONDS else None
+def _singular(word: str) -> str:
+    return word.lower().removesuffix("s") if len(word) > 2 else word.lower()
 
 
-def _counted(word: str) -> tuple[str, float]:
-    if bits := re.fullmatch(r"([kKMGTPE]i?)?b", word):
-        return "bit", (_PREFIXES | _BINARY).get(bits[1], 1.0)
-    if noun := _noun(word) if word not in _PREFIXES else None:
-        return noun, 1.0
-    for prefix, size in (_BINARY | _PREFIXES).items():
-        rest = word.removeprefix(prefix).lstrip()
-        if word.startswith(prefix) and _takes_prefix(prefix, rest):
-            return _noun(rest) or rest.casefold().removesuffix("s"), size
-    for prefix, size in _WORDS.items():
-        if word.casefold().startswith(prefix):
-            return _counted(word[len(prefix) :])[0], size
-    first, noun = word[:1], _noun(word[1:])
-    if first in _SMALL and noun in ("joule", "watt"):
-        return noun, _SMALL[first]
-    if first in "mgt" and noun in ("byte", "bit", "hash", "flop", "cycle"):  # `gb/s` and `mh/s`, as people type them
-        return noun, _PREFIXES[first.upper()]
-    return word.casefold().removesuffix("s"), 1.0
+def meanings(text: str) -> list[Unit]:
+    """Only another unit can tell whether an unknown word has a prefix, as `Mkeys` has and `Keys` has not."""
+    unit, word = parse(text), (_PER.split(text.strip())[0].split() or [""])[-1]
+    splits = [] if unit.is_known else [each for each in PREFIXES if word.startswith(each) and word not in PREFIXES]
+    return [unit, *(unit._replace(of=_singular(word[len(each) :]), size=unit.size * PREFIXES[each]) for each in splits)]
 
 
-def _noun(word: str) -> str | None:
-    return _NOUNS.get(word.casefold()) or _NOUNS.get(word.casefold().removesuffix("s"))
-
-
-def _takes_prefix(prefix: str, rest: str) -> bool:
-    """`Mkeys` has a prefix, and `Keys` has none."""
-    return not rest or bool(_noun(rest)) or rest.casefold().removesuffix("s") in _PLAIN_NOUNS
-
-
-_PLAIN_NOUNS = ("key", "sample", "item", "image", "img", "pixel", "ray", "sol", "cell", "event", "row", "step", "up")
-
-
+@lru_cache(maxsize=4096)
 def factor(printed: str, wanted: str) -> float | None:
     """What a figure in one unit is multiplied by to be in the other; None if they measure different things."""
-    source, target = parse(printed), parse(wanted)
-    return source.size / target.size if source.like(target) else None
+    for source, target in product(meanings(printed), meanings(wanted)):
+        if (source.of, source.per) == (target.of, target.per):
+            return source.size / target.size * target.per_size / source.per_size
+    return None
 
 
 def direction(text: str) -> Literal["higher", "lower"] | None:
-    """Which way is better: known for a rate and for a time, and for nothing else."""
+    """Which way is better: known for a rate and for a time, and for nothing else. `ms saved` is no plain time."""
     unit = parse(text)
     if unit.is_rate:
         return "higher"
-    return "lower" if unit.is_time or unit.of == "cycle" else None
+    one_word = len(_PER.split(_REMARK.sub("", text.strip()))[0].split()) == 1
+    return "lower" if one_word and unit.of in ("second", "cycle") else None

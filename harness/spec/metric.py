@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from gpubench.errors import GpubenchError
+from gpubench.errors import GpubenchError, unknown
 from gpubench.harness.record.schema import Better
 from gpubench.harness.spec.table import Line, Name, Table
+
+GROUPS = ("value", "case", "variant", "unit", "answer")
 
 
 class Metric(Table):
@@ -31,8 +33,12 @@ def check_metrics(path: Path, metrics: Sequence[Metric]) -> None:
         if names[metric.name] > 1:
             raise GpubenchError(f"{path}: the metric {metric.name!r} needs a name of its own.")
         try:
-            groups = re.compile(metric.pattern).groups
+            pattern = re.compile(metric.pattern)
         except (re.error, OverflowError, RecursionError) as error:
             raise GpubenchError(f"{path}: the pattern of metric {metric.name!r} is not valid: {error}.") from error
-        if not groups:
+        if stray := next((name for name in pattern.groupindex if name not in GROUPS), None):
+            raise GpubenchError(f"{path}, metric {metric.name!r}: {unknown('group', stray, GROUPS)}")
+        if metric.baseline and "variant" not in pattern.groupindex:
+            raise GpubenchError(f"{path}: the metric {metric.name!r} has a baseline, so it needs (?P<variant>...).")
+        if "value" not in pattern.groupindex and pattern.groups == len(pattern.groupindex):
             raise GpubenchError(f"{path}: the pattern of metric {metric.name!r} needs (parentheses) round the number.")

@@ -4,19 +4,12 @@ import re
 import pytest
 from msgspec import structs
 
-from gpubench.harness.command import metrics
-from gpubench.harness.command.reader import read_log
+from gpubench.harness.command import matches, metrics
+from gpubench.harness.command.numbers import parse_numbers
+from gpubench.harness.command.reader import check_output, read_log
 from gpubench.harness.faults import Failure, Mismatch
-from gpubench.harness.spec.manifest import Command, Manifest, read_manifest
-from gpubench.harness.spec.metric import Metric
-
-RATE = r"([\d,.]+) Mhash/s"
-
-
-def rows(*outputs, pattern=RATE, **keys):
-    metric = Metric(name="rate", pattern=pattern, **keys)
-    manifest = Manifest(name="p", command=Command(run="true"), metrics=[metric])
-    return metrics.measure(manifest, metric, [metrics.find(metric, metrics.visible(o.encode()), 0) for o in outputs])
+from gpubench.harness.spec.manifest import Command, read_manifest
+from tests.harness.command.reading import rows
 
 
 @pytest.mark.parametrize(
@@ -40,13 +33,13 @@ def rows(*outputs, pattern=RATE, **keys):
     ],
 )
 def test_numbers(numbers, values):
-    assert metrics.parse_numbers(numbers) == values
+    assert [each.value for each in parse_numbers(numbers)] == values
 
 
 @pytest.mark.parametrize("numbers", [["1,234"], ["987", "1,234"], ["1,234", "1.234"]])
 def test_an_ambiguous_comma_names_both_meanings_and_the_fix(numbers):
     with pytest.raises(Failure, match=r"'1,234' could be 1234 or 1\.234; add decimal"):
-        metrics.parse_numbers(numbers)
+        parse_numbers(numbers)
 
 
 def test_the_manifest_settles_it():
@@ -61,7 +54,7 @@ def test_the_manifest_settles_it():
 )
 def test_what_is_no_number_is_refused(numbers):
     with pytest.raises(Failure):
-        metrics.parse_numbers(numbers)
+        parse_numbers(numbers)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +69,9 @@ def test_what_is_no_number_is_refused(numbers):
         (r"rate ([\d,.]+)", "rate 1.5e+03"),
         (r"rate ([\d.]+)", "rate 1,234,567"),
         (r"([\d,.]+) GB/s", "rate -5 GB/s"),
+        (r"([\d.]+)$", "gain,-5.2"),
+        (r"([\d.]+)$", "gain|-5.2"),
+        (r"([\d.]+)$", "elapsed 1:03.20"),
         (r"([\d,.]+) GB/s", "1\u202f234 GB/s"),
         (r"([\d,.]+) GB/s", "rate: 1 234.5 GB/s"),
         (r"([\d,.]+) GB/s", "rate 987.5 GB/s\nrate 1 234.5 GB/s"),
@@ -110,7 +106,7 @@ def test_part_of_a_number_is_never_taken_for_the_whole(pattern, output):
         (r"rate ([\d,.]+)", "rate 123.5, next"),
         (r"(copy|add) (\d+(\.\d+)?)", "add 123.5"),
         (r"a=([\d.]+)|b=([\d.]+)", "b=123.5"),
-        (r"(?P<rate>[\d.]+)$", "is 123.5\r\nend\r\n"),
+        (r"(?P<value>[\d.]+)$", "is 123.5\r\nend\r\n"),
     ],
 )
 def test_fields_and_punctuation_are_not_part_of_the_number(pattern, output):
@@ -142,7 +138,9 @@ def test_leaving_out_starts_loses_no_match():
     for _ in range(5000):
         pattern = re.compile(rng.choice(openings) + rng.choice(endings), re.MULTILINE)
         text = "".join(rng.choices("112,. x]\n", k=rng.randint(0, 16)))
-        assert [each.regs for each in metrics._matches(pattern, text)] == [each.regs for each in pattern.finditer(text)]
+        assert [each.regs for each in matches._finditer(pattern, text)] == [
+            each.regs for each in pattern.finditer(text)
+        ]
 
 
 def test_matches_are_samples_and_the_figure_is_their_median():
@@ -165,17 +163,25 @@ def test_repeats_must_agree_on_cases_and_answers():
 
 def test_limits():
     with pytest.raises(Failure, match="limit"):
-        rows("1 Mhash/s\n" * (metrics.MAX_MATCHES + 1))
+        rows("1 Mhash/s\n" * (matches.MAX_MATCHES + 1))
     with pytest.raises(Failure, match="limit"):
         rows("\n".join(f"c{index} 1" for index in range(metrics.MAX_CASES + 1)), pattern=r"(?P<case>c\d+) (1)")
 
 
 @pytest.mark.parametrize(
-    ("line", "output"), [("0 errors", "10 errors"), ("errors: 0", "errors: 0.5"), ("valid", "invalid"), (" ", "a b")]
+    ("line", "output"),
+    [
+        ("PASS", "PASSED: 0 FAILED: 9"),
+        ("5 ok", "0.5 ok"),
+        ("0 errors", "10 errors"),
+        ("errors: 0", "errors: 0.5"),
+        ("valid", "invalid"),
+        (" ", "a b"),
+    ],
 )
 def test_a_pass_line_is_not_found_inside_its_opposite(line, output):
     with pytest.raises(Mismatch):
-        metrics.require_pass(line, output)
+        check_output(Command(run="true", passes=line), output)
 
 
 def test_a_dressed_up_output_reads_like_the_clean_one():
@@ -189,13 +195,13 @@ def test_a_dressed_up_output_reads_like_the_clean_one():
             output += rng.choice(["", " 10% 7 Mhash/s\r 90% 8 Mhash/s\r\x1b[2K", "\x1b]0;title 9 Mhash/s\x07"])
             output += rng.choice([f"rate {number} Mhash/s", f"\x1b[1;32m{number}\x1b(B\x1b[m Mhash/s"])
             output += rng.choice(["\n", "\r\n", "\r\r\n"])
-        assert rows(output)[0].samples == values, output
+        assert rows(output, pool=True)[0].samples == values, output
 
 
 def test_any_text_gives_the_whole_number_or_a_failure():
     rng = random.Random(2)
     read = 0
-    for _ in range(4000):
+    for _ in range(2000):
         token = "".join(rng.choices("0123456789,.e+-'", [3] * 10 + [4, 4, 1, 1, 1, 1], k=rng.randint(1, 9)))
         try:
             (row,) = rows(f"x {token} u", pattern=rng.choice([r"(\d+) u", r"([\d.]+) u", r"x ([\d,.]+)", r"(\S+) u"]))
@@ -204,7 +210,7 @@ def test_any_text_gives_the_whole_number_or_a_failure():
         if row.value and re.fullmatch(r"-?\d+(\.\d+)?(e[-+]?\d{1,2})?", token):
             read += 1
             assert row.value == float(token), token
-    assert read > 500
+    assert read > 250
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,138 @@
+"""What a metric's pattern matches in a program's output."""
+
+import calendar
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpubench.harness.command import numbers, quantities
+from gpubench.harness.command.quantities import Quantity
+from gpubench.harness.faults import Failure
+from gpubench.harness.record import units
+
+MAX_MATCHES = 10_000  # of one metric in one run of the program
+MAX_CONTEXT = 400  # characters of a line that are looked at, on either side of a figure
+
+# A pattern that opens with a repeated class in a group of its own, as `([\d,.]+) GB/s` does.
+_OPENING_RUN = re.compile(r"\((?:\?P<\w+>)?(\\[dwS]|\[\^?(?:\\.|[^\\\]])+\])\+\)(?![?*{])")
+_WORD = re.compile(
+    rf"(?:\d\w*|{quantities.NOT_A_NUMBER})(?:/\w+| +{units.SPELLING})?|[(\[]{units.SPELLING}[)\]]"
+    r"|(?=[a-fA-F]*\d|\w{8})[0-9a-fA-F]{6,}\b|(\w+)"
+)
+_COUNTER = re.compile(r"(?i)^(it|iter|iteration|step|run|epoch|trial|rep|repeat|round|pass|loop|try|sample)_?\d+$")
+_DATE = frozenset([*calendar.month_abbr, *calendar.day_abbr, "AM", "PM"])
+
+
+class Match(NamedTuple):
+    case: str  # empty without such a group
+    variant: str
+    answer: str
+    quantity: Quantity
+    line: int
+    before: str  # the rest of its line
+    after: str
+    printed: str
+    lines_above: int = 0  # that the pattern also matched
+    lines_below: int = 0
+
+    @property
+    def text(self) -> str:
+        return " ".join((self.before + self.printed + self.after).split())
+
+    def wording(self) -> tuple[frozenset[str], frozenset[str]]:
+        """The words before and after the figure, without those that name its row."""
+        named = words(f"{self.case}, {self.variant}, {self.answer}")
+        return words(self.before) - named, words(self.after) - named
+
+
+def matched(pattern: re.Pattern[str], text: str) -> list[Match]:
+    found: list[Match] = []
+    spaced: list[tuple[str, str, str]] = []
+    line = counted = 0
+    for match in _finditer(pattern, text):
+        group, start, end = value_of(match)
+        numbers.require_whole(match, group, start, end)
+        spaced.append(numbers.spaced(match, start, end))
+        line, counted = line + text.count("\n", counted, start) - text.count("\n", start, counted), start
+        quantity = quantities.at(text, start, end, match.start(group))
+        if (clock := quantities.clock_before(text, quantity)) and not numbers.is_spelt_out(match, group, start - 1):
+            raise Failure(
+                f"its pattern takes {quantity.number!r} out of {clock + quantity.number!r}; let the group take it "
+                "all, as ([\\d:.]+) does, or spell out what stands before the number"
+            )
+        found.append(describe(match, quantity, line, text))
+        if len(found) > MAX_MATCHES:
+            raise Failure(f"its pattern matches more than the limit of {MAX_MATCHES} times")
+    numbers.refuse_spaced(spaced)
+    return found
+
+
+def _finditer(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """`finditer`, which alone would try every start inside a row of progress dots, in quadratic time.
+
+    Where the opening class fails from the start of a run, it fails from the middle too, so those starts are left out.
+    """
+    opening = _OPENING_RUN.match(pattern.pattern)
+    if not opening or re.search(r"\||\\[1-9]|\(\?P=", pattern.pattern):
+        yield from pattern.finditer(text)
+        return
+    from_starts, end = re.compile(f"(?<!{opening[1]}){pattern.pattern}", pattern.flags), 0
+    # The last match may have ended in the middle of a run.
+    while first := pattern.match(text, end) or from_starts.search(text, end):
+        match = pattern.match(text, first.start())  # so that its `re` is the user's own pattern
+        assert match
+        yield match
+        end = match.end()
+
+
+def value_of(match: re.Match[str]) -> tuple[int, int, int]:
+    """The group that holds the figure, and where its number starts and ends."""
+    named, text = match.re.groupindex, match.string
+    groups = [named["value"]] if "value" in named else set(range(1, match.re.groups + 1)) - set(named.values())
+    taken = [
+        (each, *quantities.number_span(text, *match.span(each))) for each in sorted(groups) if match[each] is not None
+    ]
+    if not taken:
+        raise Failure(f"its pattern matched {match[0][:80]!r}, but no group holds the number")
+    if len(taken) == 1:
+        return taken[0]
+    first, *others = [each for each in taken if numbers.readings(text[each[1] : each[2]])] or taken[:1]
+    # An inner group, such as the fraction in `(\d+(\.\d+)?)`, is part of the outer one.
+    if any(start >= match.end(first[0]) for _, start, _ in others):
+        raise Failure(f"its pattern takes several numbers from {match[0][:80]!r}; name one (?P<value>...)")
+    return first
+
+
+def describe(match: re.Match[str], quantity: Quantity, line: int, text: str) -> Match:
+    """`quantity` is in `text`, which may be the true line for which `match` was made on a stand-in."""
+    parts = {name: " ".join(part.split())[:200] for name, part in match.groupdict("").items()}
+    if (
+        (unit := parts.get("unit"))
+        and text is match.string
+        and not quantity.start <= match.start("unit") < quantity.end
+    ):
+        quantity = quantity._replace(suffix=unit) if unit in units.PREFIXES else quantity._replace(unit=unit)
+    start, end = quantity.start, quantity.end
+    return Match(
+        parts.get("case", ""),
+        parts.get("variant", ""),
+        parts.get("answer", ""),
+        quantity,
+        line,
+        text[max(0, start - MAX_CONTEXT) : start].rpartition("\n")[2],
+        text[end : end + MAX_CONTEXT].partition("\n")[0],
+        text[start:end],
+        text.count("\n", match.start(), start),
+        text.count("\n", end, match.end()),
+    )
+
+
+def words(text: str) -> frozenset[str]:
+    """What a line says apart from its numbers, units, checksums and date. `fp16` is a word; `iter16` is `iter`."""
+    return _words(tuple(filter(None, _WORD.findall(text))))
+
+
+@lru_cache(maxsize=4096)
+def _words(found: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(_COUNTER.sub(r"\1", word) for word in found) - _DATE

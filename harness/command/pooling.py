@@ -1,0 +1,112 @@
+"""Whether the matches of one row, in one run of the program, are repeats of one thing."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
+
+from gpubench.harness.command.matches import Match, words
+from gpubench.harness.faults import Failure
+from gpubench.harness.record.schema import Finding
+
+AGREE_WITHIN = 0.1
+HEADING_LINES = 6
+HEADING_REACH = 200  # lines above a match
+HICCUP_SHARE = 0.2
+FAR_APART = 5
+
+
+def require_one_thing(found: Sequence[Match], values: Sequence[float], lines: list[str], matched: set[int]) -> None:
+    """They are if they agree, or if only lines that read alike, under the same headings, disagree."""
+    if _agree(values):
+        return
+    # Of two figures in one line, the words before each tell `min` from `max`.
+    wordings = [(before, before | after) for before, after in (each.wording() for each in found)]
+    if pair := _disagreeing(wordings, values, 1):
+        raise _blend([found[index] for index in pair], [found[index].text for index in pair])
+    if _is_counted(found):
+        return
+    headings = _headings(found, lines, matched)
+    # One odd line among many may follow any message: a compile's, or a checkpoint's.
+    least = 2 if len(found) * HICCUP_SHARE > 1 else 1
+    if pair := _disagreeing([tuple(map(words, each)) for each in headings], values, least):
+        above = next(
+            two for two in zip(*(headings[index] for index in pair), strict=True) if len({*map(words, two)}) > 1
+        )
+        shown = [f"{' '.join(line.split())} ... {found[index].text}" for line, index in zip(above, pair, strict=True)]
+        raise _blend([found[index] for index in pair], shown)
+
+
+def _agree(values: Sequence[float]) -> bool:
+    return max(values) - min(values) <= (AGREE_WITHIN + 1e-9) * min(map(abs, values))
+
+
+def _disagreeing(kinds: Sequence[Hashable], values: Sequence[float], least: int) -> list[int]:
+    """A match from each of the two kinds whose medians are furthest apart, unless all agree."""
+    groups = defaultdict(list)
+    for index, kind in enumerate(kinds):
+        groups[kind].append(index)
+    kept = [group for group in groups.values() if len(group) >= least]
+    if len(values) - sum(map(len, kept)) > max(2, HICCUP_SHARE * len(values)):
+        kept = list(groups.values())
+    medians = sorted((statistics.median(values[index] for index in group), group[0]) for group in kept)
+    return [] if _agree([median for median, _ in medians]) else sorted([medians[0][1], medians[-1][1]])
+
+
+def _is_counted(found: Sequence[Match]) -> bool:
+    """Lines that one counter runs through are one log, whatever is printed between them."""
+    columns = zip(*(re.findall(r"(?<![\d.])\d{1,18}(?![\d.])", each.before) for each in found), strict=False)
+    for column in columns if len(found) > 2 else []:
+        steps = {int(later) - int(earlier) for earlier, later in pairwise(column[1:])}
+        # A log's first step often comes early: 1, 10, 20, 30.
+        if len(steps) == 1 and 0 < int(column[1]) - int(column[0]) <= min(steps):
+            return True
+    return False
+
+
+def _headings(found: Sequence[Match], lines: list[str], matched: set[int]) -> list[list[str]]:
+    """For each match, the nearest unmatched lines that lie between it and the one before, or else that one's."""
+    blocks: list[list[str]] = []
+    previous = -1
+    for match in found:
+        block: list[str] = []
+        for index in range(match.line - 1, max(previous, match.line - HEADING_REACH), -1):
+            line = lines[index][:400]
+            if index not in matched and (said := words(line)) and (not block or said != words(block[-1])):
+                block.append(line)
+                if len(block) == HEADING_LINES:
+                    break
+        blocks.append(block or (blocks[-1] if blocks else []))
+        previous = match.line
+    # The first block also holds the program's banner, so only as many lines count as every block has.
+    depth = min((len(block) for block in blocks if block), default=0)
+    return [(block or [""] * depth)[:depth] for block in blocks]
+
+
+def _blend(pair: list[Match], shown: list[str]) -> Failure:
+    group = "variant" if pair[0].case and not pair[0].variant else "case"
+    first, second = map(words, shown)
+    names = f"{min(first - second)}|{min(second - first)}" if first - second and second - first else "..."
+    lines = "".join(f"\n  {match.printed.strip()} in: {text[:200]}" for match, text in zip(pair, shown, strict=True))
+    return Failure(
+        f"its matches are of different things:{lines}\nTell them apart with a group, such as "
+        f"(?P<{group}>{names}), or narrow the pattern. If they are repeats, add pool = true"
+    )
+
+
+def spread(samples: Sequence[float], pooled: bool) -> list[Finding]:
+    """Alike lines may still be a table's rows. Where half of them stand off from the median, it speaks for none."""
+    low, high, middle = min(samples), max(samples), statistics.median(samples)
+    if low <= 0 or high < 2 * low:
+        return []
+    text = f"its {len(samples)} matches differ {high / low:.3g}-fold, from {low:g} to {high:g}"
+    if (
+        not pooled
+        and len(samples) > 2
+        and 2 * sum(not 0.8 <= each / middle <= 1.25 for each in samples) >= len(samples)
+    ):
+        return [
+            Finding("mixed", f"mixed: {text}; a table needs a (?P<case>...) group, and repeats pool = true", high / low)
+        ]
+    return [Finding("spread", f"spread: {text}", high / low)] if high >= FAR_APART * low or len(samples) == 2 else []

@@ -1,0 +1,161 @@
+"""A number with what is printed around it: `1.4 s`, `1.2k items/s`, `1m3.2s`, `(us): 900`."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpubench.harness.command.numbers import GROUPING, MINUS, Number
+from gpubench.harness.faults import Failure
+from gpubench.harness.record import units
+
+NOT_A_NUMBER = r"[-+]?(?i:nan|inf(?:inity)?)\b"
+_NUMBER = rf"(?:(?<![\w.)\]-])[-+{MINUS}])?(?<![\w.])(?:\d+(?:[.,{GROUPING}]\d+)*|\.\d+)(?:[eE][-+]?\d+)?"
+_LARGER = r"(?:\d+ ?(?:d|h|hrs?|m|min) ?){1,3}"  # the `1m` of `1m3.2s`
+_CLOCK = r"(?:\d+:){1,2}(?=[0-5]\d(?!\d))"  # the `1:` of `1:03.2`
+_LEADING = rf"[(\[](?P<leading>{units.SPELLING})[)\]][ \t:=]*"
+# A lone letter after a space is a prefix only at the end of a field: `M 1024` is a matrix's size.
+_SUFFIX = r"(?:[kKMGT]i?| [kKMGT]i?(?= *(?:[,;)|]|$))| (?:thousand|million|billion))(?![\w/])"
+# In `avg 12 min 10 max 14`, `min` is a label.
+_LABEL = r"[ \t]+(?:\w+=|min:|min [-\d. ]+\S* max)"
+_AFTER = (
+    rf"(?!{_LABEL})(?:(?P<suffix>{_SUFFIX})?(?:[ \t\u00a0\u202f]{{0,8}}(?P<unit>{units.SPELLING})|(?P<minutes>m)\b)?)"
+)
+
+ANY = re.compile(
+    rf"(?:{_LEADING})?(?P<number>(?<![\w.]){_LARGER}\d+(?:[.,]\d+)?(?= ?(?:s|sec|m|min)\b)"
+    rf"|{_NUMBER}|(?<!\w){NOT_A_NUMBER})(?:{_AFTER})?",
+    re.MULTILINE,
+)
+_AFTER_NUMBER = re.compile(_AFTER, re.MULTILINE)
+_BEFORE_NUMBER = re.compile(rf"{_LEADING}\Z")
+_LARGER_BEFORE = re.compile(rf"(?<![\w.]){_LARGER}\Z")
+_SMALLER_AFTER = re.compile(r"(?: ?(?:d|h|hrs?|m|min) ?\d+(?:[.,]\d+)?){1,3}(?= ?(?:s|sec|m|min)\b)")
+_CLOCK_BEFORE = re.compile(r"(?<![\w.:#])(?:\d+:){1,2}\Z")
+_CAPTURE = re.compile(rf"(?:{_LARGER}(?=\d)|{_CLOCK})?(?P<number>.*?\d)[.,]?\s*(?:[^\W\d][^\d]*)?", re.DOTALL)
+_PARTS = {"d": 86400.0, "h": 3600.0, "m": 60.0}
+_REACH = 40
+
+
+class Quantity(NamedTuple):
+    number: str
+    start: int  # of all of it, in the text
+    end: int
+    unit: str = ""
+    suffix: str = ""  # the `k` of `1.2k`
+    seconds: float = 0.0  # in the larger parts of a time
+
+    @property
+    def is_nan(self) -> bool:
+        return bool(re.fullmatch(NOT_A_NUMBER, self.number))
+
+
+def number_span(text: str, start: int, end: int) -> tuple[int, int]:
+    """The number in a capture that may also hold spaces, punctuation, a unit or the minutes of a time."""
+    capture = text[start:end]
+    start, capture = start + len(capture) - len(capture.lstrip()), capture.strip()
+    if len(capture) < 100 and (match := _CAPTURE.fullmatch(capture)):
+        return start + match.start("number"), start + match.end("number")
+    return start, start + len(capture.rstrip(".,"))
+
+
+def at(text: str, start: int, end: int, captured_from: int) -> Quantity:
+    """The quantity whose number, or one of whose numbers, is `text[start:end]`."""
+    if smaller := _SMALLER_AFTER.match(text, end):
+        end = smaller.end()
+        start = end - len(re.split("[ a-z]", smaller[0])[-1])
+    after = _AFTER_NUMBER.match(text, end, end + 2 * _REACH)
+    suffix, unit = (after["suffix"] or "", after["unit"] or (after["minutes"] and "m") or "") if after else ("", "")
+    found = Quantity(text[start:end], start, after.end() if after else end, unit, suffix.strip())
+    near = max(0, start - _REACH)
+    if unit in ("s", "sec", "m", "min") and (larger := _LARGER_BEFORE.search(text, near, start)):
+        seconds = sum(int(count) * _PARTS[name] for count, name in re.findall(r"(\d+) ?([dhm])", larger[0]))
+        return found._replace(start=larger.start(), seconds=seconds, unit=unit.replace("m", "min", unit == "m"))
+    if captured_from < start and (clock := _CLOCK_BEFORE.search(text, captured_from, start)):
+        seconds = sum(int(each) * 60.0**power for power, each in enumerate(reversed(clock[0].split(":")[:-1]), 1))
+        return found._replace(start=clock.start(), seconds=seconds, unit="s")
+    if not unit and (leading := _BEFORE_NUMBER.search(text, near, start)):
+        return found._replace(start=leading.start(), unit=leading["leading"])
+    return found
+
+
+def every(line: str) -> list[Quantity]:
+    spans = (number_span(line, *match.span("number")) for match in ANY.finditer(line))
+    return [at(line, start, end, start) for start, end in spans]
+
+
+def clock_before(text: str, quantity: Quantity) -> str:
+    """The `1:` of `1:03.2`, where the rest was taken for the whole."""
+    if quantity.seconds or quantity.unit not in ("", "s") or not re.match(r"[0-5]\d(?!\d)", quantity.number):
+        return ""
+    clock = _CLOCK_BEFORE.search(text, max(0, quantity.start - _REACH), quantity.start)
+    return clock[0] if clock and clock[0].strip("0:") else ""
+
+
+class Conversion(NamedTuple):
+    factor: float
+    inverse: bool = False  # `s/it` for `it/s`, as progress bars print a slow loop
+
+
+@lru_cache(maxsize=4096)
+def conversion(printed: str, wanted: str) -> Conversion | None:
+    """More lenient than `units.factor`, since the user has said that these lines hold the metric."""
+    if printed == "m":
+        printed = "min"
+    if (exact := units.factor(printed, wanted)) is not None:
+        return Conversion(exact)
+    source, target = units.parse(printed), units.parse(wanted)
+    if source.is_time and target.is_time:  # `ms/step` for `us`
+        return Conversion(source.size / target.size)
+    if source.is_rate and target.is_rate and not source.of and source.per == target.per:  # `Gi/s` for `GB/s`
+        return Conversion(source.size / target.size * target.per_size / source.per_size)
+    if source.per == (target.of,) and target.per == (source.of,):
+        return Conversion(source.per_size * target.per_size / source.size / target.size, inverse=True)
+    return None
+
+
+def convert(quantities: Sequence[Quantity], numbers: Sequence[Number], unit: str) -> tuple[list[Number], str | None]:
+    """In `unit`. Also returns the printed unit where it could not be converted, and is taken for another name of it."""
+    foreign = sorted({each.unit for each in quantities if each.unit and not conversion(each.unit, unit)})
+    if foreign and (len({each.unit for each in quantities} - {""}) > 1 or _conflicts(foreign[0], unit)):
+        raise Failure(f"a figure is printed in {foreign[0]!r}, which cannot be converted to its unit {unit!r}")
+    prefix = 1.0 if units.parse(unit).is_time else _prefix(unit)
+    mixed = any(not each.suffix and not each.unit for each in quantities)
+    converted = []
+    for quantity, (value, step) in zip(quantities, numbers, strict=True):
+        scale = units.PREFIXES.get(quantity.suffix, 1.0)
+        if quantity.suffix and not quantity.unit and prefix != 1:
+            if mixed or scale < prefix / 1.1:
+                raise Failure(
+                    f"in {quantity.number + quantity.suffix!r}, {quantity.suffix} could multiply the unit {unit!r} "
+                    "or replace its prefix; give the metric a unit without a prefix"
+                )
+            scale = 1.0 if scale < 1.1 * prefix else scale / prefix
+        value = value * scale + quantity.seconds / units.SECONDS.get(quantity.unit, 1.0)
+        by = (quantity.unit and conversion(quantity.unit, unit)) or Conversion(1.0)
+        if by.inverse and value:
+            value, step = 1 / value, step / value / value
+        converted.append(Number(_tidy(value * by.factor), _tidy(step * scale * by.factor)))
+    return converted, foreign[0] if foreign else None
+
+
+def _tidy(value: float) -> float:
+    """1.02 ms is 1020 us, and not 1019.9999999999999."""
+    return float(f"{value:.15g}")
+
+
+def _prefix(unit: str) -> float:
+    """Of an unknown word, `Mkeys` is taken to have one and `Tokens` none: k, M and G are rarely its first letter."""
+    first, *split = units.meanings(unit)
+    return split[-1].size if split and re.match("[MG]|k(?!e)", unit) else first.size
+
+
+def _conflicts(printed: str, wanted: str) -> bool:
+    """`samples/s` may be another name for `images/s`. `ms` is none for `GB/s`, nor `ksol/s` for `Mhash/s`."""
+    source, target = units.parse(printed), units.parse(wanted)
+    if not (target.is_known or target.is_rate):
+        return False
+    if source.is_rate and target.is_rate:
+        physical = {source.of, target.of} <= {"byte", "flop", "hash"}
+        return physical or (_prefix(printed), source.per_size) != (_prefix(wanted), target.per_size)
+    return source.is_known or source.is_rate

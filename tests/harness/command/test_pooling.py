@@ -1,0 +1,93 @@
+import pytest
+
+from gpubench.errors import GpubenchError
+from gpubench.harness.faults import Failure
+from gpubench.harness.spec.metric import Metric, check_metrics
+from tests.harness.command.reading import rows
+
+MS = r"([\d.]+) ms"
+
+
+def log(*times, line="iter {index}: {time} ms"):
+    return "\n".join(line.format(index=index, time=time) for index, time in enumerate(times))
+
+
+@pytest.mark.parametrize(
+    ("output", "median"),
+    [
+        ("copy 10 ms\nadd 11 ms", 10.5),
+        (log(500, 10, 10, 45, 10), 10),
+        ("Loading\nwarm cache\n" + log(500, 10, 10), 10),
+        ("Loading\niter 0: 500 ms\ncompiled\niter 1: 10 ms\nsaving\niter 2: 10 ms", 10),
+        ("compiling\ntook 500 ms\nready\n" + log(*[10] * 6, line="took {time} ms"), 10),
+        ("banner\n" + log(50, 10, 10, line="Run {index}\ntook {time} ms"), 10),
+        (log(50, 10, 10, line="step{index} {time} ms a{index}f00e{time}c"), 10),
+        ("iter 0 OK 10 ms (check 3 s)\n" + log(10, 90, 10), 10),
+        ("times: 10 ms, 50 ms, 10 ms", 10),
+        ("Mon Jan 4 took 50 ms\nTue Jan 5 took 10 ms\nTue Jan 5 took 10 ms", 10),
+    ],
+)
+def test_repeats_pool(output, median):
+    (row,) = rows(output, pattern=MS, unit="ms")
+    assert row.value == median
+    assert "mixed" not in [finding.kind for finding in row.findings]
+
+
+@pytest.mark.parametrize(
+    ("output", "shown"),
+    [
+        ("copy 10 ms\nadd 12 ms", ["copy 10 ms", "add 12 ms", "(?P<case>copy|add)"]),
+        ("fp16 10 ms\nfp32 20 ms", ["(?P<case>fp16|fp32)"]),
+        ("min 10 ms avg 20 ms max 50 ms", ["10 ms in", "50 ms in"]),
+        ("10 ms forward\n20 ms backward", ["(?P<case>forward|backward)"]),
+        (log(10, 10, 10) + "\ntotal 30 ms", ["total 30 ms"]),
+        (f"eager\n{log(30, 30, 30)}\nfused\n{log(10, 10, 10)}", ["eager ... iter 0: 30 ms", "(?P<case>eager|fused)"]),
+        ("f32\nsize time\n1 20 ms\nf64\nsize time\n1 40 ms", ["(?P<case>f32|f64)"]),
+    ],
+)
+def test_different_things_are_refused_unless_the_metric_pools_them(output, shown):
+    with pytest.raises(Failure, match="different things") as refusal:
+        rows(output, pattern=MS, unit="ms")
+    assert [text for text in shown if text not in str(refusal.value)] == []
+    assert rows(output, pattern=MS, unit="ms", pool=True)[0].status == "ok"
+
+
+def test_a_table_read_without_a_case_group_says_so():
+    table = log(100, 300, 900, line="size {index}: {time} ms")
+    (finding,) = rows(table, pattern=MS, unit="ms")[0].findings
+    assert (finding.kind, finding.value) == ("mixed", 9)
+    assert "9-fold" in rows(table, pattern=MS, unit="ms", pool=True)[0].findings[0].text
+
+
+def test_variants_get_speed_ups_over_their_cases_baseline():
+    output = "a fused 10 ms\na Eager 30 ms\nb fused 2 s\nb Eager 500 ms\nc fused 1 ms"
+    found = rows(output, pattern=r"(?P<case>\w) (?P<variant>\w+) (\d+) ms", unit="ms", baseline="eager")
+    assert [(row.case, row.variant, row.role, row.detail.get("speedup")) for row in found] == [
+        ("a", "fused", "own", 3),
+        ("a", "Eager", "competitor", None),
+        ("b", "fused", "own", 0.25),
+        ("b", "Eager", "competitor", None),
+        ("c", "fused", "own", None),
+    ]
+    assert "no speed-up" in found[-1].findings[0].text
+
+
+def test_a_speed_up_needs_a_direction():
+    keys = {"pattern": r"(?P<variant>\w+) (?P<value>\d+)", "baseline": "eager"}
+    fused, eager = rows("fused 10\neager 30", **keys)
+    assert (fused.value, eager.value, fused.detail.get("speedup")) == (10, 30, None)
+    assert "better" in fused.findings[0].text
+    assert rows("fused 10\neager 30", better="lower", **keys)[0].detail["speedup"] == 3
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"pattern": r"(?P<varient>\w+) (\d+)"}, "Did you mean 'variant'"),
+        ({"pattern": r"(?P<case>\d+)"}, "round the number"),
+        ({"pattern": r"(\d+)", "baseline": "eager"}, "needs .*variant"),
+    ],
+)
+def test_groups_are_checked_with_the_manifest(tmp_path, keys, cause):
+    with pytest.raises(GpubenchError, match=cause):
+        check_metrics(tmp_path, [Metric(name="m", **keys)])

@@ -1,0 +1,181 @@
+import random
+
+import pytest
+
+from gpubench.harness.faults import Failure
+from gpubench.harness.record import units
+from tests.harness.command.reading import rows
+
+
+@pytest.mark.parametrize(
+    ("printed", "wanted", "factor"),
+    [
+        ("\u00b5s", "ms", 1e-3),
+        ("seconds", "ms (p99)", 1e3),
+        ("us", "latency ms", 1e-3),
+        ("MiB/s", "GB/s", 2**20 / 1e9),
+        ("Gbps", "GB/s", 1 / 8),
+        ("Gb/s", "gb/s", 1 / 8),
+        ("GBPS", "MB/sec", 1e3),
+        ("kH/s", "Mhash/s", 1e-3),
+        ("TFLOPS", "Gflop/s", 1e3),
+        ("Keys/s", "Gkeys/s", 1e-9),
+        ("Mfoo/s", "kfoo/s", 1e3),
+        ("million keys per second", "keys/s", 1e6),
+        ("GS/s", "MS/s", 1e3),
+        ("tok/min", "tokens/s", 1 / 60),
+        ("ms/iter", "us/iteration", 1e3),
+        ("mJ", "J", 1e-3),
+        ("GB/s", "GFLOP/s", None),
+        ("Trees/s", "Mkeys/s", None),
+        ("ms", "MS/s", None),
+        ("GB", "GB/s", None),
+    ],
+)
+def test_factors(printed, wanted, factor):
+    assert units.factor(printed, wanted) == (factor and pytest.approx(factor))
+
+
+def test_a_direction_is_known_only_for_a_rate_or_a_time():
+    assert {units.direction(each) for each in ("MS/s", "GB/s (read)", "TOPS", "fps", "input tokens/s")} == {"higher"}
+    assert {units.direction(each) for each in ("ms (p99)", "h", "us/step", "cycles", "s per epoch")} == {"lower"}
+    assert {units.direction(each) for each in ("", "J", "MB", "ms saved", "loops", "%", "hash/J")} == {None}
+
+
+@pytest.mark.parametrize(
+    ("output", "pattern", "unit", "samples"),
+    [
+        ("990 ms\n1.4 s\n1.5 s\n1.6 s", r"([\d.]+) ms", "ms", [990, 1400, 1500, 1600]),
+        ("980 us\n1.02 ms\n990 us", r"([\d.]+) [um]s", "ms", [0.98, 1.02, 0.99]),
+        ("980 us\n1.02 ms", r"([\d.]+) (?P<unit>\w+)", "ms", [0.98, 1.02]),
+        ("980 us\n1.02 ms", r"([\d.]+ \w+)", "ms", [0.98, 1.02]),
+        ("time 900 us\ntime 1.80 ms", r"time ([\d.]+)", "", [900, 1800]),
+        ("time (us): 900\ntime (ms): 1.8", r"time \(us\): ([\d.]+)", "us", [900, 1800]),
+        ("us time 900\nms time 0.95", r"(?P<unit>\w+) time (?P<value>[\d.]+)", "us", [900, 950]),
+        ("real 1m3.200s", r"([\d.]+)s$", "s", [63.2]),
+        ("real 1m3.200s", r"real (\S+)", "ms", [63200]),
+        ("real 1h1m3s", r"real (\d+)", "s", [3663]),
+        ("real 59.5s\nreal 1m3.2s", r"real ([\d.]+)s", "s", [59.5, 63.2]),
+        ("wall 1:03.20", r"wall ([\d:.]+)", "s", [63.2]),
+        ("rate 950\nrate 1.2k\nrate 1.3k", r"rate ([\d.]+)", "", [950, 1200, 1300]),
+        ("950 items/s\n1.2k items/s\n1.3 M items/s", r"([\d.]+) items/s", "items/s", [950, 1200, 1.3e6]),
+        ("rate 987.5 GB/s\nrate 1,234.5 GB/s", r"rate ([\d.]+) GB/s", "GB/s", [987.5, 1234.5]),
+        ("loss 0.5\nloss 1e-05", r"loss ([\d.]+)$", "", [0.5, 1e-5]),
+        ("2.00it/s\n2.50s/it", r"([\d.]+)it/s", "it/s", [2, 0.4]),
+        ("bytes_per_second=2Gi/s", r"second=([\d.]+)", "GB/s", [2.147483648]),
+        ("rate 1.2 Ghash/s", r"([\d,.]+) Mhash/s", "Mhash/s", [1200]),
+        ("time 1.8 s", r"time ([\d.]+) ms", "ms", [1800]),
+        ("a 900 ns 800 ns\na 1.2 us 1.1 us", r"a ([\d.]+) ns [\d.]+ ns", "ns", [900, 1200]),
+        ("900 us 5 GB/s\n1.2 ms 6 GB/s", r"[\d.]+ us ([\d.]+) GB/s", "GB/s", [5, 6]),
+        ("GPU 1: 2 s\nGPU 0: 990 ms\nGPU 0: 1 s", r"GPU 0: ([\d.]+) ms", "ms", [990, 1000]),
+        ("64 MiB: 5 GB/s\n64 GiB: 9 GB/s", r"64 MiB: ([\d.]+) GB/s", "GB/s", [5]),
+        ("iter 1: 990 ms\nDone in 12 s", r"([\d.]+) ms", "ms", [990]),
+        ("avg 12.5 min 10.1 max 14", r"avg ([\d.]+)", "ms", [12.5]),
+        ("time 12.5 M 1024 N 1024", r"time ([\d.]+)", "ms", [12.5]),
+        ("250 samples/s", r"([\d.]+)", "images/s", [250]),
+    ],
+)
+def test_a_figure_is_read_in_the_metrics_unit(output, pattern, unit, samples):
+    (row,) = rows(output, pattern=pattern, unit=unit)
+    assert row.samples == pytest.approx(samples)
+    assert "left-out" not in [finding.kind for finding in row.findings]
+
+
+@pytest.mark.parametrize(
+    ("output", "pattern", "unit", "cause"),
+    [
+        ("rate 5 ms", r"rate ([\d.]+)", "GB/s", "cannot be converted"),
+        ("rate 5 ksol/s", r"rate ([\d.]+)", "Mhash/s", "cannot be converted"),
+        ("t 5 ms\nt 5 us", r"t ([\d.]+)", "score", "cannot be converted"),
+        ("rate 950\nrate 1.2k", r"rate ([\d.]+)", "Mhash/s", "could multiply"),
+        ("Done in 12 s", r"([\d.]+) ms", "ms", "matches nothing"),
+        ("fetched at 12 MB/s", r"([\d.]+) GB/s", "GB/s", "matches nothing"),
+        ("a 900 ms 800 ms\nb 1.2 s 900 ms", r"^(?P<case>\w) .*?([\d.]+) ms", "ms", "passes over"),
+        ("[a]\nis 5 MH/s\n[b]\nis 2 GH/s\n[c]\nis 7 MH/s", r"(?s)\[(?P<case>\w)\].*?(\d+) MH/s", "MH/s", "passes over"),
+    ],
+)
+def test_an_unclear_unit_is_refused(output, pattern, unit, cause):
+    with pytest.raises(Failure, match=cause):
+        rows(output, pattern=pattern, unit=unit)
+
+
+def test_only_the_value_is_converted():
+    found = rows("wait 5 ms: 990 ms\nwait 2 s: 2.5 s", pattern=r"(?P<case>wait \d+ \w+): ([\d.]+) ms", unit="ms")
+    assert [(row.case, row.value) for row in found] == [("wait 5 ms", 990), ("wait 2 s", 2500)]
+
+
+def test_an_unlike_line_in_another_unit_is_named_and_not_counted():
+    (row,) = rows("kernel time 990 ms\ntotal time 12 s", pattern=r"time ([\d.]+) ms", unit="ms")
+    assert row.samples == [990]
+    assert "'total time 12 s'" in row.findings[0].text
+
+
+def test_a_repeat_may_be_all_in_another_unit():
+    assert rows("took 990 ms", "took 1.01 s", pattern=r"([\d.]+) ms", unit="ms")[0].samples == [990, 1010]
+
+
+@pytest.mark.parametrize(
+    ("output", "pattern", "unit", "cause"),
+    [
+        ("loss 2.5\nloss nan\nloss inf", r"loss ([\d.]+)", "", "printed nan"),
+        ("loss 2.5\nloss -NaN (diverged)", r"loss ([\d.]+)", "", "printed -NaN"),
+        ("loss nan", r"loss (\S+)", "", "printed nan"),
+        ("5 GB/s\ninf GB/s", r"([\d.]+) GB/s", "GB/s", "printed inf"),
+        ("-512.3 GB/s", r"(-?[\d.]+) GB/s", "GB/s", "no rate is negative"),
+    ],
+)
+def test_what_is_no_measurement_fails_its_row(output, pattern, unit, cause):
+    (row,) = rows(output, pattern=pattern, unit=unit)
+    assert (row.status, row.value) == ("failed", None)
+    assert cause in row.reason
+
+
+def test_a_nan_elsewhere_fails_nothing_else():
+    assert rows("norm inf\n5 ms", pattern=r"([\d.]+) ms", unit="ms")[0].value == 5
+    found = rows("a: 5 ms\nb: nan ms", pattern=r"(?P<case>\w): ([\d.]+) ms", unit="ms")
+    assert [row.value for row in found] == [5, None]
+
+
+def test_the_last_digit_is_recorded():
+    assert rows("0.05 ms", pattern=r"([\d.]+) ms", unit="us")[0].detail["resolution"] == 10
+    assert rows("rate 1.2k", pattern=r"rate ([\d.]+)")[0].detail["resolution"] == 100
+
+
+FAMILIES = [
+    {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "usec": 1e-6, "ms": 1e-3, "msec": 1e-3, "s": 1, "seconds": 1, "min": 60},
+    {"B/s": 1, "kB/s": 1e3, "MB/s": 1e6, "GB/sec": 1e9, "GB/s": 1e9, "MiB/s": 2**20, "GiB/s": 2**30, "Gbit/s": 1.25e8},
+    {"H/s": 1, "kH/s": 1e3, "MH/s": 1e6, "Mhash/s": 1e6, "GH/s": 1e9, "Thash/s": 1e12, "hashes/sec": 1},
+    {"MFLOPS": 1e6, "GFLOP/s": 1e9, "GFlops": 1e9, "TFLOPS": 1e12, "Tflop/s": 1e12},
+    {"keys/s": 1, "kkeys/s": 1e3, "Mkeys/sec": 1e6, "Gkeys/s": 1e9, "M keys/s": 1e6},
+    {"bytes": 1, "KiB": 1024, "MB": 1e6, "MiB": 2**20, "GB": 1e9},
+]
+LAYOUTS = [
+    ("{case}: {figure}", r"^(?P<case>\w+): "),
+    ("| {case} | {index} | {figure} | ok |", r"^\| (?P<case>\w+) \| \d+ \| "),
+    ("[12:00:0{index}] {case} result={figure}, 70 C", r"(?P<case>\w+) result="),
+    ("Test {case}\n  got ({figure})", r"Test (?P<case>\w+)\n +got \("),
+    ("{case},{index};{figure}", r"^(?P<case>\w+),.*;"),
+]
+NOISE = ["", "", "starting\n", "Done in 12 s\n", "fetched 3 MB at 1.5 MB/s\n", "\x1b[32m 50%\x1b[0m\r"]
+
+
+def test_figures_in_random_units_and_layouts_are_read_right_or_refused():
+    rng, read = random.Random(14), 0
+    for _ in range(1500):
+        family, (layout, opening), space = rng.choice(FAMILIES), rng.choice(LAYOUTS), rng.choice(["", " ", " ", "  "])
+        unit, spelt = rng.choices(list(family), k=2)
+        truth, output = {}, ""
+        for index, case in enumerate(rng.sample(["copy", "scale", "add", "triad", "fp16", "dot"], rng.randint(1, 5))):
+            printed = rng.choice([spelt, *family]) if index else spelt
+            number = format(10 ** rng.uniform(0, 4), rng.choice([".0f", ".1f", ".3f", ".3f", ",.2f", ".3e"]))
+            truth[case] = float(number.replace(",", "")) * family[printed] / family[unit]
+            output += rng.choice(NOISE) + layout.format(case=case, index=index, figure=number + space + printed) + "\n"
+        value = rng.choice([r"(?P<value>[\d.]+)", r"([\d,.]+)", r"([-+\d,.e]*\d)", r"([-+\d,.e]*\d)"])
+        ending = rng.choice(["", space + spelt, rf" *(?:{'|'.join(family)})", r" *(?P<unit>(?:M )?[^\s,)]+)"])
+        try:
+            found = rows(output, pattern=opening + value + ending, unit=unit)
+        except Failure:
+            continue
+        assert {row.case: row.value for row in found} == pytest.approx(truth), (output, opening + value + ending)
+        read += 1
+    assert read > 1000
