@@ -13,6 +13,8 @@ from gpubench.harness.command.quantities import Quantity
 from gpubench.harness.faults import Failure
 from gpubench.harness.record import units
 
+MAX_LEFT_OUT = 100
+
 _STYLE = str.maketrans("", "", "0123456789.")
 _OTHER_DIGITS = str.maketrans("0123456789", "1234567891")
 _SYNTAX = re.compile(r"\(\?P<\w+>|\\[a-zA-Z]|\[\^?(?:\\.|[^\\\]])+\]|\{[\d,]+\}")
@@ -22,6 +24,9 @@ _SYNTAX = re.compile(r"\(\?P<\w+>|\\[a-zA-Z]|\[\^?(?:\\.|[^\\\]])+\]|\{[\d,]+\}"
 class Missed:
     counted: list[Match] = field(default_factory=list)
     left_out: list[Match] = field(default_factory=list)  # unlike every matched line, but perhaps the same figure
+
+    def __len__(self) -> int:
+        return len(self.counted) + min(len(self.left_out), MAX_LEFT_OUT)
 
 
 class Search:
@@ -54,14 +59,14 @@ class Search:
         missed, lines = Missed(), text.split("\n")
         taken = {(each.line, len(each.before)) for each in found}
         passed_over = {line for each in found for line in range(each.line - each.lines_above, each.line)}
-        # Lines that differ only in digits which the pattern does not name share their fate.
-        unnamed = bytes(digit for digit in b"0123456789" if chr(digit) not in self.literal)
+        # Lines that differ only in digits which the pattern does not name, those of checksums too, share their fate.
+        unnamed = bytes(digit for digit in b"0123456789abcdef" if chr(digit) not in self.literal)
         outlines = text.encode().translate(bytes.maketrans(unnamed, b"#" * len(unnamed))).split(b"\n")
         barren: set[bytes] = set()
         for index, outline in enumerate(outlines if self.stand_ins else []):
             if outline in barren:
                 continue
-            line, before = lines[index], len(missed.counted)
+            line, before = lines[index], len(missed)
             if len(line) <= MAX_CONTEXT and (not self.clues or any(word in line for word in self.clues)):
                 for match, displaces in self._trials(lines, index, taken):
                     if self._counts(match):
@@ -73,7 +78,7 @@ class Search:
                         missed.counted.append(match)
                     elif self._is_odd(match.printed) and (self.names_rows or self.known & words(line)):
                         missed.left_out.append(match)
-            if len(missed.counted) == before:
+            if len(missed) == before:
                 barren.add(outline)
             elif len(missed.counted) + len(found) > MAX_MATCHES:
                 raise Failure(f"its pattern matches more than the limit of {MAX_MATCHES} times")

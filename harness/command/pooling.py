@@ -68,19 +68,18 @@ def _is_counted(found: Sequence[Match]) -> bool:
 def _headings(found: Sequence[Match], lines: list[str], matched: set[int]) -> list[list[str]]:
     """For each match, the nearest unmatched lines that lie between it and the one before, or else that one's."""
     blocks: list[list[str]] = []
-    previous = -1
+    # The first block also holds the program's banner, so only as many lines count as every block has.
+    previous, depth = -1, HEADING_LINES
     for match in found:
         block: list[str] = []
         for index in range(match.line - 1, max(previous, match.line - HEADING_REACH), -1):
             line = lines[index][:400]
             if index not in matched and (said := words(line)) and (not block or said != words(block[-1])):
                 block.append(line)
-                if len(block) == HEADING_LINES:
+                if len(block) == depth:
                     break
         blocks.append(block or (blocks[-1] if blocks else []))
-        previous = match.line
-    # The first block also holds the program's banner, so only as many lines count as every block has.
-    depth = min((len(block) for block in blocks if block), default=0)
+        previous, depth = match.line, len(block) or depth
     return [(block or [""] * depth)[:depth] for block in blocks]
 
 
