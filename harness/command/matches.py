@@ -16,6 +16,7 @@ MAX_CONTEXT = 400  # characters of a line that are looked at, on either side of 
 
 # A pattern that opens with a repeated class in a group of its own, as `([\d,.]+) GB/s` does.
 _OPENING_RUN = re.compile(r"\((?:\?P<\w+>)?(\\[dwS]|\[\^?(?:\\.|[^\\\]])+\])\+\)(?![?*{])")
+_LITERAL = re.compile(r"(?:\\s[*+?]?| [*+?])?([\w /]+)(?![?*{])")
 _WORD = re.compile(
     rf"(?:\d\w*|{quantities.NOT_A_NUMBER})(?:/\w+| +{units.SPELLING})?|[(\[]{units.SPELLING}[)\]]"
     r"|(?=[a-fA-F]*\d|\w{8})[0-9a-fA-F]{6,}\b|(\w+)"
@@ -78,8 +79,16 @@ def _finditer(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
         yield from pattern.finditer(text)
         return
     from_starts, end = re.compile(f"(?<!{opening[1]}){pattern.pattern}", pattern.flags), 0
-    # The last match may have ended in the middle of a run.
-    while first := pattern.match(text, end) or from_starts.search(text, end):
+    # Where plain text follows the number, lines without it are passed over at the speed of `find`.
+    literal = _LITERAL.match(pattern.pattern, opening.end())
+    needle = literal[1] if literal and not re.match(opening[1], "\n") else ""
+    while (at := text.find(needle, end)) >= 0:
+        while at > end and text[at - 1].isspace():
+            at -= 1
+        line = max(end, text.rfind("\n", end, at))
+        # The last match may have ended in the middle of a run.
+        if not (first := pattern.match(text, end) or from_starts.search(text, line)):
+            return
         match = pattern.match(text, first.start())  # so that its `re` is the user's own pattern
         assert match
         yield match

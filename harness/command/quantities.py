@@ -47,7 +47,7 @@ class Quantity(NamedTuple):
 
     @property
     def is_nan(self) -> bool:
-        return bool(re.fullmatch(NOT_A_NUMBER, self.number))
+        return self.number[-1:].isalpha() and bool(re.fullmatch(NOT_A_NUMBER, self.number))
 
 
 def number_span(text: str, start: int, end: int) -> tuple[int, int]:

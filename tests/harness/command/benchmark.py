@@ -19,6 +19,7 @@ FILLERS = {
 }
 FIGURES = {
     "one unit": (r"([\d,.]+) Mhash/s", "Mhash/s", lambda index: f"rate {rng.gauss(280, 1):.1f} Mhash/s"),
+    "any spacing": (r"([\d,.]+)\s*MH/s", "MH/s", lambda index: f"rate {rng.gauss(280, 1):.1f} MH/s"),
     "noisy": (r"took ([\d.]+) ms", "ms", lambda index: f"took {rng.lognormvariate(3, 0.1):.2f} ms"),
     "mixed units": (r"([\d.]+) ms", "ms", lambda index: f"iter {index}: {('990 ms', '1.01 s')[index % 2]}"),
     "1,000 cases": (r"^(?P<case>\w+): ([\d.]+) GB/s", "GB/s", lambda index: f"k{index % 1000}: {900 + index % 7} GB/s"),

@@ -134,8 +134,8 @@ def test_a_long_row_of_progress_dots_is_read():
 def test_leaving_out_starts_loses_no_match():
     rng = random.Random(3)
     openings = [r"([\d,.]+)", r"(?P<value>\d+)", r"(\w+)", r"(\S+)", r"([^x\]]+)", r"(\d+)?", r"(\d+)+", r"(\d+x)*"]
-    endings = ["", " x", "x,", r"x\1", r"\.(\d)", "x|,", "$", r"(?<!1)x", r"\b,"]
-    for _ in range(5000):
+    endings = ["", " x", "x,", r"x\1", r"\.(\d)", "x|,", "$", r"(?<!1)x", r"\b,", "x?,", " x*", r"\s*x"]
+    for _ in range(3000):
         pattern = re.compile(rng.choice(openings) + rng.choice(endings), re.MULTILINE)
         text = "".join(rng.choices("112,. x]\n", k=rng.randint(0, 16)))
         assert [each.regs for each in matches._finditer(pattern, text)] == [
