@@ -180,7 +180,7 @@ def _cell(column: Column, run: Run) -> Cell:
         value = "free"
     if not isinstance(value, int | float):
         return Cell(title=title, text="unknown" if value is None else str(value))
-    findings = best.findings
+    findings = [] if column.detail == "build_ms" else best.findings
     if column.detail == "ceiling_share":
         text, findings = f"{value:.1%}", findings + _ceilings_findings(best, nearby)
     else:

@@ -14,7 +14,7 @@ from gpubench.files import write_whole
 from gpubench.harness.record import markdown, schema
 from gpubench.harness.record.row import value_text, verdict
 from gpubench.harness.record.schema import Measurement, Run
-from gpubench.harness.spec.manifest import Stage
+from gpubench.harness.spec.manifest import WALL_TIME, Stage
 
 _SHOWN = {
     "seconds": "{:.1f} s",
@@ -24,7 +24,6 @@ _SHOWN = {
     "version": "{}",
     "device": "on {}",
     "note": "{}",
-    "pass_line": "it printed {!r}",
 }
 RESERVE_BYTES = 32 << 20
 _RESERVED = ("log.txt", "run.json", "row.md")
@@ -38,6 +37,7 @@ def describe(row: Measurement) -> str:
         return f"{name}: PASS" + "".join(f"\n    ok  {check}" for check in row.detail.get("checks", ()))
     extras = [form.format(row.detail.get(key)) for key, form in _SHOWN.items() if row.detail.get(key) is not None]
     extras += [f"answer {row.answer}"] if row.answer else []
+    extras += [row.detail["pass_line"]] if row.case == WALL_TIME and "pass_line" in row.detail else []
     extras += ["unchecked"] if row.detail.get("checked") is False else []
     text = f"{name}: {value_text(row, row.value)} {row.unit}" + (f" ({', '.join(extras)})" if extras else "")
     return text + "".join(f"\n    ! {finding.text}" for finding in row.findings)
