@@ -10,6 +10,7 @@ class Relay:
         self.target, self.delay_s = port, round_trip_s / 2
         self.cuts = []  # each is asked about every chunk, in turn, and breaks the link once when it says yes
         self.sent = self.received = 0  # bytes of the present connection
+        self.all_sent = 0  # and of every connection
         self.silent = False  # swallows everything, as a dead link does
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0))
@@ -59,6 +60,7 @@ class Relay:
         try:
             while chunk := await reader.read(1 << 16):
                 setattr(self, counter, getattr(self, counter) + len(chunk))
+                self.all_sent += len(chunk) * (counter == "sent")
                 if self.cuts and self.cuts[0]():
                     self.cuts.pop(0)
                     return
