@@ -25,6 +25,8 @@ USUAL_MINOR = 12  # the nearest to this is fetched: a newer one often lacks whee
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 # Editing these never calls for building an editable project again.
 NOT_BUILT = (".py", ".md", ".rst", ".ipynb", ".sh", ".yaml", ".yml", ".json", ".csv", ".log", ".png")
+ON_TORCH = {"torch", "torchvision", "torchaudio", "lightning", "pytorch-lightning", "accelerate", "timm", "peft"}
+_IMPORTS_TORCH = re.compile(r"^\s*(import|from) torch\b", re.MULTILINE)
 _INLINE = re.compile(r"^# /// script\n((?:#(?: .*)?\n)*?)# ///$", re.MULTILINE)  # PEP 723
 _WORD = re.compile(r"[^\s;&|<>()'\"=]+")
 
@@ -64,9 +66,10 @@ def needs(packs: list[Placed], selection: Selection, entries: Mapping[str, Entry
     setups = [(pack.folder, line) for pack in packs if pack.manifest.command and (line := pack.manifest.command.setup)]
     for folder, line in setups:
         _note_named(line, folder, reading)
+    found.torch |= bool(found.build_with or ON_TORCH & reading.names)
     files = {name: entries.get(selection.resolved(name)) for name in sorted(reading.files)}
     # An editable project, which a set-up may also install, points into one tree.
-    shared = dataclasses.replace(found, folder=found.folder if files else "", sources="", apt=[])
+    shared = dataclasses.replace(found, folder=found.folder if files else "", sources="", apt=[], torch=False)
     found.key = _digest([dataclasses.asdict(shared), files, setups, tree if setups or found.projects else ""])
     return found
 
@@ -77,8 +80,9 @@ def _add_declared(pack: Placed, reading: Reading, found: Needs) -> None:
     scripts = [posixpath.normpath(f"{pack.folder}/{word}") for word in words if word.endswith(".py")]
     for name in (each for each in scripts if each in files):
         with open(files[name].path, encoding="utf-8-sig", errors="replace") as file:
-            inline = _INLINE.search(file.read(1 << 20))
-        if inline:
+            text = file.read(1 << 20)
+        found.torch |= bool(_IMPORTS_TORCH.search(text))
+        if inline := _INLINE.search(text):
             table = _toml(re.sub(r"(?m)^# ?", "", inline[1]), files[name].path)
             found.pip += _listed(table.get("dependencies", []), files[name].path, reading)
             found.pythons = _pythons(table, files[name].path)
@@ -134,9 +138,11 @@ def _add_projects(reading: Reading, found: Needs, entries: Mapping[str, Entry]) 
         names = {each: name for each in PROJECT_FILES if (name := f"{folder}/{each}") in reading.selection.files}
         texts = {each: reading.text(name, name) for each, name in names.items()}
         where = f"{folder.removeprefix('user/')}/pyproject.toml"
-        system = _table(_toml(texts.get("pyproject.toml", ""), where), "build-system", where)
+        table = _toml(texts.get("pyproject.toml", ""), where)
+        system = _table(table, "build-system", where)
+        _listed(_table(table, "project", where).get("dependencies", []), where, reading)
         tools = _listed(system.get("requires", ["setuptools", "wheel"]), where, trial := Reading(reading.selection))
-        if "torch" in trial.names or re.search(r"(?m)^\s*(import|from) torch\b", texts.get("setup.py", "")):
+        if "torch" in trial.names or _IMPORTS_TORCH.search(texts.get("setup.py", "")):
             found.build_with += [*tools, "torch"]
         if re.search("setuptools[-_]scm|hatch-vcs", "".join(texts.values())):  # the pod has no .git to ask
             found.env["SETUPTOOLS_SCM_PRETEND_VERSION"] = "0.0.0"
@@ -158,6 +164,7 @@ def _note_named(line: str, folder: str, reading: Reading) -> None:
             with suppress(GpubenchError):  # it may be anything
                 trial.read(each, folder, each) if each.endswith((".txt", ".in")) else None
             reading.files |= {each, *trial.files}
+            reading.names |= trial.names
 
 
 def _group(groups: dict[str, Any], name: str) -> Iterator[Any]:

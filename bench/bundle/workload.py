@@ -37,6 +37,10 @@ class Workload:
         return images[0] if images else None
 
     @property
+    def needs_torch(self) -> bool:
+        return self.bundle.needs.torch
+
+    @property
     def root(self) -> Path | None:
         """What is uploaded of the user's. The figures below count only that."""
         return self.bundle.root

@@ -17,4 +17,5 @@ class Needs:
     # For a project that compiles against PyTorch, and so must be built in the environment that it will run in.
     build_with: list[str] = field(default_factory=list)
     pythons: list[int] = field(default_factory=list)  # the minor versions that will do, the best first; empty for any
+    torch: bool = False  # an image that has PyTorch would save a long download
     env: dict[str, str] = field(default_factory=dict)  # for the installer

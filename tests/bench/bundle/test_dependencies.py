@@ -58,6 +58,12 @@ def test_a_project_is_built_again_only_when_an_edit_could_matter(needs):
     assert needs({"setup.py": "from torch.utils import cpp_extension"}).build_with == ["setuptools", "torch"]
 
 
+def test_a_need_for_pytorch_is_known_before_an_image_is_chosen(needs):
+    assert not needs({"requirements.txt": "torchlight"}).torch
+    assert needs({"requirements.txt": "TorchVision>=0.2"}).torch
+    assert needs({"requirements.txt": "", "sub/a.py": "import torch"}).torch
+
+
 def test_pip_takes_what_pip_takes(tmp_path):
     lines = ["-r", "req.txt", "..[fast]", "-i https://index.test/simple --prefer-binary", "a ; os_name == 'posix'"]
     pack = write_pack(tmp_path / "mine" / "pack", top=f'root = ".."\npip = {lines}\npip_cuda = ["b{{cuda}}", "c"]')

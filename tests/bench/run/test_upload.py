@@ -54,13 +54,11 @@ def test_only_what_changed_is_sent_and_each_version_has_its_own_packages(desk, r
     write(terminal.folder, {"requirements.txt": "gadget==1", "data": data, "old.txt": ""})
     commit(terminal.folder)
     line = 'gadget gadget; echo *.txt; echo x >>"$GPUBENCH_CACHE/runs"; wc -l <"$GPUBENCH_CACHE/runs"'
-    daemon = (
-        f"; setsid env -i sh -c 'echo $$ >{tmp_path}/pid; exec sleep 600' & until [ -s {tmp_path}/pid ]; do :; done"
-    )
+    daemon = "; setsid env -i sh -c 'echo $$ >pid; exec sleep 600' & until [ -s pid ]; do :; done"
 
     assert terminal.run(line + daemon) == ["1", "old.txt requirements.txt", "1"]
     assert terminal.sent > 600_000
-    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+    assert not psutil.pid_exists(int((pod / "code" / "pid").read_text()))
     assert (pod / "code" / "data").read_text() == data
 
     write(terminal.folder, {"requirements.txt": "gadget==2"})
