@@ -9,13 +9,21 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from gpubench.bench.results import table
-from gpubench.bench.results.folder import show, write_results_md
-from gpubench.bench.results.report import survey, to_html
+from gpubench.bench.results.folder import read, show, write_results_md
+from gpubench.bench.results.report.page import gather, to_html
 from gpubench.harness.record.schema import Finding, StageRecord, encode
 from tests.bench.records import row, run, save, whole
 
 HOT = Finding("throttled", "throttled (thermal): 500 MHz against 1755", 500)
 ODD = "<b>x</b> | [a](b) *c* `d` [/bold] &amp;"
+
+
+def lines_in(folder):
+    return [table.line_of(result.name, result.run) for result in read([folder], [])]
+
+
+def page_of(folder):
+    return to_html(gather([folder], []), folder, [], [])
 
 
 def shown(record):
@@ -33,7 +41,7 @@ def test_every_format_has_the_figure_with_its_finding(tmp_path):
     assert "| 280.1 ⚠ throttled |" in markdown
     assert HOT.text in markdown
 
-    lines = survey([tmp_path]).lines
+    lines = lines_in(tmp_path)
     (line,) = csv.DictReader(io.StringIO(table.to_csv(lines)))
     assert (line["1024 MiB Mhash/s"], line["findings"]) == ("280.1", f"1024 MiB Mhash/s: {HOT.text}")
     cell = json.loads(table.to_json(lines, []))["runs"][0]["cells"]["1024 MiB Mhash/s"]
@@ -54,11 +62,11 @@ def test_every_format_has_the_figure_with_its_finding(tmp_path):
 )
 def test_a_run_that_did_not_end_well_never_looks_complete(tmp_path, record, status):
     save(tmp_path, "h100/1", record)
-    found = survey([tmp_path])
-    for text in (table.to_markdown(found.lines, []), table.to_csv(found.lines), shown(record)):
+    lines = lines_in(tmp_path)
+    for text in (table.to_markdown(lines, []), table.to_csv(lines), shown(record)):
         assert status in text
         assert "complete" not in text
-    assert f">{status} <mark" in to_html(found, [])
+    assert f'"text":"{status}"' in page_of(tmp_path)
 
 
 def test_a_competitors_failure_is_not_the_runs():
@@ -68,7 +76,7 @@ def test_a_competitors_failure_is_not_the_runs():
 def test_names_stay_text(tmp_path):
     record = run(row(case="=1+1", variant=ODD), card=f"{ODD}\x1b[2J\nmore", label="@SUM(A1);=2", suite="-x")
     save(tmp_path, "h100/1", record)
-    lines = survey([tmp_path]).lines
+    lines = lines_in(tmp_path)
     page = MarkdownIt().enable("table").render(table.to_markdown(lines, []))
     assert "<td>&lt;b&gt;x&lt;/b&gt; | [a](b) *c* `d` [/bold] &amp;amp; more</td>" in page
     assert page.count("<td>") == page.count("<th>")
@@ -95,13 +103,13 @@ def test_a_record_with_only_the_required_keys_has_a_row(tmp_path):
     measurement = {"stage": "raw", "pack": "p", "case": "c", "status": "ok", "value": 280.1, "unit": "Mhash/s"}
     text = json.dumps({"format": 1, "device": {"name": "Card"}, "measurements": [measurement]})
     save(tmp_path, "a/1", run()).write_text(text, encoding="utf-8-sig")
-    assert survey([tmp_path]).lines[0].entries["c Mhash/s"].value == 280.1
+    assert lines_in(tmp_path)[0].entries["c Mhash/s"].value == 280.1
 
 
 def test_what_a_command_wrote_is_not_a_run(tmp_path):
     for name in ("h100/1", "h100/1/files/inner", "h100/.arriving"):
         save(tmp_path, name, run())
-    assert [line.name for line in survey([tmp_path]).lines] == ["h100/1"]
+    assert [line.name for line in lines_in(tmp_path)] == ["h100/1"]
 
 
 def test_collects_at_once_lose_no_row(tmp_path):
@@ -124,6 +132,4 @@ def test_nonsense_in_a_pods_free_form_tables_breaks_nothing(tmp_path):
         for free in (data["device"], data["host"], data["rental"], *(each["detail"] for each in data["measurements"])):
             free |= {key: rng.choice(junk) for key in rng.sample(keys.split(), 8)}
         save(tmp_path, f"s{index}/1", run()).write_text(json.dumps(data))
-    found = survey([tmp_path])
-    assert (len(found.lines), found.damaged) == (30, [])
-    assert to_html(found, []).count('class="tile panel"') == 30
+    assert len(lines_in(tmp_path)) == page_of(tmp_path).count('id="packed-') == 30

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpubench.bench.results.figures import card_name, joined, number, remarks, speaks_for_card
+from gpubench.bench.results.figures import card_name, joined, number, speaks_for_card
 from gpubench.harness.record.row import figure
-from gpubench.harness.record.schema import Finding, Measurement, Run, usual_name
+from gpubench.harness.record.schema import Measurement, Run, usual_name
 from gpubench.infra.config.cards import Card
 
 # For each key of a sheet: its title, its unit, and the share of it below which a card is slow. No card reaches its
@@ -33,7 +33,7 @@ class Gauge:
     share: float
     floor: float | None  # None where the figure cannot be judged
     source: str
-    findings: list[Finding]
+    row: Measurement | None
 
     @property
     def low(self) -> bool:
@@ -67,10 +67,10 @@ def gauges(run: Run, rows: Iterable[Measurement], card: Mapping[str, Any]) -> li
             source = joined([row.pack, row.case, row.variant], " ")
             # A quick figure is timed before the clocks have risen, and a size of the user's may not fill the card.
             judged = run.profile != "quick" and _has_usual_size(row)
-            found.append(Gauge(title, text, value / stated, floor if judged else None, source, remarks(row)))
+            found.append(Gauge(title, text, value / stated, floor if judged else None, source, row))
     limit, rated = number(run.device.get("limit_watts")), number(sheet.get("watts"))
     if limit and rated:
-        found.append(Gauge("Power limit", f"{limit:.0f} of {rated:.0f} W", limit / rated, _FULL_POWER, "", []))
+        found.append(Gauge("Power limit", f"{limit:.0f} of {rated:.0f} W", limit / rated, _FULL_POWER, "", None))
     return found
 
 

@@ -1,0 +1,1 @@
+"""`fab report`: one page that loads nothing, with a view for each of its reader's questions."""
