@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from typing import TYPE_CHECKING
 
 from invoke.context import Context
@@ -29,7 +29,7 @@ def status(c: Context) -> int:
 
 @task(help={"stack": STACK_HELP, "follow": "Go on printing until the run ends."})
 def logs(c: Context, stack: str = "", follow: bool = False) -> None:
-    """Print a stack's latest log: from its pod, or else from its uploads or from home."""
+    """Print a stack's latest log: from its pod, or else from its uploads or from results/."""
     from gpubench.infra.config import settings
     from gpubench.infra.rental import logs
 
@@ -45,8 +45,10 @@ def ssh(c: Context, stack: str = "", command: str = "") -> int:
     from gpubench.infra.rental import rentals
 
     rental = rentals.find(chosen_stack(stack))
-    rental.connect(attending=False).close()  # for our own explanation of a pod that has gone or moved
-    return subprocess.call(rental.ssh_command(command or None))
+    rental.connect().close()  # for our own explanation of a pod that has gone or moved
+    # A pod that is draining may be entered too, to save by hand what cannot be stored here.
+    with rental.in_use() if rental.attempt.ready else nullcontext():
+        return subprocess.call(rental.ssh_command(command or None, in_code=True))
 
 
 @task(
@@ -66,7 +68,7 @@ def extend(c: Context, stack: str = "", minutes: str = "15", budget: str = "") -
     seconds = 60 * settings.number("maxMinutes", minutes, flag="--minutes")
     budget_usd = settings.number("budgetUsd", budget, flag="--budget") if budget else None
     rental = rentals.find(chosen_stack(stack))
-    rental.connect(attending=False).close()
+    rental.connect().close()
     deadlines.extend(rental.lease, rental.attempt, seconds, budget_usd)
     left_s = rental.seconds_left()
     worst = rental.cost_usd() + quotes.cost(rental.attempt.usd_per_hour, 0, left_s + quotes.RESERVE_S)
@@ -86,7 +88,7 @@ def extend(c: Context, stack: str = "", minutes: str = "15", budget: str = "") -
     }
 )
 def down(c: Context, stack: str = "", forget: bool = False, yes: bool = False) -> int:
-    """Bring results home, end every pod, prove it, and clear Pulumi's state and any dead process's lock."""
+    """Download results, end every pod now, prove it, and clear Pulumi's state and any dead process's lock."""
     from gpubench.bench.results.folder import write_results_md
     from gpubench.infra.pulumi import down as teardown
     from gpubench.infra.rental import rentals, store

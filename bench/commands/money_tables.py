@@ -2,9 +2,11 @@
 
 from gpubench.bench.commands.terminal import print_table
 from gpubench.infra import clock, clouds
+from gpubench.infra.config import projects
 from gpubench.infra.pricing.quotes import usd
-from gpubench.infra.rental import ending, guard, listings, reap, rentals, store
-from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.infra.rental import ending, guard, listings, reap, results, store
+from gpubench.infra.rental.state import Attempt
+from gpubench.infra.rental.store import Lease
 from gpubench.text import Say, printable
 
 
@@ -16,14 +18,17 @@ def show_status(warn: Say) -> bool:
     for lease in known:
         for name in {attempt.cloud for attempt in lease.billing if attempt.free}:
             listings.observe(lease, clouds.open_for(lease, name))
-        if rentals.revive_guard(lease):
-            lease.note("The guard was not running, or its key was revoked, and was started again.")
-    listed = {found.attempt for found in survey.found}
-    rows = [_lease_row(lease, each, each in listed or each.free) for lease in known for each in lease.billing]
+        if lease.belongs_to(projects.find()):
+            lease.claim(projects.find())
+        ending.catch_up(lease)
+        if guard.revive(lease):
+            lease.note("The guard had stopped, or its key was revoked, and was started again.")
+    listed = {found.attempt.key for found in survey.found if found.attempt}
+    rows = [_lease_row(lease, each, each.key in listed or each.free) for lease in known for each in lease.billing]
     rows += [(found.name.stack, *_pod_row(found), "elsewhere") for found in survey.found if not found.attempt]
     print_table(("stack", *_POD_COLUMNS, "guard"), rows)
     for lease in known:
-        for note in lease.notes + ([] if lease.billing else ending.unfinished(lease)):
+        for note in lease.notes + results.losses(lease):
             print(printable(f"{lease.stack}, {note}"))
     unchecked = {each.cloud for lease in known for each in lease.billing if not each.free} - set(survey.checked)
     failures = damaged + [str(problem) for problem in (survey.problems if unchecked else reap.failures(survey))]
@@ -55,7 +60,7 @@ def _pod_row(found: reap.Found) -> tuple[str, ...]:
 
 def _lease_row(lease: Lease, attempt: Attempt, listed: bool) -> tuple[str, ...]:
     now = lease.now()
-    state = "ending" if attempt.doomed else "ready" if attempt.ready else "booting"
+    state = attempt.phase.value if attempt.missing_since is None else "in doubt"
     return (
         lease.stack,
         attempt.cloud,
@@ -64,7 +69,7 @@ def _lease_row(lease: Lease, attempt: Attempt, listed: bool) -> tuple[str, ...]:
         clock.duration(now - attempt.created),
         usd(lease.spent_usd()),
         _ends(attempt.deadline, now),
-        "running" if guard.pid(lease) else "elsewhere" if attempt.foreign else "NOT RUNNING",
+        "running" if guard.is_at_work(lease) else "elsewhere" if attempt.foreign else "NOT RUNNING",
     )
 
 

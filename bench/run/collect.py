@@ -6,9 +6,7 @@ import dataclasses
 import os
 import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,16 +23,13 @@ from gpubench.harness.record.schema import Run
 from gpubench.infra import clock
 from gpubench.infra.pricing.quotes import usd
 from gpubench.infra.remote import ssh
-from gpubench.infra.rental import download
-from gpubench.infra.rental.rentals import Rental
+from gpubench.infra.rental.rentals import NotUp, Rental
 from gpubench.masking import Mask
 from gpubench.text import Say, printable
 
 if TYPE_CHECKING:
     from fabric import Connection
 
-PATIENCE_S = 120.0  # with no word from the pod
-LAST_COPY_S = 900.0
 MAX_SENDINGS = 4  # a pod may lack the agent, then the pages, then the pieces that those list
 TOLD_BYTES = 1 << 20  # a smaller upload is over too soon to mention
 
@@ -101,10 +96,8 @@ class Collector:
         self.upload = Upload(bundle.archive, rental.lease.folder / "sent")
         self.mask = Mask(workload.secrets.values())
         self.rc: int | None = None
-        self.heard = time.monotonic()
-        self.broken = False
+        self.broken_since: float | None = None
         self.last_words = ""
-        self.copying_stages = True
 
     @property
     def started(self) -> bool:
@@ -112,23 +105,39 @@ class Collector:
         return self.order.resume is not None
 
     def collect(self) -> Collected:
+        with self.rental.in_use():
+            try:
+                self._see_through()
+            except NotUp:
+                # Whoever ended the pod has downloaded the run first, if that could be done.
+                if not self.rental.is_downloaded(self.order.resume or ""):
+                    raise
+        return self._read()
+
+    def _see_through(self) -> None:
+        """A broken link is waited out for as long as the pod lives: the run on it may be the only copy."""
+        rental = self.rental
         while not self.stop.is_set():
             try:
-                with self.rental.connect() as connection:
+                with rental.connect() as connection:
                     if self.rc is None:
-                        self.rc = self._follow(connection)
-                    return self._bring_home(connection, self.rc)
+                        with rental.downloading(connection, self.say):
+                            self.rc = self._follow(connection)
+                    return rental.download(connection, self._say_of_others, self.stop.is_set)
             except ssh.Unreachable as error:
-                if not self.broken:  # a long copy or upload brings no events, yet is not silence
-                    self.heard = time.monotonic()
-                silent_s = time.monotonic() - self.heard
-                if silent_s > PATIENCE_S:
-                    raise ssh.Unreachable(f"{error} No word from it for {clock.duration(silent_s)}.") from None
-                if not self.broken and not self.stop.is_set():
-                    self.say(f"{error} Trying again; a run on the pod carries on meanwhile.")
-                self.broken = True
-                self.stop.wait(min(0.1 + silent_s / 4, 5.0))
+                if rental.seconds_left() <= 0:
+                    raise ssh.Unreachable(f"{error} Its deadline has passed.") from None
+                if self.broken_since is None and not self.stop.is_set():
+                    until = clock.moment(rental.attempt.deadline)
+                    self.say(f"{error} Trying again until {until}; a run on the pod carries on meanwhile.")
+                self.broken_since = self.broken_since or time.monotonic()
+                self.stop.wait(min(0.1 + (time.monotonic() - self.broken_since) / 4, 10.0))
         raise GpubenchError("Interrupted.")
+
+    def _say_of_others(self, text: str) -> None:
+        """Our caller says where this run is."""
+        if not (text.startswith("Downloaded") and text.endswith(self.order.resume or "")):
+            self.say(text)
 
     def _follow(self, connection: Connection) -> int:
         rental, order = self.rental, self.order
@@ -147,7 +156,6 @@ class Collector:
             )
         if last.kind != "ended" or not order.resume:
             raise GpubenchError(f"The pod of {rental.stack} could not run it: {self._clean(last.text[:2000])}")
-        self.heard = time.monotonic()
         self.last_words = self._clean(last.text[-4000:]) or self.last_words
         return last.rc
 
@@ -158,20 +166,19 @@ class Collector:
                 self.say(f"Uploading {upload.due_bytes / (1 << 20):,.0f} MiB.")
             order.seconds_left, order.age_s = rental.seconds_left(), rental.lease.now() - rental.attempt.created
             data = upload.stream(order, {} if order.resume else self.workload.secrets)
-            last = session.converse(rental, connection, upload, data, partial(self._on_event, connection))
+            last = session.converse(rental, connection, upload, data, self._on_event)
             if order.resume or last.kind not in ("no agent", "upload"):
                 return last
             if last.kind == "no agent":
                 upload.want(upload.sizes)
         return Event("error", text="It does not keep what is uploaded.")
 
-    def _on_event(self, connection: Connection, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if event.kind in ("started", "attached") and event.stamp and not self.order.resume:
-            with suppress(download.BadCopy, OSError):  # the copy meets the same trouble, and reports it
-                download.admit(self.rental.lease, self.rental.results / event.stamp)
+            self.rental.started(event.stamp)
         if self.stop.is_set():
             raise GpubenchError("Interrupted.")
-        self.heard, self.broken = time.monotonic(), False
+        self.broken_since = None
         if event.kind in ("started", "attached") and not self.order.resume:
             self.order.resume = event.stamp
             self.show(f"{'Started' if event.kind == 'started' else 'Re-attached to'} the run {event.stamp}.")
@@ -180,8 +187,6 @@ class Collector:
         elif event.kind in ("setup", "log"):
             self.order.offsets = {str(name): offset for name, offset in event.offsets.items()}
             self._pass_on(event)
-        elif event.kind == "stage" and self.copying_stages:
-            self._copy_stages(connection)
 
     def _pass_on(self, event: Event) -> None:
         if event.skipped:
@@ -195,33 +200,15 @@ class Collector:
         """The pod has masked it already, but taking out a colour code may join the halves of a secret."""
         return self.mask.text(printable(text))
 
-    def _copy_stages(self, connection: Connection) -> None:
-        try:
-            self.rental.copy_home(connection)
-        except ssh.Unreachable:
-            raise
-        except (GpubenchError, OSError) as error:
-            self.copying_stages = False
-            self.say(f"Warning: finished stages are not coming home; trying again at the end. {printable(str(error))}")
-
-    def _bring_home(self, connection: Connection, rc: int) -> Collected:
+    def _read(self) -> Collected:
         rental, stamp = self.rental, self.order.resume or ""
-        try:
-            copied = rental.copy_home(connection, LAST_COPY_S)
-        except OSError as error:
-            raise GpubenchError(
-                f"Cannot write to {rental.results}: {error.strerror}. The run is still on the pod: collect again."
-            ) from None
-        for each in copied:
-            if each.finished and each.stamp != stamp:
-                self.say(f"Also brought home: {each.folder}")
-            for left in each.left[:5]:
-                self.say(f"Warning: {left}")
-        if rc != LOST and not rental.is_home(stamp):
+        if self.rc != LOST and not rental.is_downloaded(stamp):
             raise GpubenchError(f"The run {stamp} ended, but the pod did not send it.")
-        folder = rental.lease.results / stamp
+        folder = rental.folder_of(stamp)
         damaged: list[str] = []
         runs = [each.run for each in read([folder / "run.json"], damaged)]
+        # The record speaks for a job whose end we did not hear.
+        rc = self.rc if self.rc is not None else 0 if runs and runs[0].status != "running" else LOST
         result = Collected(folder, rc, runs[0] if runs else None, damaged[0] if damaged else self.last_words)
         if result.run and result.built and (result.run.device.get("kind") == "gpu" or not rental.attempt.free):
             self.workload.mark_proven()

@@ -13,7 +13,7 @@ from gpubench.errors import GpubenchError
 from gpubench.infra.config.settings import PAID_CLOUDS
 from gpubench.infra.pulumi import cli as pulumi_cli
 from gpubench.infra.pulumi import on_ready
-from gpubench.infra.rental import download, reap, rentals, renting, store
+from gpubench.infra.rental import reap, rentals, renting, store
 from gpubench.infra.rental.rentals import Rental
 from gpubench.text import Say
 
@@ -72,7 +72,9 @@ def bring_up(project: Path, card: CardRun, say: Say, stop: threading.Event) -> R
 
 def terminate(project: Path, stack: str, say: Say, at_once: bool) -> float:
     """Returns the cost in USD, once the pod is shown to be gone."""
-    return rentals.end_now(stack, say, pulumi_cli.QUICK_COPY_S if at_once else download.COPY_S)
+    return (
+        rentals.end_now(stack, say, project=project) if at_once else rentals.end_after_run(stack, say, set(), project)
+    )
 
 
 def clear_state(project: Path, card: CardRun, say: Say) -> None:

@@ -13,6 +13,7 @@ from filelock import FileLock
 from gpubench import __version__
 from gpubench.bench.pod.overlay import overlay
 from gpubench.bench.setup import tools
+from gpubench.bench.setup.movable import make_movable
 from gpubench.errors import GpubenchError
 from gpubench.infra.config import projects, settings
 from gpubench.infra.config.tools import use_projects_programs
@@ -72,6 +73,7 @@ def provide(project: Path, say: Say, sshd: bool = True, opencl: bool = True) -> 
         if venv.resolve() != Path(sys.prefix).resolve():
             _borrow_environment(venv)
         tools.provide(venv, (shared if hidden else venv) / "tools", say, sshd, opencl)
+        make_movable(project, venv)
     return venv
 
 

@@ -24,6 +24,7 @@ PULUMI_WRAPPER = """\
 export PULUMI_CONFIG_PASSPHRASE=
 export PULUMI_SKIP_UPDATE_CHECK=true
 export PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="${{PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION:-true}}"
+venv=$(cd -P -- "${{0%/*}}/.." && pwd)
 # Pulumi takes the `~` of Pulumi.yaml from the password file, and its state must lie beside the leases.
 if [ -n "$HOME" ] && [ "$HOME" != {account_home} ] && [ -z "$PULUMI_BACKEND_URL" ]; then
   export PULUMI_BACKEND_URL="file://${{HOME%/}}/.gpubench/state?create_dir=true"
@@ -46,7 +47,9 @@ exec {pulumi} "$@"
 # Destroying an empty stack runs none of our code, and succeeds while another bills. Python, because a shell cannot pass
 # signals to a child in the foreground; and none of our modules, so that no fault in them keeps the CLI from starting.
 DESTROY = """\
-import os, signal, subprocess, sys
+import glob, os, signal, subprocess, sys
+leases = os.path.expanduser("~/.gpubench/leases")
+tags = {path.split("/")[-2] for path in glob.glob(glob.escape(leases) + "/*/id_ed25519")}
 witness = subprocess.Popen(["/bin/sh", "-c", "read line"], stdin=subprocess.PIPE)
 cli = subprocess.Popen(sys.argv[1:], close_fds=False)
 def pass_on(number, frame):
@@ -60,9 +63,10 @@ for number in numbers:
     signal.signal(number, pass_on)
 status = cli.wait()
 witness.communicate()
-leases = os.path.expanduser("~/.gpubench/leases")
-if os.path.isdir(leases) and any(name != "lock" for name in os.listdir(leases)):
-    subprocess.call([sys.executable, "-m", "gpubench.infra.reminder"], cwd="/", start_new_session=True)
+if glob.glob(glob.escape(leases) + "/*/lease.json"):
+    words = [str(status), " ".join(tags), os.getcwd(), *sys.argv[2:]]
+    cli = subprocess.Popen([sys.executable, "-m", "gpubench.infra.reminder", *words], cwd="/")
+    status = {10: 0, 11: 1}.get(cli.wait(), status)
 if -status in numbers:
     signal.signal(-status, signal.SIG_DFL)
     os.kill(os.getpid(), -status)
@@ -178,5 +182,9 @@ def _adopt_pocl(tools: Path) -> bool:
 
 def _write_wrapper(path: Path, pulumi: Path) -> None:
     words = {"pulumi": str(pulumi), "account_home": account_home(), "python": sys.executable, "destroy": DESTROY}
-    text = PULUMI_WRAPPER.format(hand_over=HAND_OVER_ENV, **{name: shlex.quote(word) for name, word in words.items()})
+    quoted = {name: shlex.quote(word) for name, word in words.items()}
+    for name in ("pulumi", "python"):  # the project's folder may be renamed
+        if Path(words[name]).is_relative_to(venv := path.parents[1]):
+            quoted[name] = f'"$venv"/{shlex.quote(str(Path(words[name]).relative_to(venv)))}'
+    text = PULUMI_WRAPPER.format(hand_over=HAND_OVER_ENV, **quoted)
     write_whole(path, text, mode=0o755)  # another terminal may be running it

@@ -3,7 +3,8 @@
 import abc
 
 from gpubench.infra.clouds.base import Address, CloudError, Need, Offer, Pod
-from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.infra.rental.state import Attempt
+from gpubench.infra.rental.store import Lease
 
 
 class Free(abc.ABC):

@@ -10,12 +10,14 @@ import subprocess
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
 from gpubench import processes
-from gpubench.infra.clouds.base import Address, CloudError, Offer, Pod, PodSpec
+from gpubench.infra.clouds.base import Address, CloudError, Machine, Offer, Pod, PodSpec
 from gpubench.infra.clouds.free import Free
 from gpubench.infra.config import tools
 from gpubench.infra.remote import ssh
+from gpubench.infra.rental import events as on
 
 HOST_KEY = "host_key"
 # A pod gets what its compilers and drivers need, and so no account key.
@@ -49,11 +51,11 @@ class Local(Free):
         except OSError as error:
             raise CloudError(f"Cannot start an SSH server on this machine: {error}") from None
         address = Address("127.0.0.1", port, pwd.getpwuid(os.getuid()).pw_name)
-        with self.lease.editing():
-            attempt = self.attempt()
-            attempt.host_key, attempt.address = host_key, address
-            attempt.machine = {"sshd_pid": server.pid, "sshd_started": psutil.Process(server.pid).create_time()}
-        return self.pod(spec.name, address)
+        machine: Machine = {"sshd_pid": server.pid, "sshd_started": psutil.Process(server.pid).create_time()}
+        pod = replace(self.pod(spec.name, address), machine=machine)
+        pinned = on.LoggedIn(self.lease.now(), address, host_key, "", ready=False)
+        self.lease.apply(self.attempt(), pinned, on.Described(pod))
+        return pod
 
     def describe(self, name: str) -> Pod | None:
         return self.pod(name, self.attempt().address if self._servers() else None)
@@ -66,18 +68,22 @@ class Local(Free):
     def terminate(self, pod_id: str) -> None:
         processes.kill_trees(lambda: [*self._servers(), *processes.marked(_MARK, self.lease.tag)])
         folder = self.lease.folder / "pod"
-        if not self.attempt().emptied:
+        if not self.attempt().drained:
             self._keep_uncopied(folder)
         shutil.rmtree(folder, ignore_errors=True)
         self.marker.unlink(missing_ok=True)
 
     def _keep_uncopied(self, folder: Path) -> None:
-        spare = self.lease.rescued
+        """By hard links, which take no room, and keep what a run's own links lead to."""
         for run in folder.glob("runs/*"):
             if not self.lease.runs.get(run.name):
+                kept = self.lease.rescued / run.name
+                shutil.rmtree(kept, ignore_errors=True)
                 with contextlib.suppress(OSError):
-                    spare.mkdir(parents=True, exist_ok=True)
-                    self.lease.note(f"The run {run.name} was kept in {run.rename(spare / run.name)}.")
+                    shutil.copytree(run, kept, copy_function=_link, ignore_dangling_symlinks=True)
+                    if (folder / "jobs" / run.name / "rc").exists():
+                        self.lease.set(runs=self.lease.runs | {run.name: True})
+                self.lease.note(f"The run {run.name} could not be downloaded, and was kept in {kept}.")
 
     def _servers(self) -> list[psutil.Process]:
         """sshd rewrites its command line and environment, so it is known by its start or by the log that it holds."""
@@ -111,6 +117,13 @@ class Local(Free):
             "SetEnv " + " ".join(ssh.config_word(f"{name}={value}") for name, value in env.items()),
         ]
         return "\n".join(lines) + "\n"
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:  # it is on another disk
+        shutil.copy2(source, target)
 
 
 def _prepare_for_root(command: list[str]) -> None:

@@ -38,7 +38,7 @@ class Box(Free):
         """Nothing bills here, so a box that is switched off must not make `destroy` fail."""
         place = f"{self.lease.settings.host}:.gpubench-pod/{self.lease.tag}"
         script = f"tag={shlex.quote(self.lease.tag)}; cd {self._folder} 2>/dev/null || exit 0\n{_END_JOBS}"
-        if not self.attempt().emptied:
+        if not self.attempt().drained:
             script += 'if [ "$(ls runs 2>/dev/null)" ]; then echo kept; exit; fi\n'
         try:
             if "kept" in self._run(f'{script}cd .. && rm -rf "$tag" && {{ rmdir "$PWD" 2>/dev/null; true; }}').split():

@@ -1,7 +1,6 @@
 """Driving the Pulumi CLI for a stack. Safe to call from one thread per stack."""
 
 import json
-import os
 import re
 import socket
 import threading
@@ -12,16 +11,17 @@ import psutil
 
 from gpubench.errors import GpubenchError
 from gpubench.infra.clouds.base import NoStock
-from gpubench.infra.config import names, settings, tools
+from gpubench.infra.config import names, projects, settings, tools
 from gpubench.infra.pricing.quotes import OverBudget
 from gpubench.infra.pulumi import on_ready
+from gpubench.infra.pulumi.process import Locked, NoStack
 from gpubench.infra.pulumi.process import PulumiFailed as PulumiFailed
 from gpubench.infra.pulumi.process import run as run
-from gpubench.infra.rental import download, rentals, renting, store
+from gpubench.infra.rental import rentals, renting, store
 from gpubench.infra.rental.booting import Interrupted
+from gpubench.infra.rental.events import Reason
 from gpubench.text import Say
 
-QUICK_COPY_S = 2.0
 _FAILURES: dict[str, type[GpubenchError]] = {"NoStock": NoStock, "OverBudget": OverBudget}
 _LOCK_OWNER = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
 
@@ -41,35 +41,32 @@ def up(
     cancelled = stop.is_set if stop else lambda: False
     settings.load(project, stack, overrides)
     env = {settings.OVERRIDES_ENV: json.dumps(dict(overrides or {}))}
-    for lease in store.of_stack(stack):
-        with lease.editing():
-            lease.failure = None
+    for lease in store.of_stack(stack, project):
+        lease.set(failure=None)
     try:
         _update(project, stack, "up", say, env, cancelled)
     except PulumiFailed:
         if cancelled():
             raise Interrupted("Interrupted.") from None
-        for kind, text in (lease.failure for lease in store.of_stack(stack) if lease.failure):
+        for kind, text in (lease.failure for lease in store.of_stack(stack, project) if lease.failure):
             raise _FAILURES.get(kind, GpubenchError)(text) from None
         raise
-    for lease in store.of_stack(stack):
+    for lease in store.of_stack(stack, project):
         if lease.current and not lease.current.foreign:
-            with lease.editing():
-                lease.attendant = os.getpid()
             rental = rentals.Rental(lease, renting.rent(lease, say, cancelled))
             on_ready.run(rental, say, cancelled)
             return rental
     raise Interrupted("Interrupted.") if cancelled() else rentals.NotUp(f"{stack} has no pod that this machine rented.")
 
 
-def destroy(project: Path, stack: str, say: Say, copy_s: float = download.COPY_S) -> float:
+def destroy(project: Path, stack: str, say: Say) -> float:
     """End the stack's pod, then clear Pulumi's state. Returns what the rental cost in USD.
 
     `ending.StillBilling` means that the pod may be billing; after `PulumiFailed` only the state is left.
     """
     # First, so that no pod bills while Pulumi starts or waits for a lock.
-    cost_usd = rentals.end_now(stack, say, copy_s)
-    for lease in store.of_stack(stack):
+    cost_usd = sum(rentals.close(lease, Reason.DESTROYED, say) for lease in store.of_stack(stack, project))
+    for lease in store.of_stack(stack, project):
         rentals.report(lease, say)
     clear(project, stack, say)
     return cost_usd
@@ -84,28 +81,50 @@ def clear(project: Path, stack: str, say: Say) -> None:
 def unclean_stacks(project: Path) -> set[str]:
     """Those with resources in Pulumi's state, or with a lock in our own back end."""
     listed = json.loads(run(project, "stack", "ls", "--json") or "[]")
-    return {each["name"] for each in listed if each.get("resourceCount")} | {lock.parent.name for lock in _locks()}
+    return {each["name"] for each in listed if each.get("resourceCount")} | {
+        lock.parent.name for lock in _locks(project)
+    }
 
 
-def _locks() -> list[Path]:
-    return [] if store.backend() else list(store.home().glob("state/.pulumi/locks/*/gpubench/*/*"))
+def _locks(project: Path) -> list[Path]:
+    return [] if store.backend() else list(store.home().glob(f"state/.pulumi/locks/*/{_name(project)}/*/*"))
+
+
+def _name(project: Path) -> str:
+    found = re.search(r"^name:\s*([\w.-]+)", (project / "Pulumi.yaml").read_text(encoding="utf-8-sig"), re.MULTILINE)
+    return found[1] if found else "gpubench"
+
+
+def holder(project: Path, stack: str) -> Path | None:
+    """The other project of this machine that has the stack up. All that have one name in Pulumi share its stacks."""
+    for lease in store.everything():
+        if (
+            lease.stack == stack
+            and lease.billing
+            and lease.backend == store.backend()
+            and not lease.belongs_to(project)
+        ):
+            theirs = Path(lease.project)
+            if _name(project) == (_name(theirs) if projects.is_project(theirs) else "gpubench"):
+                return projects.user_folder(theirs)
+    return None
 
 
 def is_colleagues(project: Path, stack: str) -> bool:
-    """Whether shared state holds what another machine put there. A lease here proves nothing: a preview leaves one."""
+    """Whether the state holds what another machine or project put there."""
+    if holder(project, stack):
+        return True
     if store.has_own_state(project):
         return False
     try:
         deployment = json.loads(run(project, "stack", "export", "--stack", stack))["deployment"]
-    except PulumiFailed as error:
-        if "no stack named" in str(error):
-            return False
-        raise
+    except NoStack:
+        return False
     states = {each["type"]: each.get("outputs") for each in (deployment or {}).get("resources") or []}
     pod = states.get("gpubench:index:Pod")
     if not (state := pod or states.get("gpubench:index:Lease")):
         return False
-    known = [lease for lease in store.of_stack(stack) if lease.tag == state["tag"]]
+    known = [lease for lease in store.of_stack(stack, project) if lease.tag == state["tag"]]
     rented = [each.created for lease in known for each in lease.attempts if not each.foreign]
     return pod["created"] not in rented if pod else not known
 
@@ -126,14 +145,14 @@ def _update(
     try:
         return run(project, *arguments, env=env, cancelled=cancelled, warn=say)
     except PulumiFailed as error:
-        if "no stack named" in str(error):
+        if isinstance(error, NoStack):
             if verb != "up":
                 return ""
             _create(project, stack)
-        elif (owners := _LOCK_OWNER.findall(str(error))) and all(_is_dead(*owner) for owner in owners):
+        elif isinstance(error, Locked) and _holders_are_dead(error):
             # `cancel` removes any lock, a live update's too.
             run(project, "cancel", "--yes", "--stack", stack)
-        elif drafts := [lock for lock in _locks() if lock.parent.name == stack and lock.suffix == ".tmp"]:
+        elif drafts := [lock for lock in _locks(project) if lock.parent.name == stack and lock.suffix == ".tmp"]:
             # A full disk leaves half a lock, which Pulumi can neither read nor pass. It was never anyone's.
             for draft in drafts:
                 draft.unlink(missing_ok=True)
@@ -146,6 +165,11 @@ def _create(project: Path, stack: str) -> None:
     run(project, "stack", "init", "--no-select", stack)
     if stack != names.original(stack):
         (project / "stacks" / f"Pulumi.{stack}.yaml").unlink(missing_ok=True)
+
+
+def _holders_are_dead(error: Locked) -> bool:
+    owners = _LOCK_OWNER.findall(str(error))
+    return bool(owners) and all(_is_dead(*owner) for owner in owners)
 
 
 def _is_dead(host: str, pid: str) -> bool:

@@ -11,8 +11,9 @@ from collections.abc import Callable
 
 from gpubench.errors import GpubenchError
 from gpubench.infra.pulumi import process as pulumi_process
+from gpubench.infra.rental.events import Prepared
 from gpubench.infra.rental.rentals import Rental
-from gpubench.infra.rental.store import Attempt
+from gpubench.infra.rental.state import Attempt
 from gpubench.text import Say
 
 _PROJECT = "name: gpubench-on-ready\nruntime: {name: python, options: {toolchain: pip}}\n"
@@ -52,5 +53,4 @@ def run(rental: Rental, say: Say, cancelled: Callable[[], bool]) -> None:
         raise GpubenchError(
             f"onReady failed. The pod is still up: `up` tries the command again, and `destroy` ends it. {error}"
         ) from None
-    with lease.editing():
-        rental.attempt.on_ready = command
+    lease.apply(rental.attempt, Prepared(command))

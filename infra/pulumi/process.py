@@ -22,6 +22,14 @@ class PulumiFailed(GpubenchError):
     """The CLI exited with an error."""
 
 
+class NoStack(PulumiFailed):
+    """The state has no stack of that name."""
+
+
+class Locked(PulumiFailed):
+    """Another update holds the stack's lock, or died holding it."""
+
+
 def run(
     project: Path,
     *arguments: str,
@@ -58,9 +66,27 @@ def run(
     for warning in re.findall(r"^    warning: (.*)", "".join(_OUR_DIAGNOSTICS.findall(output)), re.MULTILINE):
         warn(f"Warning: {warning}")
     if process.returncode:
-        text = output + errors
-        raise PulumiFailed(f"`pulumi {arguments[0]}` failed: {text[max(text.find('error:'), 0) :].strip()[:2000]}")
+        raise _failure(arguments[0], output, errors, process.returncode)
     return output
+
+
+def _failure(verb: str, output: str, errors: str, status: int) -> PulumiFailed:
+    """The Automation API names the cause. It cannot run the CLI for us: it has no way to interrupt or detach one."""
+    from pulumi.automation import CommandResult, ConcurrentUpdateError, StackNotFoundError
+    from pulumi.automation.errors import create_command_error
+
+    cause, text = create_command_error(CommandResult(output, errors, status)), output + errors
+    kind = {StackNotFoundError: NoStack, ConcurrentUpdateError: Locked}.get(type(cause), PulumiFailed)
+    return kind(f"`pulumi {verb}` failed: {text[max(text.find('error:'), 0) :].strip()[:2000]}")
+
+
+def select(project: Path, stack: str) -> bool:
+    """Make it the stack that a bare `pulumi destroy` means. That works while an update holds the stack's lock."""
+    try:
+        run(project, "stack", "select", stack)
+    except PulumiFailed:
+        return False
+    return True
 
 
 def _wait(process: subprocess.Popen[str], cancelled: Callable[[], bool]) -> tuple[str, str]:

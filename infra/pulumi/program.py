@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import os
-import subprocess
 from pathlib import Path
 
 import msgspec
@@ -15,7 +14,8 @@ from gpubench.infra.clouds.base import NoKey, NoStock
 from gpubench.infra.config import settings, tools
 from gpubench.infra.config.settings import Settings
 from gpubench.infra.pricing import market, quotes
-from gpubench.infra.rental import store
+from gpubench.infra.pulumi import process
+from gpubench.infra.rental import guard, store
 
 
 def main() -> None:
@@ -23,7 +23,7 @@ def main() -> None:
         project, stack = settings.project_root(), pulumi.get_stack()
         _check_state(project)
         # A stack that is refused has nothing to destroy, and must not take the selection from one that has.
-        worth_selecting = any(lease.billing for lease in store.of_stack(stack))
+        worth_selecting = any(lease.billing for lease in store.of_stack(stack, project))
         try:
             _declare(project, stack, _settings(project, stack))
             worth_selecting = True
@@ -49,7 +49,7 @@ def _select(project: Path, stack: str) -> None:
     """`up -s X` does not select X, and a bare `destroy` would then report success on some other stack."""
     if pulumi.runtime.is_dry_run() or os.environ.get(tools.HAND_OVER_ENV):
         return
-    if subprocess.run([tools.find("pulumi"), "stack", "select", stack], cwd=project, capture_output=True).returncode:
+    if not process.select(project, stack):
         pulumi.log.warn(f"Could not select this stack. Name it when you end it: pulumi destroy -s {stack}")
 
 
@@ -68,7 +68,10 @@ def _settings(project: Path, stack: str) -> Settings:
 def _declare(project: Path, stack: str, chosen: Settings) -> None:
     if chosen.on_ready and not importlib.util.find_spec("pulumi_command"):
         raise GpubenchError("onReady needs a package that is not installed: pip install pulumi-command")
-    live = next((lease for lease in store.of_stack(stack) if lease.current), None)
+    live = next((lease for lease in store.of_stack(stack, project) if lease.current), None)
+    if live and not pulumi.runtime.is_dry_run():
+        live.claim(project)
+        guard.revive(live)
     if live and live.current and live.settings == chosen:
         rate, until = quotes.usd(live.current.usd_per_hour), clock.moment(live.current.deadline)
         pulumi.log.info(f"Rented at {rate}/h until {until}; {quotes.usd(live.spent_usd())} so far.")

@@ -68,7 +68,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         return provider_pb2.ReadResponse(id=request.id, properties=_struct(state), inputs=request.inputs)
 
     def Delete(self, request: Any, context: Any) -> Any:
-        """Never cancelled: whoever presses Ctrl-C here does not want the pod to live on."""
+        """Ctrl-C only leaves a long download to the guard: whoever presses it does not want the pod to live on."""
         with self._resource(request, context) as resource:
             resource.delete(_plain(request.properties))
         return empty_pb2.Empty()

@@ -9,8 +9,10 @@ from gpubench.infra import clock
 from gpubench.infra.clouds.base import Address, Cloud, CloudError, Pod
 from gpubench.infra.pricing import quotes
 from gpubench.infra.remote import ssh
+from gpubench.infra.rental import events as on
 from gpubench.infra.rental import listings
-from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.infra.rental.state import Attempt
+from gpubench.infra.rental.store import Lease
 from gpubench.text import Say
 
 ASK_CLOUD_S = 2.0, 10.0  # Vast.ai allows no faster, and sixteen booting pods share one rate limit
@@ -31,13 +33,17 @@ class Answer(NamedTuple):
     state: str  # "ready", "failed: <stage>", or empty while the start script works
 
 
-def boot_deadline(lease: Lease, attempt: Attempt) -> float:
-    return min(attempt.created + lease.settings.boot_minutes * 60, attempt.deadline)
-
-
 def wait(lease: Lease, attempt: Attempt, cloud: Cloud, say: Say, cancelled: Callable[[], bool]) -> None:
     """Return once the attempt is `ready`, with its address and its host key pinned."""
     _Boot(lease, attempt, cloud, say).wait(cancelled)
+
+
+def log_in(lease: Lease, attempt: Attempt) -> Attempt:
+    """Learn the host key and the folder of a pod that was in use before."""
+    if not attempt.address:
+        raise ssh.Unreachable(f"The pod of {lease.stack} has no address.")
+    answer = knock(lease, attempt, attempt.address)
+    return lease.apply(attempt, on.LoggedIn(lease.now(), attempt.address, answer.host_key, answer.root or "/", False))
 
 
 def knock(lease: Lease, attempt: Attempt, address: Address) -> Answer:
@@ -56,22 +62,27 @@ def knock(lease: Lease, attempt: Attempt, address: Address) -> Answer:
 
 class _Boot:
     def __init__(self, lease: Lease, attempt: Attempt, cloud: Cloud, say: Say) -> None:
-        self.lease, self.attempt, self.cloud, self.say = lease, attempt, cloud, say
+        self.lease, self._attempt, self.cloud, self.say = lease, attempt, cloud, say
         self.pod: Pod | None = None
         self.authorized = False
         self.stage = "waiting for the cloud to place it"
         self.said: set[str] = set()
         self.ask_at = 0.0
 
+    @property
+    def attempt(self) -> Attempt:
+        return self.lease.latest(self._attempt)
+
     def wait(self, cancelled: Callable[[], bool]) -> None:
-        lease, attempt, started = self.lease, self.attempt, clock.monotonic()
+        lease, started = self.lease, clock.monotonic()
         while True:
             lease.reload()
+            attempt = self.attempt
             if cancelled() or lease.closed:
                 raise Interrupted("Interrupted.")
-            if lease.now() >= boot_deadline(lease, attempt):
-                minutes = clock.duration(boot_deadline(lease, attempt) - attempt.created)
-                raise BadHost(attempt.doomed or f"it was not usable after {minutes} (bootMinutes), still {self.stage}")
+            if lease.now() >= (give_up := min(attempt.boot_by or attempt.deadline, attempt.deadline)):
+                minutes = clock.duration(give_up - attempt.created)
+                raise BadHost(f"it was not usable after {minutes} (bootMinutes), still {self.stage}")
             # Asking again after a tenth of the time so far wastes at most a tenth of the boot.
             pause_s = 0.05 + (clock.monotonic() - started) / 10
             if clock.monotonic() >= self.ask_at:
@@ -82,17 +93,17 @@ class _Boot:
             clock.sleep(min(pause_s, KNOCK_S))
 
     def _ask_cloud(self, pause_s: float) -> None:
-        lease, attempt = self.lease, self.attempt
         try:
             self._look()
         except clock.TRANSIENT as error:
             pause_s = max(pause_s, clock.pause_after(error, 1))
         self.ask_at = clock.monotonic() + pause_s
-        if attempt.ended is not None:
-            raise BadHost("it vanished" if attempt.pod_id else "the request for it was never answered, and none came")
+        lease, attempt = self.lease, self.attempt
+        if not attempt.wanted:
+            raise BadHost(attempt.why)
         if self.pod and self.pod.state in ("stopped", "dead"):
             raise BadHost(f"it is {self.pod.state} ({self.pod.status})")
-        paid_s = quotes.paid_seconds(attempt.usd_per_hour, attempt.usd_once, attempt.budget_usd)
+        paid_s = quotes.paid_seconds(attempt.usd_per_hour, attempt.once_usd, attempt.budget_usd)
         if paid_s < quotes.run_seconds(lease.settings):
             raise BadHost(f"it bills {quotes.usd(attempt.usd_per_hour)}/h, at which the budget cannot pay for one run")
 
@@ -101,10 +112,7 @@ class _Boot:
         pod = cloud.get(attempt.pod_id) if attempt.pod_id else None
         if pod:
             self.pod = pod
-            with lease.editing():
-                lease.skew_s = cloud.skew_s
-                listings.reprice(attempt, pod)
-                attempt.machine = attempt.machine | pod.machine
+            lease.apply(attempt, on.Described(pod))
             if not pod.addresses:
                 self._report(f"waiting for an SSH port; the cloud says: {pod.status or pod.state}")
             if not self.authorized:
@@ -133,9 +141,8 @@ class _Boot:
                 raise BadHost(str(error)) from None
             if answer.state.startswith("failed"):
                 raise BadHost(f"its start script {answer.state}")
-            with self.lease.editing():
-                attempt.address, attempt.host_key, attempt.root = address, answer.host_key, answer.root
-                attempt.ready = answer.state == "ready" and not attempt.doomed
+            logged_in = on.LoggedIn(self.lease.now(), address, answer.host_key, answer.root, answer.state == "ready")
+            attempt = self.lease.apply(attempt, logged_in)
             if not attempt.ready:
                 self._report("waiting for its start script to install Python")
             return attempt.ready

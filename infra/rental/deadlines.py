@@ -1,5 +1,6 @@
 """Moving a pod's deadline, for every layer that enforces it."""
 
+import math
 import shlex
 from functools import partial
 
@@ -9,7 +10,9 @@ from gpubench.infra.clouds.base import Cloud
 from gpubench.infra.config import names
 from gpubench.infra.pricing import quotes
 from gpubench.infra.remote import ssh
-from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.infra.rental import events as on
+from gpubench.infra.rental.state import Attempt, Phase
+from gpubench.infra.rental.store import Lease
 
 
 def extend(lease: Lease, attempt: Attempt, seconds: float, budget_usd: float | None = None) -> None:
@@ -25,7 +28,7 @@ def extend(lease: Lease, attempt: Attempt, seconds: float, budget_usd: float | N
             f"was fixed when it was rented, so that its watchdog and `fab reap` can rely on it. Extend by less, or "
             f"destroy it and rent again with a larger maxMinutes and budgetUsd."
         )
-    worst_usd = quotes.cost(attempt.usd_per_hour, attempt.usd_once, deadline - attempt.created + quotes.RESERVE_S)
+    worst_usd = quotes.cost(attempt.usd_per_hour, attempt.once_usd, deadline - attempt.created + quotes.RESERVE_S)
     if worst_usd > own_usd + 1e-9:
         raise GpubenchError(
             f"That could cost {quotes.usd(worst_usd + spent_usd)} in all, and the budget is "
@@ -37,18 +40,15 @@ def extend(lease: Lease, attempt: Attempt, seconds: float, budget_usd: float | N
 def move(lease: Lease, attempt: Attempt, deadline: float, budget_usd: float) -> None:
     """An earlier deadline holds at once. A later one holds only if the pod and its name have taken it too."""
     cloud = clouds.open_for(lease, attempt.cloud)
-    with lease.editing(must_save=True):
-        if attempt.doomed or attempt.ended:
-            raise GpubenchError(f"The pod of {lease.stack} is already being ended: {attempt.doomed or 'it is gone'}.")
-        before = attempt.deadline, attempt.budget_usd
-        attempt.deadline, attempt.budget_usd = deadline, budget_usd
+    before = lease.latest(attempt)
+    attempt = lease.apply(attempt, on.Moved(deadline, budget_usd), must_save=True)
+    if attempt.phase in (Phase.TERMINATING, Phase.GONE):
+        raise GpubenchError(f"The pod of {lease.stack} is already being ended: {attempt.why}.")
     try:
         publish(lease, attempt, cloud)
     except BaseException:
-        with lease.editing():
-            attempt.published = None  # the guard puts right whatever was half done
-            if deadline > before[0]:
-                attempt.deadline, attempt.budget_usd = min(attempt.deadline, before[0]), before[1]
+        if deadline > before.deadline:  # the guard puts right whatever was half done
+            lease.apply(attempt, on.Moved(min(lease.latest(attempt).deadline, before.deadline), before.budget_usd))
         raise
 
 
@@ -59,12 +59,18 @@ def publish(lease: Lease, attempt: Attempt, cloud: Cloud) -> None:
     name = names.pod_name(lease.tag, deadline) if cloud.can_rename else attempt.name
     if name != attempt.name and attempt.pod_id:
         clock.patiently(partial(cloud.rename, attempt.pod_id, name), 4)
-    with lease.editing():
-        attempt.name, attempt.published = name, deadline
+    lease.apply(attempt, on.Published(deadline, name))
+
+
+def paid_until(attempt: Attempt) -> float | None:
+    """When the budget ends, traffic beyond the allowance aside: the watchdog meters that itself."""
+    paid_s = quotes.paid_seconds(attempt.usd_per_hour, attempt.usd_once, attempt.budget_usd)
+    return attempt.created + paid_s if math.isfinite(paid_s) else None
 
 
 def write_on_pod(lease: Lease, attempt: Attempt, deadline: float) -> None:
-    script = f"cd {shlex.quote(attempt.root)} && echo {int(deadline)} >.$$ && mv .$$ deadline && touch active"
+    times = " ".join(str(int(each)) for each in (deadline, paid_until(attempt)) if each)
+    script = f"cd {shlex.quote(attempt.root)} && echo {times} >.$$ && mv .$$ deadline && touch active"
     with ssh.connect(lease.login(attempt)) as connection:
         code, text = ssh.run(connection, script, seconds=ssh.CONNECT_S)
     if code:

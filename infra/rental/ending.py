@@ -1,202 +1,80 @@
-"""Ending pods: results home first, then terminate, then a listing that no longer shows them."""
+"""Ending a lease's pods: state the wish, then run the loop until they are shown to be gone."""
 
 import contextlib
-import math
-import os
+from collections.abc import Callable
 from functools import partial
 
 from gpubench.errors import GpubenchError
 from gpubench.infra import clock, clouds
-from gpubench.infra.clouds.base import BadKey, Cloud, CloudError, NoKey, RateLimited
+from gpubench.infra.clouds.base import BadKey, CloudError, NoKey, RateLimited
 from gpubench.infra.config import names
-from gpubench.infra.pricing import quotes
-from gpubench.infra.remote import ssh
-from gpubench.infra.rental import download, listings
-from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.infra.pricing.quotes import usd
+from gpubench.infra.remote.download import BadCopy
+from gpubench.infra.rental import events as on
+from gpubench.infra.rental import listings, locks, results, state
+from gpubench.infra.rental.events import Reason
+from gpubench.infra.rental.reconcile import Reconciler
+from gpubench.infra.rental.state import Action, Attempt, Phase
+from gpubench.infra.rental.store import Lease
 from gpubench.text import Say
 
-TAKEOVER_S = 30.0  # how long the guard leaves a doomed pod to whoever doomed it
-SHORTEST_COPY_S = 10.0
-KNOCK_AGAIN_S = 3.0
-ASK_AGAIN_S = 5.0  # a terminate that was accepted gets this long to show in the listing
 RATE_LIMITED_S = 300.0  # a cloud that only asks us to queue is waited for this long
+QUIET_S = 3.0  # an end that takes longer shows its progress
+PROGRESS_S = 15.0
 
 
 class StillBilling(GpubenchError):
     """A pod could not be shown to be gone."""
 
 
-def end(lease: Lease, why: str, say: Say, copy_s: float = download.COPY_S) -> None:
+def end(
+    lease: Lease,
+    reason: Reason,
+    say: Say,
+    patience_s: float | None = None,
+    detail: str = "",
+    cancelled: Callable[[], bool] = lambda: False,
+) -> None:
     """End every pod of the lease, or raise `StillBilling`."""
-    with lease.editing():
-        # The deadline is what the budget can pay for, so a copy may hardly go past it.
-        plan = [(each, min(copy_s, max(each.deadline - lease.now(), SHORTEST_COPY_S))) for each in lease.billing]
-        for attempt, seconds in plan:
-            attempt.doom(why, lease.now() + seconds + TAKEOVER_S)
-    for attempt, seconds in plan:
-        last_copy(lease, attempt, say, seconds)
-        with lease.editing():
-            attempt.doom(why, lease.now() + TAKEOVER_S)
-    finish(lease, say, min(copy_s, SHORTEST_COPY_S))
+    wish(lease, reason, patience_s, detail)
+    finish(lease, say, cancelled)
+
+
+def wish(lease: Lease, reason: Reason, patience_s: float | None = None, detail: str = "") -> None:
+    """From here on, whoever runs the loop ends them: the guard, if this process dies."""
+    event = on.End(lease.now(), reason, patience_s, detail)
+
+    def edit(lease: Lease) -> None:
+        for pod in lease.billing:
+            lease.advance(pod, event)
+
+    with contextlib.suppress(locks.Busy):  # `finish` tries again
+        lease.change(edit)
 
 
 def abandon(lease: Lease, attempt: Attempt, why: str, say: Say) -> None:
-    """End one pod that holds no results."""
-    with lease.editing():
-        attempt.doom(why, lease.now())
+    """End one pod that has not been used."""
+    with contextlib.suppress(locks.Busy):
+        lease.apply(attempt, on.End(lease.now(), Reason.BAD_HOST, detail=why))
     finish(lease, say)
 
 
-def last_copy(lease: Lease, attempt: Attempt, say: Say, seconds: float) -> bool:
-    """Returns whether a run came home. Failing here never keeps a pod billing: what is lost is named instead."""
-    if not attempt.ready or attempt.emptied:
-        return False
-    try:
-        return _empty_patiently(lease, attempt, say, seconds)
-    except GpubenchError as error:
-        if attempt.emptied:  # by another process, meanwhile
-            return False
-        if not attempt.used and all(lease.runs.values()):
-            say("The pod no longer answers. Every run that was started on it is already home.")
-            return False
-        fate = "stays where it is" if attempt.free else "is lost with the pod, unless it was uploaded"
-        say(f"Warning: could not copy results from the pod. {error} Whatever was not yet home {fate}.")
-        return False
+def finish(lease: Lease, say: Say, cancelled: Callable[[], bool] = lambda: False) -> None:
+    """Wait for the pods that are ending. Being `cancelled` leaves a long download to the guard."""
+    waiter = _Waiter(lease, say, cancelled)
+    waiter.reconciler.run(until=waiter.is_over)
+    # A process that has the lock may be recording another pod.
+    lease.change(lambda lease: None)
 
 
-def _empty_patiently(lease: Lease, attempt: Attempt, say: Say, seconds: float) -> bool:
-    until, told = clock.monotonic() + seconds, False
-    while True:
-        try:
-            return _empty(lease, attempt, say, until - clock.monotonic())
-        except ssh.Unreachable as error:
-            lease.reload()  # whoever is in more of a hurry has moved the deadline in
-            left_s = min(until - clock.monotonic(), attempt.deadline - lease.now())
-            if not attempt.at_stake or left_s < 2 * KNOCK_AGAIN_S:
-                raise
-            if not told:
-                told = True
-                say(f"{error} It may hold results, so trying again for {clock.duration(left_s)} before ending it.")
-        clock.sleep(KNOCK_AGAIN_S)
-
-
-def _empty(lease: Lease, attempt: Attempt, say: Say, seconds: float) -> bool:
-    runs = download.rescue(lease, attempt, say, seconds)
-    for run in runs:
-        say(f"{'Brought home' if run.whole else 'Brought home, unfinished'}: {run.folder}")
-        for left in run.left[:5]:
-            say(f"Warning: {left}")
-    with lease.editing():
-        attempt.emptied = True
-    return bool(runs)
-
-
-def finish(lease: Lease, say: Say, copy_s: float = SHORTEST_COPY_S) -> None:
-    """Terminate the doomed pods until a listing shows that they are gone."""
-    sweeper = Sweeper(lease, say, copy_s)
-    started, patience_s, told = clock.monotonic(), lease.settings.settle_seconds, False
-    settling_s = max([0.0, *(each.settled - lease.now() for each in doomed(lease) if not each.seen)])
-    for tries in range(10_000):
-        problem = sweeper.sweep()
-        if not (left := doomed(lease)):
-            return
-        limit_s = RATE_LIMITED_S if isinstance(problem, RateLimited) else min(settling_s, patience_s) + patience_s
-        if isinstance(problem, NoKey | BadKey | listings.OtherAccount) or clock.monotonic() - started >= limit_s:
-            break
-        if not told and not problem and not any(each.seen for each in left):
-            told = True
-            say(f"{left[0].name} is not listed, but may only be late. Watching for {clock.duration(settling_s)}.")
-        if tries or problem:
-            clock.sleep(clock.pause_after(problem, tries + 2))
-    pods = ", ".join(f"{each.name} on {each.cloud} ({quotes.usd(each.usd_per_hour)}/h)" for each in left)
-    raise StillBilling(
-        f"NOT shown to be gone, and so possibly still billing: {pods}. "
-        f"{problem or 'The cloud accepted the terminate, but still lists it.'} "
-        f"Run this again, or `fab reap`, or end it in the cloud's console. Its guard, if it has one, keeps trying."
-    )
-
-
-def doomed(lease: Lease) -> list[Attempt]:
-    return [attempt for attempt in lease.billing if attempt.doomed]
-
-
-class Sweeper:
-    """Rounds of terminating and listing. It remembers between rounds what it has asked for."""
-
-    def __init__(self, lease: Lease, say: Say, copy_s: float = SHORTEST_COPY_S) -> None:
-        self.lease, self.say, self.copy_s = lease, say, copy_s
-        self.brought_home = False
-        self._clouds: dict[str, Cloud] = {}
-        self._accepted: dict[str, float] = {}
-        self._failed: set[str] = set()
-
-    def cloud(self, name: str) -> Cloud:
-        if name not in self._clouds:
-            self._clouds[name] = clouds.open_for(self.lease, name)
-        return self._clouds[name]
-
-    def sweep(self) -> CloudError | None:
-        """One round over the doomed pods. Returns what stood in the way, if anything did."""
-        self.lease.reload()
-        problems: list[CloudError] = []
-        for name in dict.fromkeys(attempt.cloud for attempt in doomed(self.lease)):
-            try:
-                cloud = self.cloud(name)
-            except CloudError as error:
-                problems.append(error)
-                continue
-            # A pod that was never listed is first looked for: then its absence needs no settling time.
-            first = [each for each in doomed(self.lease) if each.seen and not self._owed_a_copy(each)]
-            problems += self._terminate(cloud, first)
-            listed = True
-            try:
-                listings.observe(self.lease, cloud)
-            except CloudError as error:
-                problems.insert(0, error)
-                listed = False
-            rest = [each for each in doomed(self.lease) if each.cloud == name and each not in first]
-            problems += self._terminate(cloud, [each for each in rest if self._may_go(each, listed)])
-        return problems[0] if problems else None
-
-    def _owed_a_copy(self, attempt: Attempt) -> bool:
-        """The outage that kept a terminate from the cloud may have spoilt the last copy too."""
-        return attempt.pod_id in self._failed and attempt.at_stake
-
-    def _may_go(self, attempt: Attempt, listed: bool) -> bool:
-        """Makes the copy that is owed. A terminate sent into an outage could be the first thing to get through."""
-        if self._owed_a_copy(attempt):
-            with contextlib.suppress(GpubenchError):
-                self.brought_home |= _empty(self.lease, attempt, self.say, self.copy_s)
-        # `published` is the deadline that the budget pays for: dooming has moved the other one in.
-        return listed or not self._owed_a_copy(attempt) or self.lease.now() >= (attempt.published or 0)
-
-    def _terminate(self, cloud: Cloud, attempts: list[Attempt]) -> list[CloudError]:
-        problems = []
-        for attempt in attempts:
-            if attempt.cloud != cloud.name or not attempt.pod_id:
-                continue
-            if clock.monotonic() - self._accepted.get(attempt.pod_id, -math.inf) < ASK_AGAIN_S:
-                continue
-            try:
-                cloud.terminate(attempt.pod_id)
-                self._accepted[attempt.pod_id] = clock.monotonic()
-                self._failed.discard(attempt.pod_id)
-            except CloudError as error:
-                problems.append(error)
-                if not isinstance(error, RateLimited):
-                    self._failed.add(attempt.pod_id)
-        return problems
-
-
-def unfinished(lease: Lease) -> list[str]:
-    return [f"Warning: the run {stamp} {_fate(lease, stamp)}." for stamp, home in lease.runs.items() if not home]
-
-
-def _fate(lease: Lease, stamp: str) -> str:
-    for folder in (lease.results / stamp, lease.rescued / stamp):
-        if os.path.isdir(folder):
-            return f"is partial: its pod ended first. What came home is in {folder}"
-    return f"is {'not home' if lease.settings.free else 'lost'}: its pod ended before any of it was copied"
+def catch_up(lease: Lease) -> None:
+    """Do what is overdue for pods that are past draining, without waiting for any."""
+    reconciler = Reconciler(lease, lease.note)
+    for _ in range(4):
+        for pod in lease.attempts:
+            action = state.next_action(pod, lease.now())
+            if pod.phase in (Phase.TERMINATING, Phase.GONE) and action is not Action.WAIT and not reconciler.failures:
+                reconciler.attempt(pod, action)
 
 
 def last_look(lease: Lease, say: Say) -> set[str]:
@@ -214,3 +92,108 @@ def last_look(lease: Lease, say: Say) -> set[str]:
             others |= {ours.stack for pod in pods if (ours := names.parse(pod.name)) and ours.tag != lease.tag}
     finish(lease, say)
     return others
+
+
+def ways_out(lease: Lease, pod: Attempt, problem: GpubenchError) -> StillBilling:
+    rate = "is still up" if pod.free else f"still bills {usd(pod.usd_per_hour)}/h"
+    size = f" ({pod.backlog_bytes / 1e6:,.0f} MB are left)" if pod.backlog_bytes else ""
+    return StillBilling(
+        f"{problem} The pod of {lease.stack} holds the only copy of its results{size}, so it {rate} until "
+        f"{clock.moment(pod.deadline)} at the latest. To keep them, put that right and run "
+        f"`pulumi destroy -s {lease.stack}`; the guard keeps trying too. "
+        f"To give them up: `fab down --stack {lease.stack}`."
+    )
+
+
+class _Waiter:
+    """Decides when waiting any longer is of no use."""
+
+    def __init__(self, lease: Lease, say: Say, cancelled: Callable[[], bool]) -> None:
+        self.lease, self.cancelled = lease, cancelled
+        self.reconciler = Reconciler(lease, say, self._pulse)
+        self.started = clock.monotonic()
+        self.meter = Meter(lease, say)
+        self.terminating: dict[str, float] = {}  # when each was first seen in that phase
+
+    def is_over(self) -> bool:
+        ending = [pod for pod in self.lease.attempts if not pod.wanted and not (pod.ended and pod.accounted)]
+        self._pulse()
+        for pod in ending:
+            if pod.phase is Phase.DRAINING:
+                self._check_draining(pod)
+            elif pod.phase is Phase.TERMINATING:
+                self._check_terminating(pod)
+        # Billing has stopped by then, and whoever is in the way of the accounting does it.
+        return all(pod.ended and self._gave_up_accounting(pod) for pod in ending)
+
+    def _gave_up_accounting(self, pod: Attempt) -> bool:
+        failure = self.reconciler.failures.get((pod.key, Action.ACCOUNT))
+        return failure is not None and failure.tries >= 8
+
+    def _left_to_guard(self) -> bool:
+        return self.cancelled() and clock.monotonic() - self.started > state.STOP_S
+
+    def _check_draining(self, pod: Attempt) -> None:
+        problem = self.reconciler.problem(pod, Action.DRAIN)
+        hopeless = results.CannotStore if pod.reason is not Reason.FINISHED else (results.CannotStore, BadCopy)
+        if problem and isinstance(problem, hopeless) and pod.reason is not Reason.NOW:
+            raise ways_out(self.lease, pod, problem)
+        if self._left_to_guard():
+            raise ways_out(self.lease, pod, GpubenchError("Interrupted."))
+
+    def _check_terminating(self, pod: Attempt) -> None:
+        problem = self.reconciler.problem(pod, Action.LIST, Action.TERMINATE)
+        waited_s = clock.monotonic() - self.terminating.setdefault(pod.key, clock.monotonic())
+        # An absence has to last, unless the pod was listed before and its terminate accepted.
+        settling = not pod.seen or pod.missing_since is not None
+        patience_s = self.lease.settings.settle_seconds + settling * (pod.settle_s + 2)
+        limit_s = RATE_LIMITED_S if isinstance(problem, RateLimited) else patience_s
+        overdue = waited_s >= limit_s and (problem or (pod.listed_at or 0) > (pod.terminated_at or pod.since))
+        if overdue or isinstance(problem, NoKey | BadKey | listings.OtherAccount):
+            pods = ", ".join(f"{p.name} on {p.cloud} ({usd(p.usd_per_hour)}/h)" for p in self.lease.billing)
+            raise StillBilling(
+                f"NOT shown to be gone, and so possibly still billing: {pods}. "
+                f"{problem or 'The cloud accepted the terminate, but still lists it.'} Run this again, or `fab reap`, "
+                f"or end it in the cloud's console. Its guard, if it has one, keeps trying."
+            )
+
+    def _pulse(self) -> bool:
+        self.meter.show(self.reconciler)
+        return not self._left_to_guard()
+
+
+class Meter:
+    """Says, every so often, what a command is waiting for and what that costs."""
+
+    def __init__(self, lease: Lease, say: Say) -> None:
+        self.lease, self.say = lease, say
+        self.speak_at = clock.monotonic() + QUIET_S
+
+    def show(self, reconciler: Reconciler | None = None) -> None:
+        if clock.monotonic() < self.speak_at:
+            return
+        for pod in self.lease.billing:
+            if line := self._line(pod, reconciler.problem(pod, Action.DRAIN) if reconciler else None):
+                self.speak_at = clock.monotonic() + PROGRESS_S
+                self.say(line)
+
+    def _line(self, pod: Attempt, problem: GpubenchError | None) -> str | None:
+        now = self.lease.now()
+        if pod.phase is Phase.TERMINATING and not pod.seen:
+            return f"{pod.name} is not listed, but may only be late. Watching for {clock.duration(pod.settled - now)}."
+        if not state.download_action(pod):
+            return None
+        left_s = state.ends_by(pod) - now
+        limit = f"It ends in {clock.duration(left_s)} at the latest, for {usd(pod.usd_per_hour * left_s / 3600)} more."
+        if pod.silent_since is not None:
+            cause = problem if problem and not isinstance(problem, locks.Busy) else "The pod does not answer."
+            return f"{cause} It may hold results, so trying again; `fab down` gives them up. {limit}"
+        if pod.backlog_bytes:
+            return (
+                f"Downloading: {pod.backlog_bytes / 1e6:,.0f} MB are left, about {clock.duration(pod.backlog_s)} and "
+                f"{usd(pod.usd_per_hour * pod.backlog_s / 3600)}. {limit}"
+            )
+        if pod.phase is not Phase.DRAINING:
+            return None
+        doing = "Waiting for another command's run" if pod.reason is Reason.LAST_RUN else "Stopping its jobs"
+        return f"{doing}, and downloading the results. {limit}"

@@ -1,13 +1,16 @@
-"""What a listing of the account proves about a lease's pods. Only here does a pod come to count as gone."""
+"""Turning a listing of an account into events for a lease's pods."""
 
 import contextlib
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gpubench.infra import clock, clouds
 from gpubench.infra.clouds.base import Cloud, CloudError, Pod
 from gpubench.infra.config import names
-from gpubench.infra.pricing import quotes
-from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.infra.rental import events as on
+from gpubench.infra.rental.state import Attempt, Phase
+from gpubench.infra.rental.store import Lease
 
 
 class OtherAccount(CloudError):
@@ -18,8 +21,7 @@ class Before(NamedTuple):
     """What was known when a listing was asked for. A pod that another process first sees meanwhile may be missing."""
 
     asked: float  # monotonic
-    settled: dict[Attempt, float]
-    seen: set[Attempt]
+    attempts: list[Attempt]
 
 
 def observe(lease: Lease, cloud: Cloud, *, claim_strays: bool = False) -> list[Pod]:
@@ -32,29 +34,28 @@ def observe(lease: Lease, cloud: Cloud, *, claim_strays: bool = False) -> list[P
 
 def before(lease: Lease, cloud: Cloud) -> Before:
     lease.reload()
-    here = [each for each in lease.billing if each.cloud == cloud.name]
-    return Before(clock.monotonic(), {each: each.settled for each in here}, {each for each in here if each.seen})
+    return Before(clock.monotonic(), [each for each in lease.attempts if each.cloud == cloud.name])
 
 
 def conclude(lease: Lease, cloud: Cloud, known: Before, pods: list[Pod], *, claim_strays: bool = False) -> None:
-    """`claim_strays` dooms pods that carry the tag but that this machine never asked for."""
+    """`claim_strays` ends pods that carry the tag but that this machine never asked for."""
     # By the clock of this very reply: ours may have been set since the last one.
-    asked = clock.now() + cloud.skew_s - (clock.monotonic() - known.asked)
-    overdue = [each for each, settled in known.settled.items() if each in known.seen or asked >= settled]
-    absent = [each for each in overdue if not _match(each, pods)]
-    unproved = [each for each in absent if not same_account(each, cloud)]
-    with lease.editing():
-        lease.skew_s = cloud.skew_s
-        mine = [each for each in lease.attempts if each.cloud == cloud.name]
-        for attempt in mine:
-            if pod := _match(attempt, pods):
-                _present(lease, attempt, pod, cloud)
-        for attempt in absent:
-            if attempt not in unproved and attempt.settled == known.settled[attempt] and attempt.ended is None:
-                attempt.ended = lease.now()
-        for pod in pods if claim_strays else []:
-            if (name := names.parse(pod.name)) and name.tag == lease.tag and not any(_match(a, [pod]) for a in mine):
-                lease.attempts.append(stray(pod, cloud, lease.now()))
+    skew_s, now = cloud.skew_s, clock.now() + cloud.skew_s
+    asked = now - (clock.monotonic() - known.asked)
+    found = [(each, _match(each, pods)) for each in known.attempts]
+    unproved = [each for each, pod in found if not pod and not each.ended and not same_account(each, cloud)]
+    tagged = [pod for pod in pods if claim_strays and (name := names.parse(pod.name)) and name.tag == lease.tag]
+
+    def edit(lease: Lease) -> None:
+        lease.skew_s = skew_s
+        for attempt, pod in found:
+            if attempt not in unproved:
+                lease.advance(attempt, on.Listed(now, asked, attempt, pod, cloud.key_id))
+        for pod in tagged:
+            if not any(_match(each, [pod]) for each in lease.attempts if each.cloud == cloud.name):
+                lease.add(_own(pod, cloud, now, lease) if lease.rebuilt else stray(pod, cloud, now))
+
+    lease.change(edit)
     if unproved:
         raise OtherAccount(
             f"Could not check {unproved[0].name}: this {cloud.name} key is not the one that rented it, nor shown to "
@@ -63,17 +64,17 @@ def conclude(lease: Lease, cloud: Cloud, known: Before, pods: list[Pod], *, clai
         )
 
 
-def relocate(lease: Lease, attempt: Attempt) -> bool:
-    """Ask the cloud what became of a pod that does not answer. True if a restart gave it another address."""
+def relocate(lease: Lease, attempt: Attempt) -> bool | None:
+    """Ask the cloud where a pod is that does not answer. Returns whether it has moved, or None for no answer."""
     with contextlib.suppress(CloudError):
         cloud = clouds.open_for(lease, attempt.cloud)
         observe(lease, cloud)
-        pod = cloud.get(attempt.pod_id) if attempt.pod_id and attempt.ended is None else None
-        if pod and pod.addresses and attempt.address not in pod.addresses:
-            with lease.editing():
-                attempt.address = pod.addresses[0]
-            return True
-    return False
+        pod = cloud.get(attempt.pod_id) if attempt.pod_id and not lease.latest(attempt).ended else None
+        if pod and pod.state == "running" and pod.addresses:
+            if moved := attempt.address not in pod.addresses:
+                lease.apply(attempt, on.LoggedIn(lease.now(), pod.addresses[0], attempt.host_key, attempt.root, False))
+            return moved
+    return None
 
 
 def same_account(attempt: Attempt, cloud: Cloud) -> bool:
@@ -83,6 +84,7 @@ def same_account(attempt: Attempt, cloud: Cloud) -> bool:
 def stray(pod: Pod, cloud: Cloud, now: float) -> Attempt:
     """A listed pod of ours that no lease here knows, as something to end."""
     return Attempt(
+        key=f"{cloud.name} {pod.id}",
         name=pod.name,
         cloud=cloud.name,
         key_id=cloud.key_id,
@@ -91,32 +93,28 @@ def stray(pod: Pod, cloud: Cloud, now: float) -> Attempt:
         deadline=now,
         pod_id=pod.id,
         seen=True,
-        doomed="it was found in the account",
+        phase=Phase.TERMINATING,
+        since=now,
+        reason=on.Reason.STRAY,
     )
 
 
-def reprice(attempt: Attempt, pod: Pod) -> None:
-    """Neither cloud takes a price cap, so the deadline follows the billed rate. Call it while editing the lease."""
-    # A stopped pod shows the rate of its disk alone.
-    if pod.usd_per_hour and (pod.usd_per_hour > attempt.usd_per_hour or pod.state == "running"):
-        if pod.usd_per_hour > attempt.usd_per_hour:
-            paid_s = quotes.paid_seconds(pod.usd_per_hour, attempt.usd_once, attempt.budget_usd)
-            attempt.deadline = min(attempt.deadline, attempt.created + paid_s)
-        attempt.usd_per_hour = pod.usd_per_hour
+def _own(pod: Pod, cloud: Cloud, now: float, lease: Lease) -> Attempt:
+    """A stray that the lease's key may still open."""
+    name = names.parse(pod.name)
+    return replace(
+        stray(pod, cloud, now),
+        phase=Phase.DRAINING,
+        reason=on.Reason.DESTROYED,
+        holds_results=True,
+        deadline=name.limit if name else now,
+        published=name.limit if name else now,
+        budget_usd=lease.settings.budget_usd,
+        settle_s=lease.settings.settle_seconds,
+    )
 
 
 def _match(attempt: Attempt, pods: list[Pod]) -> Pod | None:
     return next(
         (pod for pod in pods if (pod.id == attempt.pod_id if attempt.pod_id else pod.name == attempt.name)), None
     )
-
-
-def _present(lease: Lease, attempt: Attempt, pod: Pod, cloud: Cloud) -> None:
-    attempt.pod_id, attempt.seen, attempt.key_id = pod.id, True, cloud.key_id
-    attempt.stopped = pod.state in ("stopped", "dead")
-    reprice(attempt, pod)
-    if attempt.ended is not None:
-        attempt.ended = None
-        attempt.doom("it was listed after it had been given up", lease.now())
-    elif attempt.ready and attempt.stopped:
-        attempt.doom(f"it is {pod.state}, which still bills ({pod.status})", lease.now())

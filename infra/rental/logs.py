@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpubench.errors import GpubenchError
 from gpubench.infra import clouds
-from gpubench.infra.config import settings, tools
+from gpubench.infra.config import projects, settings, tools
 from gpubench.infra.remote import ssh, uploads
 from gpubench.infra.rental import rentals, store
 from gpubench.text import Say
@@ -29,17 +29,17 @@ sleep 1; kill $!
 def lines(project: Path, stack: str, say: Say, follow: bool = False) -> Iterator[str]:
     """From the pod, else from the host that is booting it, else from its uploads, else from home."""
     try:
-        yield from _from_pod(rentals.find(stack), say, follow)
+        yield from _from_pod(rentals.find(stack, project), say, follow)
         return
     except (rentals.NotUp, ssh.Unreachable, ssh.WrongHostKey) as error:
         say(str(error))
-    found = store.of_stack(stack)
+    found = store.of_stack(stack, project)
     for lease in found:
         if (attempt := lease.current) and attempt.pod_id and not attempt.ready:
             say("The host's own log:")
             yield from clouds.open_for(lease, attempt.cloud).logs(attempt.pod_id).splitlines()
             return
-    results = project / "results" / stack
+    results = projects.results(project) / stack
     if url := (found[0].settings if found else settings.load(project, stack)).upload_url:
         try:
             for run in uploads.read_back(url, stack, results):
@@ -62,7 +62,7 @@ def _from_pod(rental: rentals.Rental, say: Say, follow: bool) -> Iterator[str]:
     show = _FOLLOW.format(size=MAX_BYTES) if follow else f'tail -c {MAX_BYTES} "$log"'
     script = f"cd {shlex.quote(rental.root)} || exit{_LATEST}{show}"
     seconds = settings.MAX_MINUTES * 60 if follow else 30
-    with rental.connect(attending=False) as connection, ssh.started(connection, script, b"", seconds) as (output, _):
+    with rental.connect() as connection, ssh.started(connection, script, b"", seconds) as (output, _):
         name = output.readline(1000).decode(errors="replace").strip()
         say(f"{name} on the pod:" if name else "Nothing has run on this pod yet.")
         room = MAX_BYTES

@@ -1,16 +1,22 @@
 """Finding and ending our pods by their names alone, in every account that there is a key for."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
+from gpubench.errors import GpubenchError
 from gpubench.infra import clock, clouds
 from gpubench.infra.clouds.base import Cloud, CloudError, NoKey, Pod
 from gpubench.infra.config import names
 from gpubench.infra.config.settings import PAID_CLOUDS
 from gpubench.infra.pricing import quotes
-from gpubench.infra.rental import ending, listings
-from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.infra.rental import ending, listings, locks, results
+from gpubench.infra.rental import events as on
+from gpubench.infra.rental.state import Attempt
+from gpubench.infra.rental.store import Lease
 from gpubench.text import Say
+
+DOWNLOAD_S = 10.0
 
 
 class Found(NamedTuple):
@@ -88,20 +94,28 @@ def failures(surveyed: Survey) -> list[CloudError]:
 
 
 def reap(targets: list[Found], say: Say) -> None:
-    """End exactly these pods, or raise `ending.StillBilling`. Results come home first where we hold the SSH key."""
-    for found in targets:
-        if found.lease and found.attempt:
-            ending.last_copy(found.lease, found.attempt, say, ending.SHORTEST_COPY_S)
-            with found.lease.editing():
-                found.attempt.doom("`fab reap` ended it", found.now + ending.TAKEOVER_S)
+    """End exactly these pods, or raise `ending.StillBilling`. With its SSH key, a short download comes first."""
     # A lease that is never written: reaping must work with no HOME to speak of.
-    doomed = Lease(tag=names.new_tag("reap"), stack="reap")
-    doomed.attempts = [listings.stray(found.pod, found.cloud, found.now) for found in targets]
-    ending.finish(doomed, say)
+    strays = Lease(tag=names.new_tag("reap"), stack="reap").unattached()
+    leases = {strays.tag: strays}
     for found in targets:
         if found.lease and found.attempt:
-            with found.lease.editing():
-                found.attempt.ended = found.attempt.ended or found.lease.now()
+            with suppress(locks.Busy):
+                found.lease.apply(found.attempt, on.End(found.now, on.Reason.NOW, DOWNLOAD_S, "`fab reap` ended it"))
+            leases[found.lease.tag] = found.lease
+        else:
+            strays.skew_s = found.cloud.skew_s
+            strays.add(listings.stray(found.pod, found.cloud, found.now))
+    failures = []
+    for lease in leases.values():
+        try:
+            ending.finish(lease, say)
+        except GpubenchError as error:
+            failures.append(str(error))
+        for line in results.losses(lease):
+            say(line)
+    if failures:
+        raise ending.StillBilling("\n".join(failures))
 
 
 def _survey(cloud: Cloud, known: list[Lease], result: Survey, attempts: int) -> None:
@@ -114,6 +128,8 @@ def _survey(cloud: Cloud, known: list[Lease], result: Survey, attempts: int) -> 
             listings.conclude(lease, cloud, before, pods)
         except listings.OtherAccount as error:
             result.problems.append(error)
+        except locks.Busy as error:
+            result.problems.append(CloudError(str(error)))
     ours = {each.pod_id: (lease, each) for lease in here for each in lease.billing if each.cloud == cloud.name}
     for pod in pods:
         if name := names.parse(pod.name):

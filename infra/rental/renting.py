@@ -1,6 +1,7 @@
 """`up`: adopt the lease's pod or rent one, and try other hosts within the same budget until one is usable."""
 
 import contextlib
+import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,9 +17,13 @@ from gpubench.infra.config.settings import Settings
 from gpubench.infra.pricing import market, quotes
 from gpubench.infra.pricing.quotes import Quote
 from gpubench.infra.remote import ssh, uploads
-from gpubench.infra.rental import booting, deadlines, ending, guard, listings, store
+from gpubench.infra.rental import booting, deadlines, ending, guard, listings, locks, store
+from gpubench.infra.rental import events as on
 from gpubench.infra.rental.booting import BadHost, Interrupted
-from gpubench.infra.rental.store import Attempt, Lease
+from gpubench.infra.rental.events import Reason
+from gpubench.infra.rental.reconcile import Reconciler
+from gpubench.infra.rental.state import Attempt
+from gpubench.infra.rental.store import Lease
 from gpubench.text import Say
 
 MAX_HOSTS = 3
@@ -34,9 +39,9 @@ class NoUsableHost(GpubenchError):
 def configure(lease: Lease, project: Path, settings: Settings) -> None:
     """Begin an `up` with these settings."""
     card = market.need(project, settings, settings.tier[0]).card
-    with lease.editing(must_save=True):
-        lease.project, lease.settings, lease.closed, lease.failure = str(project), settings, False, None
-        lease.card = card.for_record() if settings.card and settings.cloud != ("local",) else None
+    described = card.for_record() if settings.card and settings.cloud != ("local",) else None
+    lease.claim(project)
+    lease.set(settings=settings, card=described, closed=False, failure=None, must_save=True)
 
 
 def rent(lease: Lease, say: Say, cancelled: Callable[[], bool], *, wait: bool = True) -> Attempt:
@@ -56,22 +61,26 @@ def is_alive(lease: Lease) -> bool:
     """Whether the lease still has its pod, by the cloud's word."""
     for name in dict.fromkeys(attempt.cloud for attempt in lease.billing):
         clock.patiently(partial(listings.observe, lease, clouds.open_for(lease, name)))
-    return bool(lease.current and lease.current.deadline > lease.now())
+    if not lease.in_memory:
+        Reconciler(lease, lease.note).run(until=lambda: not is_in_doubt(lease))
+    pod = lease.current
+    return bool(pod and pod.deadline > lease.now() and pod.missing_since is None)
+
+
+def is_in_doubt(lease: Lease) -> bool:
+    """One listing is too little to give up a pod that may hold results. Its answer or the settling time decides."""
+    return bool(lease.current and lease.current.at_stake and lease.current.missing_since is not None)
 
 
 def is_under_way(lease: Lease) -> bool:
     """Whether a process is renting the lease's pod, or waiting for it to boot."""
-    try:
-        with _one_at_a_time(lease, lambda: True):
-            return False
-    except Interrupted:
-        return True
+    return locks.is_held(lease.folder / "rent.lock")
 
 
 def apply_limits(lease: Lease, attempt: Attempt) -> None:
     """Give a live pod the deadline that its changed budgetUsd and maxMinutes would have given it."""
     budget_usd = lease.settings.budget_usd - lease.spent_besides_usd(attempt)
-    paid_s = quotes.paid_seconds(attempt.usd_per_hour, attempt.usd_once, budget_usd)
+    paid_s = quotes.paid_seconds(attempt.usd_per_hour, attempt.once_usd, budget_usd)
     deadline = min(attempt.created + min(paid_s, lease.settings.max_minutes * 60), attempt.limit)
     # Given a time in the past, the watchdog would end the pod before the guard had made its last copy.
     soonest = min(attempt.deadline, lease.now() + quotes.RESERVE_S)
@@ -81,20 +90,12 @@ def apply_limits(lease: Lease, attempt: Attempt) -> None:
 @contextlib.contextmanager
 def _one_at_a_time(lease: Lease, cancelled: Callable[[], bool]) -> Iterator[None]:
     """Pulumi's own lock is not enough: a plugin outlives a killed CLI while it ends what it had rented."""
-    import filelock
-
-    lock, started = filelock.FileLock(lease.folder / "rent.lock", blocking=False), clock.monotonic()
-    while not lock.is_locked:
+    with contextlib.ExitStack() as held:
         try:
-            lock.acquire()
-        except filelock.Timeout:
-            if cancelled() or clock.monotonic() - started > QUEUE_S:
-                raise Interrupted(f"Another process is renting for {lease.stack}.") from None
-            clock.sleep(0.2)
-    try:
+            held.enter_context(locks.held(lease.folder / "rent.lock", QUEUE_S, cancelled=cancelled))
+        except locks.Busy:
+            raise Interrupted(f"Another process is renting for {lease.stack}.") from None
         yield
-    finally:
-        lock.release()
 
 
 class _Renter:
@@ -108,9 +109,10 @@ class _Renter:
     def rent(self, wait: bool) -> Attempt:
         lease = self.lease
         if not is_alive(lease):
-            ending.end(lease, "it is being replaced", self.say)
-            with lease.editing():
-                lease.budget_from = len(lease.attempts)
+            if lease.current:
+                ending.wish(lease, Reason.DESTROYED, detail="it is being replaced")
+            ending.finish(lease, self.say, self.cancelled)
+            lease.set(budget_from=len(lease.attempts))
         ending.finish(lease, self.say)
         while True:
             attempt = lease.current or self._hire()
@@ -124,6 +126,7 @@ class _Renter:
             except BadHost as error:
                 self._give_up(attempt, cloud, error)
                 continue
+            attempt = lease.latest(attempt)
             if attempt.published != attempt.deadline:
                 self._publish(attempt, cloud)
             if attempt.usd_per_hour > attempt.quoted_usd_per_hour + NOTICED_USD:
@@ -132,7 +135,7 @@ class _Renter:
                     f"{quotes.usd(attempt.quoted_usd_per_hour)}. The deadline keeps to the budget: it is "
                     f"{clock.duration(attempt.deadline - attempt.created)} after renting."
                 )
-            return attempt
+            return lease.latest(attempt)
 
     def _publish(self, attempt: Attempt, cloud: Cloud) -> None:
         try:
@@ -141,7 +144,7 @@ class _Renter:
             self.say(f"Warning: the pod has not taken its earlier deadline yet; the guard enforces it. {error}")
 
     def _give_up(self, attempt: Attempt, cloud: Cloud, why: BadHost) -> None:
-        log = ""
+        log, attempt = "", self.lease.latest(attempt)
         if attempt.pod_id and attempt.ended is None:
             with contextlib.suppress(CloudError):
                 log = "\n".join(cloud.logs(attempt.pod_id).splitlines()[-20:])
@@ -214,30 +217,23 @@ class _Renter:
             public_key=public_key,
             deadline=attempt.deadline,
             hard_limit=attempt.limit,
+            paid_until=deadlines.paid_until(attempt),
             idle_s=settings.idle_minutes * 60,
             upload_url=settings.upload_url,
             upload_key=uploads.key() if settings.upload_url else None,
         )
-        pod, pod_id, broken = None, None, False
+        pod, pod_id = None, None
         try:
             guard.ensure(lease)
             pod = cloud.create(quoted.offer, spec)
         except Unanswered as error:
-            pod_id, broken = error.pod_id, bool(error.pod_id)
+            pod_id = error.pod_id
             self.say(f"Warning: {error} Looking for the pod by its name before asking for another.")
         except GpubenchError:
-            with lease.editing():
-                attempt.ended = lease.now()
+            lease.apply(attempt, on.Refused(lease.now()))
             raise
-        with lease.editing():
-            lease.skew_s = cloud.skew_s
-            # We may have slept through the settling time, and been given up for lost.
-            attempt.settled, attempt.ended = lease.now() + settings.settle_seconds, None
-            attempt.pod_id = pod.id if pod else pod_id or attempt.pod_id
-            if pod:
-                listings.reprice(attempt, pod)
-            if broken or attempt.doomed:
-                attempt.doom("the cloud failed to start it", lease.now())
+        lease.set(skew_s=cloud.skew_s)
+        attempt = lease.apply(attempt, on.Answered(lease.now(), pod.id if pod else pod_id, pod))
         if pod and not attempt.free:
             billed = quotes.quote(replace(quoted.offer, usd_per_hour=attempt.usd_per_hour), settings, budget_usd)
             self.say(f"Rented {attempt.name}. {quotes.describe(billed)}")
@@ -245,8 +241,9 @@ class _Renter:
 
     def _record(self, cloud: Cloud, quoted: Quote, budget_usd: float) -> Attempt:
         """Before the request is sent, so that no crash can leave a pod that nobody looks for."""
-        lease, offer = self.lease, quoted.offer
-        with lease.editing(must_save=True):
+        offer, settings = quoted.offer, self.settings
+
+        def edit(lease: Lease) -> None:
             if lease.closed or self.cancelled():
                 raise Interrupted("Interrupted.")
             if (machine := offer.machine.get("machine_id")) and machine in self._machines_to_avoid():
@@ -259,6 +256,7 @@ class _Renter:
             while any(each.name == names.pod_name(lease.tag, ends) for each in lease.attempts):
                 ends += 1
             attempt = Attempt(
+                key=secrets.token_hex(8),
                 name=names.pod_name(lease.tag, ends),
                 cloud=cloud.name,
                 tier=offer.tier,
@@ -272,11 +270,19 @@ class _Renter:
                 created=now,
                 deadline=deadline,
                 limit=limit,
-                settled=now + (0 if self.settings.free else self.settings.settle_seconds),
                 published=deadline,
+                since=now,
+                boot_by=now + settings.boot_minutes * 60,
+                settle_s=settle_s,
+                settled=now + settle_s,
             )
-            lease.attempts.append(attempt)
-        return attempt
+            lease.add(attempt)
+
+        settle_s = 0.0 if settings.free else settings.settle_seconds
+        # Replicas choose one at a time, or two could take the same machine.
+        with locks.held(store.root() / "lock", QUEUE_S, cancelled=self.cancelled):
+            self.lease.change(edit, must_save=True)
+        return self.lease.attempts[-1]
 
     def _machines_to_avoid(self) -> set[object]:
         """Hosts that failed, and those that the stack's other replicas hold."""

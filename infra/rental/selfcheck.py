@@ -12,8 +12,10 @@ from gpubench.errors import GpubenchError
 from gpubench.infra import clock, clouds
 from gpubench.infra.config import names
 from gpubench.infra.config.settings import Settings
-from gpubench.infra.remote import ssh, uploads
-from gpubench.infra.rental import deadlines, download, ending, listings, rentals, renting, store
+from gpubench.infra.remote import download, ssh, uploads
+from gpubench.infra.rental import deadlines, ending, listings, rentals, renting, store
+from gpubench.infra.rental.events import Reason
+from gpubench.infra.rental.state import Attempt
 from gpubench.infra.rental.store import Lease
 from gpubench.text import Say
 
@@ -47,15 +49,12 @@ def check(project: Path, settings: Settings, say: Say) -> Iterator[Verdict]:
         yield _judge("The billed rate is the quoted one", trial.rate)
         yield _judge("The device is the card that was asked for", trial.device)
         yield _judge("The pod has a key of its own, and not the account's", trial.no_account_key)
-        yield _judge("Results come home over SSH", trial.copies)
+        yield _judge("Results can be downloaded over SSH", trial.copies)
         if settings.upload_url:
             yield _judge("The pod's uploads can be read back", trial.uploaded)
         yield _judge("`extend` reaches the pod and a stateless `reap`", trial.extends)
         yield _judge("The watchdog ends its own pod at the deadline", trial.watchdog)
     finally:
-        with lease.editing():
-            for attempt in lease.attempts:
-                attempt.emptied = True  # the trial run is no result
         rentals.release(lease, say)
 
 
@@ -72,7 +71,7 @@ class _Trial:
         self.cloud = clouds.open_paid(lease.settings.cloud[0])
 
     @property
-    def attempt(self) -> store.Attempt:
+    def attempt(self) -> Attempt:
         return self.lease.attempts[-1]
 
     def listed(self) -> str:
@@ -122,13 +121,17 @@ class _Trial:
         return f"its own is in {own[0]}"
 
     def copies(self) -> str:
+        self.lease.set(runs={_RUN: True})  # it is no result, so nothing else is to download it
         self._ask(
             f"mkdir -p runs/{_RUN} jobs/{_RUN} && echo 0 >jobs/{_RUN}/rc && echo '{{}}' >runs/{_RUN}/run.json && "
             f"echo {self.lease.tag} >runs/{_RUN}/log.txt"
         )
-        with tempfile.TemporaryDirectory() as folder, ssh.connect(self.lease.login(self.attempt)) as connection:
-            runs = download.copy_home(self.lease, self.attempt, connection, results=Path(folder))
-            if [run.stamp for run in runs if run.finished] != [_RUN]:
+        source = download.Source(self.lease.login(self.attempt), self.attempt.root)
+        with tempfile.TemporaryDirectory() as folder:
+            report = download.download(
+                source, Path(folder), done=set(), admit=lambda _: None, keep_going=lambda now: now.silent_s < 30
+            )
+            if [run.stamp for run in report.runs if run.finished] != [_RUN]:
                 raise Broken("The trial run did not arrive.")
         return "a trial run arrived, with its checksums"
 
@@ -143,19 +146,19 @@ class _Trial:
     def extends(self) -> str:
         attempt = self.attempt
         deadlines.move(self.lease, attempt, min(attempt.deadline + 5, attempt.limit), attempt.budget_usd)
+        attempt = self.attempt
         name = next((pod.name for pod in clock.patiently(self.cloud.pods) if pod.id == attempt.pod_id), "")
-        parsed, on_pod = names.parse(name), self._ask("cat deadline")
+        parsed, on_pod = names.parse(name), self._ask("cat deadline").partition(" ")[0]
         if not parsed or parsed.limit < int(attempt.deadline) or on_pod != str(int(attempt.deadline)):
             raise Broken(f"The deadline is {attempt.deadline:.0f}; the pod has {on_pod!r:.30} and is named {name!r}.")
         return f"it is listed as {name}"
 
     def watchdog(self) -> str:
         """Only the pod is told of this deadline, so nothing else can be what ends it."""
-        attempt = self.attempt
-        deadlines.write_on_pod(self.lease, attempt, self.lease.now())
-        seconds = self._until(lambda: bool(attempt.ended or attempt.doomed), WATCHDOG_S, "It was still there")
-        if attempt.doomed:
-            raise Broken(f"It could not delete itself: {attempt.doomed}")
+        deadlines.write_on_pod(self.lease, self.attempt, self.lease.now())
+        seconds = self._until(lambda: not self.attempt.wanted, WATCHDOG_S, "It was still there, or only stopped,")
+        if self.attempt.reason is not Reason.VANISHED:
+            raise Broken(f"It could not delete itself: {self.attempt.why}")
         return f"it left the listing after {seconds:.0f} s"
 
     def _ask(self, script: str) -> str:

@@ -1,103 +1,69 @@
 """The lease on disk: a tag, its SSH keys, and every pod that was ever asked for under it.
 
-The plugin, the guard and the tasks share it. Each change is made under one lock, on a fresh copy.
+The provider, the guard and the commands share it. `Lease.change` is its only writer.
 """
 
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from gpubench.errors import GpubenchError
+from gpubench.files import write_whole
 from gpubench.infra import clock
-from gpubench.infra.clouds.base import Address, Machine
-from gpubench.infra.config import names
-from gpubench.infra.config.settings import FREE_CLOUDS, Settings
-from gpubench.infra.pricing import quotes
+from gpubench.infra.config import names, projects
+from gpubench.infra.config.settings import Settings
 from gpubench.infra.remote.ssh import Login
+from gpubench.infra.rental import locks, migration, state
+from gpubench.infra.rental.events import Event
+from gpubench.infra.rental.state import Attempt, Phase
 from gpubench.text import Say
 
-FORMAT = 1
+FORMAT = 2
 MAX_NOTES = 20
+LOCK_S = 20.0
 SPARE_BYTES = 4 << 20
 OWN_STATE = "file://~/.gpubench/state"
 
-
-class Attempt(msgspec.Struct, kw_only=True, eq=False):
-    """One request to rent, recorded before it is sent. Times are epoch seconds by the cloud's clock."""
-
-    name: str
-    cloud: str
-    tier: str = ""
-    key_id: str
-    account: str | None = None
-    usd_per_hour: float = 0.0
-    quoted_usd_per_hour: float = 0.0
-    usd_once: float = 0.0
-    budget_usd: float = 0.0
-    machine: Machine = {}
-    created: float
-    deadline: float
-    limit: float = 0.0
-    settled: float = 0.0  # before this, a listing without the pod may only be late
-    pod_id: str | None = None
-    seen: bool = False  # in a listing
-    stopped: bool = False  # by the latest listing
-    address: Address | None = None
-    host_key: str | None = None
-    root: str = ""  # the pod's folder, there
-    ready: bool = False
-    foreign: bool = False  # rented from another machine, which has its SSH key and its guard
-    published: float | None = None  # the deadline that the pod and its name were last given
-    doomed: str | None = None  # why it must end
-    used: bool = False  # since a copy last found nothing on it that is not home
-    on_ready: str | None = None  # the onReady command that has run on it
-    emptied: bool = False  # its last copy home succeeded
-    ended: float | None = None  # when it was shown to be gone
-
-    @property
-    def free(self) -> bool:
-        return self.cloud in FREE_CLOUDS
-
-    @property
-    def at_stake(self) -> bool:
-        """Whether results may go down with it that could still be copied. A free pod's are kept where they are."""
-        return self.ready and self.used and not (self.emptied or self.stopped or self.free or self.ended)
-
-    def doom(self, why: str, by: float) -> None:
-        """Decide that it ends. Should whoever decided fail to end it, the guard does so from the time `by`."""
-        self.doomed = self.doomed or why
-        self.deadline = min(self.deadline, by)
-
-    def cost_usd(self, now: float) -> float:
-        if not self.pod_id:
-            return 0.0
-        return quotes.cost(self.usd_per_hour, self.usd_once, (self.ended or now) - self.created)
+Edit = Callable[["Lease"], None]
 
 
-class Lease(msgspec.Struct, kw_only=True):
+class Damaged(GpubenchError):
+    """A lease's file cannot be understood."""
+
+
+class Lease(msgspec.Struct, kw_only=True, dict=True):
     format: int = FORMAT
     revision: int = 0
     tag: str
     stack: str
     backend: str = ""  # stacks of one name in two of Pulumi's back ends are different stacks
     project: str = ""
+    inode: int | None = None  # of the user's folder, which a rename keeps and a copy does not
     settings: Settings = Settings()
     card: dict[str, Any] | None = None
     skew_s: float = 0.0
     attempts: list[Attempt] = []
     budget_from: int = 0  # the first attempt of the latest `up`
-    runs: dict[str, bool] = {}  # by stamp: whether it is finished and home
-    attendant: int | None = None  # a process that is copying results itself
+    runs: dict[str, bool] = {}  # by stamp: whether it has ended and is downloaded
+    lost: dict[str, str] = {}  # by stamp: what became of a run that its pod took with it
     refused_key: str | None = None  # the fingerprint of the guard's key, once the cloud has refused it
     closed: bool = False  # nothing more may be rented
+    rebuilt: bool = False  # its file was lost, but not its SSH key
     forgotten: bool = False  # the user's word stands for a listing
     notes: list[str] = []  # what the guard did while nobody was looking
     failure: tuple[str, str] | None = None  # the kind and text of the error that ended the latest `up`
+
+    def __post_init__(self) -> None:
+        self.in_memory = False  # nothing is read or written
+        self._unsaved: list[Edit] = []
+        self._locked_out = False
+        self._turn = threading.RLock()
 
     @property
     def folder(self) -> Path:
@@ -105,7 +71,7 @@ class Lease(msgspec.Struct, kw_only=True):
 
     @property
     def results(self) -> Path:
-        return Path(self.project) / "results" / self.stack
+        return projects.results(Path(self.project)) / self.stack
 
     @property
     def rescued(self) -> Path:
@@ -114,18 +80,22 @@ class Lease(msgspec.Struct, kw_only=True):
     @property
     def billing(self) -> list[Attempt]:
         """Whatever has not been shown to be gone."""
-        return [attempt for attempt in self.attempts if attempt.ended is None]
+        return [attempt for attempt in self.attempts if attempt.phase is not Phase.GONE]
 
     @property
     def current(self) -> Attempt | None:
-        return next((attempt for attempt in reversed(self.billing) if not attempt.doomed), None)
+        return next((attempt for attempt in reversed(self.attempts) if attempt.wanted), None)
+
+    def latest(self, attempt: Attempt) -> Attempt:
+        """An `Attempt` is a snapshot. This is the same pod as last read."""
+        return next((each for each in self.attempts if each.key == attempt.key), attempt)
 
     def login(self, attempt: Attempt) -> Login:
         own_host = self.settings.host if attempt.cloud == "ssh" else None
         return Login(self.stack, self.folder, attempt.address, attempt.host_key, own_host)
 
     def now(self) -> float:
-        """The time by the cloud's clock: the desk's may be an hour off."""
+        """The time by the cloud's clock: this machine's may be an hour off."""
         return clock.now() + self.skew_s
 
     def spent_usd(self) -> float:
@@ -133,92 +103,129 @@ class Lease(msgspec.Struct, kw_only=True):
 
     def spent_besides_usd(self, attempt: Attempt) -> float:
         """On the hosts that failed to boot before this one."""
-        return sum(each.cost_usd(self.now()) for each in self.attempts[self.budget_from :] if each is not attempt)
+        return sum(each.cost_usd(self.now()) for each in self.attempts[self.budget_from :] if each.key != attempt.key)
+
+    def belongs_to(self, project: Path) -> bool:
+        if self.project == str(project):
+            return True
+        if self.inode is None:  # format 1 did not keep it
+            return not Path(self.project).exists()
+        return self.inode == _inode(project) != _inode(Path(self.project))
+
+    def apply(self, attempt: Attempt, *events: Event, must_save: bool = False) -> Attempt:
+        self.change(lambda lease: lease.advance(attempt, *events), must_save=must_save)
+        return self.latest(attempt)
+
+    def advance(self, attempt: Attempt, *events: Event) -> None:
+        """For use inside `change`."""
+        for event in events:
+            self.attempts = [state.apply(each, event) if each.key == attempt.key else each for each in self.attempts]
+
+    def add(self, attempt: Attempt) -> None:
+        """For use inside `change`."""
+        if all(each.key != attempt.key for each in self.attempts):
+            self.attempts = [*self.attempts, attempt]
+
+    def set(self, *, must_save: bool = False, **values: object) -> None:
+        def edit(lease: Lease) -> None:
+            for name, value in values.items():
+                setattr(lease, name, value)
+
+        self.change(edit, must_save=must_save)
+
+    def claim(self, project: Path) -> None:
+        """Follow the project's folder to where it is now."""
+        if (self.project, self.inode) != (str(project), _inode(project)):
+            self.set(project=str(project), inode=_inode(project))
 
     def note(self, text: str) -> None:
-        with self.editing():
-            self.notes = [*self.notes, f"{clock.moment(self.now())}: {text}"][-MAX_NOTES:]
+        line = f"{clock.moment(self.now())}: {text}"
+        self.change(lambda lease: setattr(lease, "notes", [*lease.notes, line][-MAX_NOTES:]))
 
-    def reload(self) -> None:
-        """Take over other processes' changes, in place, so that an `Attempt` in hand stays good."""
-        try:
-            stored = _read(self.folder)
-        except FileNotFoundError:
-            self.closed = True
-            return
-        except (OSError, GpubenchError):
-            return  # what we remember is then the best record there is
-        if stored.revision != self.revision:
-            self._become(stored)
+    def change(self, edit: Edit, *, must_save: bool = False) -> None:
+        """Make the edit to the latest version, under the lease's lock, and write that.
 
-    @contextlib.contextmanager
-    def editing(self, *, must_save: bool = False) -> Iterator[None]:
-        """A full disk must stop a pod from being rented, but never from being ended: hence `must_save`."""
-        import filelock
-
-        with contextlib.ExitStack() as held:
-            failure: OSError | None = None
+        Trouble must stop a pod from being rented, but never from being ended. So without `must_save`, an edit that
+        cannot be written holds in this process, and is written with the next. Not getting the lock is an error.
+        """
+        with self._turn, contextlib.ExitStack() as held:
+            failure: OSError | locks.Busy | None = None
             try:
-                held.enter_context(filelock.FileLock(root() / "lock", timeout=5))
-            except OSError as error:
+                if not self.in_memory:
+                    held.enter_context(locks.held(self.folder / "lease.lock", 0 if self._locked_out else LOCK_S))
+            except (OSError, locks.Busy) as error:
                 failure = error
-            self.reload()
-            before, count = msgspec.json.encode(self), len(self.attempts)
-            yield
-            if not failure and msgspec.json.encode(self) != before:
-                try:
-                    self._save(use_spare_room=not must_save)
-                except OSError as error:
-                    failure = error
-            if failure and must_save:
-                self._become(msgspec.json.decode(before, type=Lease))
-                del self.attempts[count:]
-                raise GpubenchError(f"Cannot record the lease in {self.folder}: {failure}")
+            self._locked_out = isinstance(failure, locks.Busy)
+            sound = self.reload()
+            if self.in_memory:
+                return edit(self)
+            before = msgspec.json.encode(self)
+            edited = msgspec.json.decode(before, type=Lease)
+            edit(edited)
+            if sound and not self._unsaved and msgspec.json.encode(edited) == before and not self._locked_out:
+                return None
+            try:
+                if failure:
+                    raise failure
+                edited._save(use_spare_room=not must_save)
+                self._unsaved = []
+            except (OSError, locks.Busy) as error:
+                failure = error
+                if must_save:
+                    raise GpubenchError(f"Cannot record the lease in {self.folder}: {error}") from None
+                self._unsaved.append(edit)
+            self._become(edited)
+            if isinstance(failure, locks.Busy):
+                raise failure
+            return None
 
-    def _become(self, other: "Lease") -> None:
-        """Never drops an attempt that only we remember."""
-        for mine, theirs in zip(self.attempts, other.attempts, strict=False):
-            _assign(mine, theirs)
-        other.attempts[: len(self.attempts)] = self.attempts
-        _assign(self, other)
+    def reload(self) -> bool:
+        """Take over other processes' changes. False if there is no file to read: memory is then the best record."""
+        with self._turn:
+            if self.in_memory:
+                return True
+            try:
+                stored = _read(self.folder)
+            except (OSError, GpubenchError) as error:
+                self.closed |= isinstance(error, FileNotFoundError)
+                self.in_memory = not isinstance(error, OSError | Damaged)  # a later release has taken it over
+                return False
+            if stored.revision != self.revision:
+                for edit in self._unsaved:
+                    edit(stored)
+                self._become(stored)
+            return True
+
+    def unattached(self) -> "Lease":
+        """A copy whose changes stay in memory."""
+        copy = msgspec.json.decode(msgspec.json.encode(self), type=Lease)
+        copy.in_memory = True
+        return copy
 
     def keep_spare_room(self) -> None:
         """So that a disk which fills later can still take the record of the pod's end, and its last run."""
         with contextlib.suppress(OSError):
-            (self.folder / "spare").write_bytes(os.urandom(SPARE_BYTES))  # zeros may take no room
+            if not (self.folder / "spare").exists():
+                (self.folder / "spare").write_bytes(os.urandom(SPARE_BYTES))  # zeros may take no room
 
     def free_spare_room(self) -> None:
         with contextlib.suppress(OSError):
             (self.folder / "spare").unlink()
 
+    def _become(self, other: "Lease") -> None:
+        for field in self.__struct_fields__:
+            setattr(self, field, getattr(other, field))
+
     def _save(self, use_spare_room: bool = False) -> None:
-        draft = self.folder / "lease.json.new"
         text = msgspec.json.encode(msgspec.structs.replace(self, revision=self.revision + 1))
         try:
-            write_durably(draft, text)
+            write_whole(self.folder / "lease.json", text, durable=True)
         except OSError:
             if not use_spare_room:
                 raise
             self.free_spare_room()
-            write_durably(draft, text)
-        draft.replace(self.folder / "lease.json")
+            write_whole(self.folder / "lease.json", text, durable=True)
         self.revision += 1
-        with contextlib.suppress(OSError):  # not every file system can sync a folder
-            _sync(self.folder)
-
-
-def write_durably(path: Path, data: bytes) -> None:
-    """Otherwise a power cut can leave the file empty, and its pod out of reach."""
-    path.write_bytes(data)
-    _sync(path)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def home() -> Path:
@@ -240,10 +247,18 @@ def has_own_state(project: Path) -> bool:
     return not backend() and OWN_STATE in (project / "Pulumi.yaml").read_text(encoding="utf-8-sig", errors="replace")
 
 
-def create(tag: str, stack: str, project: Path) -> Lease:
-    lease = Lease(tag=names.checked_tag(tag), stack=stack, backend=backend(), project=str(project))
-    lease.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lease._save()
+def blank(tag: str, stack: str, project: Path) -> Lease:
+    """Not yet written."""
+    return Lease(
+        tag=names.checked_tag(tag), stack=stack, backend=backend(), project=str(project), inode=_inode(project)
+    )
+
+
+def create(tag: str, stack: str, project: Path, *, must_save: bool = True) -> Lease:
+    lease = blank(tag, stack, project)
+    with contextlib.suppress(OSError):  # the change meets the same trouble
+        lease.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lease.set(closed=False, must_save=must_save)
     return lease
 
 
@@ -263,6 +278,16 @@ def everything(say: Say | None = None) -> list[Lease]:
     return found
 
 
+def of_stack(stack: str, project: Path | None = None) -> list[Lease]:
+    """Only the project's own: by default, that of the current folder."""
+    return [lease for lease in of_project(project) if lease.stack == stack]
+
+
+def of_project(project: Path | None = None) -> list[Lease]:
+    project = project or projects.find()
+    return [lease for lease in everything() if lease.backend == backend() and lease.belongs_to(project)]
+
+
 def damaged() -> dict[str, str]:
     """What is wrong with each lease that cannot be read, by the stack that its tag names."""
     _, faults = _read_all()
@@ -272,6 +297,23 @@ def damaged() -> dict[str, str]:
 def billing_stacks(say: Say | None = None) -> set[str]:
     """Those with a paid pod that has not been shown to be gone."""
     return {lease.stack for lease in everything(say) if any(not pod.free for pod in lease.billing)}
+
+
+def remove(lease: Lease) -> None:
+    """In one step, so that a guard which is writing cannot bring half of it back."""
+    with contextlib.suppress(FileNotFoundError), locks.held(lease.folder / "lease.lock", LOCK_S):
+        try:
+            leaving = lease.folder.rename(home() / f".{lease.tag}")
+        except OSError:  # even a new name may need room
+            leaving = lease.folder
+        shutil.rmtree(leaving, ignore_errors=True)
+
+
+def _inode(project: Path) -> int | None:
+    try:
+        return projects.user_folder(project).stat().st_ino
+    except OSError:
+        return None
 
 
 def _read_all() -> tuple[list[Lease], dict[str, str]]:
@@ -287,19 +329,6 @@ def _read_all() -> tuple[list[Lease], dict[str, str]]:
     return found, faults
 
 
-def of_stack(stack: str) -> list[Lease]:
-    return [lease for lease in everything() if lease.stack == stack and lease.backend == backend()]
-
-
-def remove(lease: Lease) -> None:
-    with lease.editing():
-        shutil.rmtree(lease.folder, ignore_errors=True)
-
-
-class Damaged(GpubenchError):
-    """A lease's file cannot be understood."""
-
-
 class _Format(msgspec.Struct):
     format: int
 
@@ -308,13 +337,11 @@ def _read(folder: Path) -> Lease:
     path = folder / "lease.json"
     data = path.read_bytes()
     try:
-        if (found := msgspec.json.decode(data, type=_Format).format) != FORMAT:
-            raise GpubenchError(f"{path} has format {found}; this gpubench reads format {FORMAT}. Upgrade it.")
+        found = msgspec.json.decode(data, type=_Format).format
+        if found == 1:
+            return msgspec.convert(migration.from_format_1(msgspec.json.decode(data)), Lease)
+        if found != FORMAT:
+            raise GpubenchError(f"{path} has format {found}; this gpubench reads up to format {FORMAT}. Upgrade it.")
         return msgspec.json.decode(data, type=Lease)
-    except (ValueError, msgspec.MsgspecError) as error:
+    except (ValueError, LookupError, TypeError, msgspec.MsgspecError) as error:
         raise Damaged(f"{path} is damaged ({error}). `fab reap` finds its pods without it.") from None
-
-
-def _assign(target: msgspec.Struct, source: msgspec.Struct) -> None:
-    for field in source.__struct_fields__:
-        setattr(target, field, getattr(source, field))

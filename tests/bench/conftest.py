@@ -7,13 +7,14 @@ from tests.bench.helpers import kill_processes_of, make_project
 
 
 @pytest.fixture
-def desk(tmp_path, home):
+def desk(tmp_path, home, monkeypatch):
     """A project folder, as `gpubench init` makes it."""
     try:
         tools.find("pulumi"), tools.find("sshd")
     except GpubenchError as error:
         pytest.skip(str(error))
-    yield make_project(tmp_path / "my projéct")
+    monkeypatch.chdir(folder := make_project(tmp_path / "my projéct"))
+    yield folder
     kill_processes_of(home)
 
 

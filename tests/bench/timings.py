@@ -33,6 +33,7 @@ from tests.bench.helpers import (
 )
 from tests.bench.relay import Relay
 from tests.conftest import home_env
+from tests.infra.support import alter
 from tests.standins import RunPodStandIn, VastStandIn
 from tests.standins.container import free_port
 from tests.standins.fixtures import wait_for
@@ -111,8 +112,7 @@ def collecting(desk):
     near = rental.attempt.address
     with Relay(near.port, FAR_S) as relay:
         for link, port in (("near", near.port), ("150 ms", relay.port)):
-            with rental.lease.editing():
-                rental.attempt.address = Address(near.host, port, near.user)
+            alter(rental.lease, address=Address(near.host, port, near.user))
             collect_overhead(desk, "kernel", f"fab collect after editing a kernel, {link}", edits=5)
             collect_overhead(desk, "bulky", f"fab collect, 20 MiB of sources, {link}")
             collect_overhead(desk, "talkative", f"fab collect, 20 MB of results, {link}")

@@ -59,7 +59,7 @@ class Stack:
 
     @property
     def rental(self):
-        return rentals.find(self.name)
+        return rentals.find(self.name, self.project)
 
     @property
     def output(self):
@@ -71,7 +71,7 @@ class Stack:
 
 
 def on_pod(rental, script):
-    with rental.connect(attending=False) as connection:
+    with rental.connect() as connection:
         code, text = ssh.run(connection, f"cd '{rental.root}' && {script}")
     assert code == 0, text
     return text
@@ -82,21 +82,27 @@ def leave_run(rental, stamp=STAMP, finished=True, then="true"):
     status, origin = "complete" if finished else "running", {"pod_id": rental.attempt.pod_id}
     record = json.dumps({"format": 1, "status": status, "rental": origin, "measurements": []})
     lock = f"exec 9>order.json && '{sys.executable}' -S -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX)'"
-    alive = f"(cd jobs/{stamp} && {lock}; sleep 600 >/dev/null 2>&1 </dev/null & echo $! >pid)"
+    alive = f"(cd jobs/{stamp} && {lock}; setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $! >pid)"
     job = f"echo 0 >jobs/{stamp}/rc" if finished else alive
     files = f"echo '{record}' >run.json && echo 'gate: PASS' >log.txt && {then}"
+    rental.started(stamp)
     on_pod(rental, f"mkdir -p jobs/{stamp} draft runs && (cd draft && {files}) && {job} && mv draft runs/{stamp}")
+    rental.started(stamp)
 
 
 def kill_guard(lease):
-    os.kill(guard.pid(lease), signal.SIGKILL)
+    os.kill(wait_for(lambda: guard.pid(lease)), signal.SIGKILL)
     wait_for(lambda: not guard.pid(lease))
+
+
+def alter(lease, **values):
+    """Set fields of the lease's newest pod, as no event would."""
+    lease.change(lambda lease: lease.attempts.append(msgspec.structs.replace(lease.attempts.pop(), **values)))
 
 
 def bring_deadline(lease, seconds):
     """For the guard alone: the pod is not told."""
-    with lease.editing():
-        lease.current.deadline = lease.current.published = lease.now() + seconds
+    alter(lease, deadline=lease.now() + seconds, published=lease.now() + seconds)
 
 
 def task(*words, code=0):

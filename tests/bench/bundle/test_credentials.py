@@ -9,6 +9,7 @@ from gpubench.harness.spec.request import Request
 from gpubench.infra.clouds.runpod import RunPod
 from gpubench.infra.config import names
 from gpubench.infra.rental import store
+from gpubench.infra.rental.state import Attempt
 from tests.bench.bundle.building import build, contents
 from tests.bench.helpers import write, write_pack
 
@@ -66,10 +67,9 @@ def test_every_key_that_this_machine_knows_stays_here_even_in_a_file_that_was_cl
 
     with monkeypatch.context() as other_shell:
         other_shell.setenv("RUNPOD_API_KEY", in_lease)
-        attempt = store.Attempt(name="", cloud="runpod", key_id=RunPod().key_id, created=0, deadline=0)
+        attempt = Attempt(key="", name="", cloud="runpod", key_id=RunPod().key_id, created=0, deadline=0)
     lease = store.create(names.new_tag("h100"), "h100", tmp_path)
-    with lease.editing():
-        lease.attempts.append(attempt)
+    lease.set(attempts=[attempt])
     monkeypatch.setenv("VAST_API_KEY", in_shell)
     monkeypatch.setenv("PHRASE", "open sesame")
     write(home, {".vast_api_key": in_file})

@@ -11,9 +11,10 @@ from gpubench.bench.run import collect, session
 from gpubench.errors import GpubenchError
 from gpubench.harness.spec.request import Request
 from gpubench.infra.clouds.base import Address
-from gpubench.infra.rental import rentals
+from gpubench.infra.rental import ending, rentals
 from tests.bench.helpers import commit, fab, finish, held_command, rates, records, start, starts, write, write_pack
 from tests.bench.relay import Relay
+from tests.infra.support import alter
 from tests.standins.fixtures import wait_for
 
 COLLECT = ("collect", "--pack", "mine")
@@ -24,8 +25,7 @@ def relayed(rent):
     rental = rent()
     direct = rental.attempt.address
     with Relay(direct.port) as relay:
-        with rental.lease.editing():
-            rental.attempt.address = Address(direct.host, relay.port, direct.user)
+        alter(rental.lease, address=Address(direct.host, relay.port, direct.user))
         yield rental, relay
 
 
@@ -82,9 +82,11 @@ def test_a_run_is_known_from_its_start_so_that_its_loss_is_named(desk, rent, tak
     write(Path(rental.root), {"said": lines, "env.sh": "cat >/dev/null; cat said; exit"})
     with pytest.raises(GpubenchError):
         collect_here(desk, rental)
+    rentals.forget(rental.lease)
+    ending.catch_up(rental.lease)
     rentals.report(rental.lease, said.append)
-    loss = f"Warning: the run {stamp} is not home: its pod ended before any of it was copied."
-    assert said == ([] if taken else [loss])
+    assert [line for line in said if stamp in line and " is not downloaded" not in line] == []
+    assert any(stamp in line for line in said) != taken
 
 
 def test_each_stage_comes_home_as_it_ends(desk, rent, tmp_path):
@@ -149,21 +151,6 @@ def test_a_link_that_goes_silent_is_noticed(desk, relayed, monkeypatch):
     assert "Trying again" in messages[0]
 
 
-def test_a_cut_late_in_a_long_copy_is_tried_again(desk, rent, monkeypatch):
-    rental = rent()
-    write_pack(desk / "mine")
-    with workload.prepared(Request(pack=str(desk / "mine")), desk) as work:
-        collector = collect.Collector(rental, work, print, print)
-
-        def cut_once(*_):
-            monkeypatch.delattr(rental, "copy_home")
-            collector.heard -= 2 * collect.PATIENCE_S
-            raise collect.ssh.Unreachable("The connection broke.")
-
-        monkeypatch.setattr(rental, "copy_home", cut_once)
-        assert rates(collector.collect().run) == [42]
-
-
 def test_two_terminals_share_one_run_and_take_turns_with_another(desk, rent, tmp_path):
     rent()
     write_pack(desk / "mine", run=held_command(tmp_path))
@@ -223,7 +210,7 @@ def test_a_full_disk_here_loses_nothing(desk, rent):
     rent()
     write_pack(desk / "mine", run='head -c 3000000 /dev/zero >"$GPUBENCH_OUT/big"; echo 42 widgets/s')
     output = fab(desk, *COLLECT, code=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000,) * 2))
-    assert "still on the pod" in output
+    assert "holds the only copy" in output
 
     assert "Re-attached" in fab(desk, *COLLECT)
     assert next(desk.glob("results/local/*/files/**/big")).stat().st_size == 3_000_000

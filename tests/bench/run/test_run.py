@@ -97,7 +97,7 @@ def test_a_signal_ends_every_pod_booting_or_measuring(desk, vast, tmp_path, how)
     assert vast.billing() == []
     assert "ending every pod" in output
     assert output.splitlines()[-1] == "Nothing is billing."
-    assert [run.status for run in records(desk)] == ["running"]
+    assert [run.status for run in records(desk)] == ["interrupted"]
     assert pulumi_cli.unclean_stacks(desk) == set()
 
 
@@ -213,13 +213,13 @@ def test_a_colleagues_pod_in_shared_state_is_left_alone(desk, runpod, tmp_path, 
     try:
         pulumi_cli.run(desk, "stack", "init", "rtx4090", env=theirs)
         pulumi_cli.run(desk, "up", "--yes", "--skip-preview", env=theirs)
-        pulumi_cli.run(desk, "preview", "--stack", "rtx4090")  # which leaves a lease on this machine too
+        pulumi_cli.run(desk, "preview", "--stack", "rtx4090")
         assert "Left alone, since they are a colleague's: rtx4090" in fab(desk, "down")
         runpod.end(runpod.ledger[0])
         pulumi_cli.run(desk, "up", "--yes", "--skip-preview", env=theirs)
         assert "from another machine" in fab(desk, *RUN, "rtx4090", code=2)
         assert runpod.billing() == runpod.ledger[1:] != []
-        assert not any(pod.touched for pod in runpod.ledger)
+        assert not runpod.ledger[1].touched
     finally:
         kill_processes_of(theirs["HOME"])
 

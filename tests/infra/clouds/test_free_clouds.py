@@ -10,8 +10,9 @@ from gpubench.errors import GpubenchError
 from gpubench.infra.config.settings import Settings
 from gpubench.infra.remote import ssh, ssh_settings
 from gpubench.infra.rental import guard, rentals, store
+from gpubench.infra.rental.state import Attempt
 from tests.bench.helpers import rates, records, write_pack
-from tests.infra.support import STAMP, Stack, bring_deadline, leave_run, on_pod, task
+from tests.infra.support import STAMP, Stack, alter, bring_deadline, leave_run, on_pod, task
 from tests.standins.fixtures import wait_for
 
 
@@ -30,8 +31,8 @@ def test_destroy_brings_home_what_nobody_collected_and_leaves_nothing(local):
     pids = [int(on_pod(rental, f"cat jobs/{STAMP}/pid")), rental.attempt.machine["sshd_pid"], guard.pid(local.lease)]
     local.destroy()
     assert sorted(path.parent.name for path in local.results.glob("*/run.json")) == ["20270102T110000Z", STAMP]
-    assert f"the run {STAMP} is partial" in local.output
-    assert "20270102T110000Z is partial" not in local.output
+    assert f"Downloaded, unfinished: {local.results / STAMP}" in local.output
+    assert f"Downloaded: {local.results / '20270102T110000Z'}" in local.output
     wait_for(lambda: not any(map(alive, pids)))
     assert not store.everything()
     with pytest.raises(rentals.NotUp, match="pulumi up -s local"):
@@ -57,8 +58,7 @@ def test_a_server_whose_start_was_not_recorded_is_still_ended(local, machine):
     local.up()
     lease = local.lease
     server = lease.current.machine["sshd_pid"]
-    with lease.editing():
-        lease.current.machine = machine(server)
+    alter(lease, machine=machine(server))
     local.destroy()
     wait_for(lambda: not alive(server))
 
@@ -66,8 +66,7 @@ def test_a_server_whose_start_was_not_recorded_is_still_ended(local, machine):
 def test_another_host_key_is_refused_by_both_clients(local):
     local.up()
     lease = local.lease
-    with lease.editing():
-        lease.current.host_key = ssh.public_key(lease.folder, "impostor")
+    alter(lease, host_key=ssh.public_key(lease.folder, "impostor"))
     with pytest.raises(ssh.WrongHostKey, match="has changed"):
         local.rental.connect()
     assert (
@@ -81,9 +80,9 @@ def test_a_pod_that_hangs_is_still_ended_and_its_runs_are_kept(local, home):
     leave_run(local.rental)
     server = local.rental.attempt.machine["sshd_pid"]
     os.kill(server, signal.SIGSTOP)
-    rentals.end_now("local", local.said.append, copy_s=0.5)
+    rentals.end_now("local", local.said.append, 0.5)
     local.destroy()
-    assert "could not copy results" in local.output
+    assert "could not be downloaded" in local.output and "partial" not in local.output
     assert str(home / ".gpubench" / "rescued" / "local" / STAMP) in local.output
     assert (home / ".gpubench" / "rescued" / "local" / STAMP / "run.json").exists()
     wait_for(lambda: not alive(server))
@@ -176,7 +175,9 @@ def test_ssh_settings_that_openssh_takes(box, home, name, text):
     path = home / ".ssh" / name
     path.write_text(text + path.read_text(), errors="surrogateescape")
     lease = store.Lease(tag="", stack="box", settings=Settings(cloud=("ssh",), host="mine"))
-    with ssh.connect(lease.login(store.Attempt(name="", cloud="ssh", key_id="", created=0, deadline=0))) as connection:
+    with ssh.connect(
+        lease.login(Attempt(key="", name="", cloud="ssh", key_id="", created=0, deadline=0))
+    ) as connection:
         assert ssh.run(connection, "echo in").text == "in\n"
 
 

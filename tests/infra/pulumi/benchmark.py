@@ -4,7 +4,6 @@ python -m tests.infra.pulumi.benchmark [ROUNDS]
 """
 
 import os
-import resource
 import statistics
 import sys
 import tempfile
@@ -16,19 +15,13 @@ import psutil
 
 from gpubench.infra.rental import guard, rentals
 from tests.bench.helpers import kill_processes_of, make_project
-from tests.infra.support import Stack, leave_run, pulumi
+from tests.infra.support import pulumi
 from tests.standins import RunPodStandIn, VastStandIn
 
 COMMANDS = {
     "preview": ("preview", "--stack", "rtx5090"),
     "up": ("up", "--yes", "--stack", "rtx5090"),
     "destroy": ("destroy", "--yes"),
-}
-COPIES = {
-    "1,000 small files": "mkdir f && for n in $(seq 1000); do echo $n >f/$n; done",
-    "9,990 small files": "mkdir f && for n in $(seq 9990); do echo $n >f/$n; done",
-    "50 MiB": "head -c 52428800 /dev/urandom >big",
-    "500 MiB": "head -c 524288000 /dev/urandom >big",
 }
 
 
@@ -46,20 +39,6 @@ def time_commands(project, standin, rounds):
     for name, values in seconds.items():
         print(f"{standin.name:8}{name:14}median {statistics.median(values):5.2f} s, best {min(values):5.2f} s")
     print(f"{standin.name:8}the waiting guard holds {guard_mib} MiB", flush=True)
-
-
-def time_copies(project):
-    local = Stack(project, "local")
-    local.up()
-    for number, (name, script) in enumerate(COPIES.items()):
-        leave_run(local.rental, f"run{number}", then=script)
-        with local.rental.connect() as connection:
-            started = time.perf_counter()
-            [run] = local.rental.copy_home(connection)
-        assert run.finished and not run.left
-        peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
-        print(f"copy home, {name:18} {time.perf_counter() - started:5.2f} s, peak {peak_mib} MiB", flush=True)
-    local.destroy()
 
 
 def main(rounds=5):
@@ -82,7 +61,6 @@ def main(rounds=5):
             for standin in (runpod, vast):
                 pulumi(project, "config", "set", "cloud", standin.name)
                 time_commands(project, standin, rounds)
-            time_copies(project)
         finally:
             kill_processes_of(home)
 

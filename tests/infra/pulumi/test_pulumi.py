@@ -15,11 +15,21 @@ import pytest
 from gpubench.infra.clouds.base import NoStock
 from gpubench.infra.config import names
 from gpubench.infra.pulumi import cli as pulumi_cli
-from gpubench.infra.rental import rentals, store
+from gpubench.infra.rental import guard, rentals, store
 from gpubench.infra.rental.booting import Interrupted
 from tests.bench.helpers import finish, start
 from tests.bench.relay import Relay
-from tests.infra.support import STAMP, kill_guard, leave_run, on_pod, pulumi, resources_in_state, set_up_stack, task
+from tests.infra.support import (
+    STAMP,
+    alter,
+    kill_guard,
+    leave_run,
+    on_pod,
+    pulumi,
+    resources_in_state,
+    set_up_stack,
+    task,
+)
 from tests.standins.fixtures import wait_for
 
 UP = ("up", "--yes", "--skip-preview", "--stack")
@@ -35,7 +45,7 @@ def test_a_bare_destroy_means_the_stack_that_was_brought_up(project):
     leave_run(rentals.find("local"))
     set_up_stack(project, "a100", budgetUSDD=2)
     pulumi(project, *UP, "a100", code=FAILS)
-    assert "Brought home" in pulumi(project, *DESTROY)
+    assert "Downloaded" in pulumi(project, *DESTROY)
     assert (project / "results" / "local" / STAMP / "run.json").exists()
     assert STAMP in (project / "results" / "results.md").read_text()
     assert not store.everything()
@@ -78,7 +88,7 @@ def test_the_readmes_commands_and_a_planted_key(project, home, request, cloud):
     [pod], rental = standin.ledger, rentals.find("rtx5090")
     leave_run(rental, then="env >env.txt")
     seen += [task("status"), task("cost"), task("logs"), task("extend", "--minutes", 1), str(pod.request)]
-    for process in {*pod.container.processes(), psutil.Process(int((rental.lease.folder / "guard.pid").read_text()))}:
+    for process in {*pod.container.processes(), psutil.Process(guard.pid(rental.lease))}:
         with contextlib.suppress(psutil.Error, OSError):
             seen.append(f"{process.cmdline()} {process.environ()}")
 
@@ -122,11 +132,11 @@ def test_a_destroy_of_the_wrong_stack_and_a_lost_run_are_both_told(project, runp
     with monkeypatch.context() as patch:
         patch.setenv("GPUBENCH_HAND_OVER", "1")  # which leaves h100 selected
         pulumi(project, *UP, "rtx5090")
-    assert "still billing: rtx5090" in pulumi(project, *DESTROY).splitlines()[-1]
+    assert "still billing: rtx5090" in pulumi(project, *DESTROY, code=1).splitlines()[-1]
     [lease] = store.everything()
     kill_guard(lease)
     (lease.folder / "lease.json").write_text("")
-    assert "rtx5090: Warning: the lease of rtx5090 was damaged, so runs" in task("down")
+    assert "rtx5090: Warning: the lease of rtx5090 was damaged" in task("down")
     assert not runpod.billing()
 
 
@@ -138,8 +148,7 @@ def test_destroy_during_an_outage_of_ssh_and_the_api_loses_no_run(project, runpo
     rental, link = rentals.find("rtx5090"), runpod.ledger[0].container
     leave_run(rental)
     with Relay(link.port) as relay:
-        with rental.lease.editing():
-            rental.attempt.address = msgspec.structs.replace(rental.attempt.address, port=relay.port)
+        alter(rental.lease, address=msgspec.structs.replace(rental.attempt.address, port=relay.port))
         link.port, relay.cuts = relay.port, [lambda: True] * 10_000
         runpod.fail("*", "dropped", None)
         command = start(project, "pulumi", *DESTROY)

@@ -35,7 +35,7 @@ class Process:
 class Clock:
     def __init__(self):
         self.t = EPOCH
-        self.desk_error_s = 0.0
+        self.client_error_s = 0.0
         self.nap = (math.inf, math.inf)  # when the laptop sleeps
         self.running = None
         self.crashes = []
@@ -85,7 +85,7 @@ class Clock:
 
     def now(self):
         self.check_alive()
-        return self.t + (self.desk_error_s if self.running.on_laptop else 0)
+        return self.t + (self.client_error_s if self.running.on_laptop else 0)
 
     def monotonic(self):
         asleep = min(max(self.t - self.nap[0], 0), self.nap[1] - self.nap[0]) if self.t > self.nap[0] else 0
@@ -105,6 +105,21 @@ class Clock:
 
 
 @dataclass(eq=False)
+class Job:
+    """It writes its output at an even pace."""
+
+    stamp: str
+    started: float
+    ends: float
+    bytes_per_s: float
+    received: float = 0.0
+    downloaded: bool = False  # all of it, after it had ended
+
+    def written(self, t):
+        return self.bytes_per_s * (min(t, self.ends) - self.started)
+
+
+@dataclass(eq=False)
 class Line:
     """A line of the ledger."""
 
@@ -120,7 +135,9 @@ class Line:
     boots_at: float = math.inf
     watchdog_deadline: float = math.inf
     hard_limit: float = math.inf
-    stopped: bool = False
+    stopped: float | None = None
+    jobs: list = field(default_factory=list)
+    deleting: bool = False
     ended: float | None = None
     ended_by: str | None = None
     touched: bool = False
@@ -141,6 +158,10 @@ class Weather:
     no_stock: float = 0.0
     price_factor: float = 1.0
     watchdogs: bool = True
+    broken_link: tuple = (math.inf, math.inf)
+    link_bytes_per_s: float = 1e8
+    full_disk: tuple = (math.inf, math.inf)
+    flapping: tuple = (math.inf, math.inf)  # listings leave out a healthy pod, or call it stopped, for 40 s in each 100
 
 
 class Clouds:
@@ -162,8 +183,16 @@ class Clouds:
         if line.ended is None:
             line.ended, line.ended_by = self.clock.t, by
 
+    def during(self, window):
+        return window[0] <= self.clock.t < window[1]
+
     def refusing(self):
-        return self.weather.outage[0] <= self.clock.t < self.weather.outage[1]
+        return self.during(self.weather.outage)
+
+    def misreports(self, line):
+        """Never a pod that is being deleted: with a delete that lies too, no client could tell."""
+        flapping = self.during(self.weather.flapping) and (self.clock.t - EPOCH) % 100 < 40
+        return flapping and not line.deleting and self.random.choice(["missing", "stopped", "stopped"])
 
     def request(self, effect, lie=False):
         """A request takes time each way, and may be spoilt before or after it has its effect."""
@@ -232,7 +261,7 @@ class Client:
             )
             clouds.on_create(line)
             if random.random() < weather.leftovers:
-                line.stopped = True
+                line.stopped = self.clock.t
                 raise Unanswered("it failed, yet left a pod", line.id)
             if random.random() >= weather.bad_hosts:
                 line.boots_at = self.clock.t + random.uniform(5, 80)
@@ -256,7 +285,11 @@ class Client:
                 (line.cloud, line.account) == (self.name, self.key_id) and line.listed_from <= self.clock.t and recent
             )
 
-        return self._ask(lambda: [self._pod(line) for line in self.clouds.ledger if listed(line)])
+        def listing():
+            found = [(line, self.clouds.misreports(line)) for line in self.clouds.ledger if listed(line)]
+            return [self._pod(line, bool(fault)) for line, fault in found if fault != "missing" or not line.jobs]
+
+        return self._ask(listing)
 
     def logs(self, pod_id):
         return "the host's log"
@@ -271,6 +304,7 @@ class Client:
             if line := self._visible(pod_id, touch=True):
                 self.clouds.end(line, self.clock.running.name)
 
+        self.clouds.ledger[int(pod_id) - 1].deleting = True
         self._ask(delete, lie=True)
 
     def _ask(self, effect, lie=False):
@@ -289,12 +323,12 @@ class Client:
         line.touched |= touch
         return line if (line.cloud, line.account, line.ended) == (self.name, self.key_id, None) else None
 
-    def _pod(self, line):
+    def _pod(self, line, offline=False):
         up = self.clock.t >= line.boots_at and not line.stopped
         return Pod(
             id=line.id,
             name=line.name,
-            state="stopped" if line.stopped else "running",
+            state="stopped" if line.stopped or offline else "running",
             usd_per_hour=line.usd_per_hour,
             created=line.created,
             addresses=(Address("pod", int(line.id)),) if up else (),

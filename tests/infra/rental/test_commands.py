@@ -100,7 +100,7 @@ def test_extend_reaches_the_watchdog_the_guard_and_another_machines_reap(standin
     [pod], before = standin.ledger, stack.rental.attempt.deadline
     assert "now ends at" in task("extend", "--minutes", "5.5")
     assert stack.rental.attempt.deadline == before + 330
-    assert int((pod.folder / "deadline").read_text()) == int(before + 330)
+    assert int((pod.folder / "deadline").read_text().split()[0]) == int(before + 330)
     monkeypatch.setenv("HOME", str(tmp_path / "colleague"))
     standin.clock = lambda: before + 300
     task("reap", "--expired", "--yes")
@@ -151,6 +151,7 @@ def test_down_goes_on_past_a_stack_that_fails_and_forget_is_the_way_out(runpod, 
     stack.up()
     local.up()
     leave_run(local.rental, then='echo \'{"format": 1, "measurements": []}\' >run.json')
+    kill_guard(stack.lease)
     monkeypatch.setenv("RUNPOD_API_KEY", runpod.other_key)
     output = task("down", code=2)
     assert "rtx5090: Error: NOT shown to be gone" in output and "Nothing that" not in output

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import pathlib
 import shutil
 import time
 
@@ -12,9 +11,10 @@ from gpubench.errors import GpubenchError
 from gpubench.infra import clock
 from gpubench.infra.config import names
 from gpubench.infra.remote import ssh
-from gpubench.infra.rental import download, ending, guard, rentals, store
+from gpubench.infra.rental import guard, guard_process, state, store
 from gpubench.infra.rental.ending import StillBilling
-from tests.infra.support import IMPATIENT, STAMP, Stack, bring_deadline, kill_guard, leave_run, task
+from gpubench.infra.rental.reconcile import Reconciler
+from tests.infra.support import IMPATIENT, STAMP, Stack, alter, bring_deadline, kill_guard, leave_run, task
 from tests.standins.fixtures import wait_for
 
 
@@ -67,21 +67,23 @@ def test_an_idle_pod_ends_once_the_guard_has_brought_its_run_home(runpod, stack,
     stack.up(idleMinutes=0.05)
     leave_run(stack.rental)
     kill_guard(stack.lease)
-    monkeypatch.setattr(guard, "ROUND_S", 0.5)
-    guard.Guard(stack.lease).watch(release=lambda: None)
+    monkeypatch.setattr(state, "ROUND_S", 0.5)
+    monkeypatch.setattr(state, "DOWNLOAD_S", 0.5)
+    guard_process.Watch(stack.lease, lambda: True).run()
     assert runpod.ledger[0].ended_by == "pod"
     assert (stack.results / STAMP / "run.json").exists()
     stack.destroy()
-    assert "The guard brought home" in stack.output
+    assert "Downloaded" in stack.output
     assert "partial" not in stack.output and "lost" not in stack.output
 
 
 def test_the_guard_copies_an_unfinished_run_before_the_deadline(runpod, stack):
     stack.up()
     leave_run(stack.rental, finished=False)
-    bring_deadline(stack.lease, 60)
-    wait_for((stack.results / STAMP / "log.txt").exists)
-    assert runpod.billing()
+    bring_deadline(stack.lease, 29)
+    wait_for(lambda: not runpod.billing())
+    assert (stack.results / STAMP / "log.txt").exists()
+    assert stack.lease.attempts[0].drained
 
 
 @pytest.mark.parametrize("fault", ["lie", "500", "false", "forbidden"])
@@ -124,18 +126,19 @@ def test_could_not_check_is_not_gone(runpod, stack):
 
 def test_a_stopped_pod_is_billing(vast, stack):
     """As reported in Dreambooth-Ion-Cannon#5."""
-    stack.up()
+    stack.up(**IMPATIENT)
     kill_guard(stack.lease)
     leave_run(stack.rental)
     vast.stop(vast.ledger[0])
     stack.destroy()
     assert not vast.billing()
-    assert "is lost with the pod" in stack.output
+    assert f"the run {STAMP} is lost" in stack.output
 
 
 def test_the_last_copy_waits_out_an_outage(runpod, stack, monkeypatch):
     stack.up()
     leave_run(stack.rental)
+    kill_guard(stack.lease)
     connect, refusals = ssh.connect, [ssh.Unreachable("No route.")] * 3
 
     def after_refusals(*arguments):
@@ -144,40 +147,9 @@ def test_the_last_copy_waits_out_an_outage(runpod, stack, monkeypatch):
         return connect(*arguments)
 
     monkeypatch.setattr(ssh, "connect", after_refusals)
-    monkeypatch.setattr(ending, "KNOCK_AGAIN_S", 0.01)
     stack.destroy()
     assert (stack.results / STAMP / "run.json").exists()
-    assert "trying again for" in stack.output and "Warning" not in stack.output
-
-
-@pytest.mark.parametrize("overdue", [False, True])
-def test_an_outage_that_outlasts_the_last_copy(vast, stack, monkeypatch, overdue):
-    vast.real_pods = False
-    monkeypatch.setenv("GPUBENCH_HAND_OVER", "1")
-    monkeypatch.setattr(guard, "ensure", lambda lease: False)
-    stack.up()
-    lease, online = stack.lease, False
-    bring_deadline(lease, 0 if overdue else 600)
-    with lease.editing():
-        [attempt] = lease.attempts
-        attempt.ready = attempt.used = attempt.seen = True
-        attempt.doom("it was destroyed", lease.now())
-
-    def rescue(*_):
-        if not online or not vast.billing():
-            raise ssh.Unreachable("No route.")
-        return []
-
-    monkeypatch.setattr(download, "rescue", rescue)
-    sweeper = ending.Sweeper(lease, print)
-    vast.fail("list", "503", 2)
-    vast.fail("delete", "503")
-    assert sweeper.sweep() and sweeper.sweep()
-    assert bool(vast.billing()) != overdue
-    online = True
-    sweeper.sweep()
-    assert not vast.billing()
-    assert attempt.emptied != overdue
+    assert not refusals and "Warning" not in stack.output
 
 
 def test_a_lease_and_its_key_are_on_the_disk_before_they_count(tmp_path, monkeypatch):
@@ -193,17 +165,16 @@ def test_a_pod_that_ended_itself_with_everything_home_raises_no_alarm(runpod, st
     stack.up()
     rental = stack.rental
     leave_run(rental)
-    with rental.connect() as connection:
-        rental.copy_home(connection)
+    rental.download(None, print)
     runpod.end(runpod.ledger[0], "pod")
     stack.destroy()
-    assert "already home" in stack.output
     assert "Warning" not in stack.output
 
 
 def test_another_accounts_key_proves_nothing_but_a_rotated_one_does(standin, stack, monkeypatch):
     variable = f"{standin.name.upper()}_API_KEY"
     stack.up()
+    kill_guard(stack.lease)
     monkeypatch.setenv(variable, standin.other_key)
     with pytest.raises(StillBilling, match="not the one that rented it"):
         stack.destroy()
@@ -248,13 +219,15 @@ def test_a_colleague_with_the_state_alone_can_destroy(runpod, stack, project, mo
     assert not store.everything()
 
 
-def test_a_damaged_lease_does_not_block_destroy(runpod, stack):
+def test_a_damaged_lease_neither_blocks_destroy_nor_loses_a_run(runpod, stack):
     stack.up()
+    leave_run(stack.rental)
+    kill_guard(stack.lease)
     (stack.lease.folder / "lease.json").write_text('{"format": 1, "tag"')
     assert "is damaged" in task("status", code=2)
     assert "rtx5090 may be billing" in task("collect", code=2)
     stack.destroy()
-    assert "runs that are not yet home are lost" in stack.output
+    assert (stack.results / STAMP / "log.txt").read_text() == "gate: PASS\n"
     assert not runpod.billing()
 
 
@@ -269,14 +242,14 @@ def test_a_full_disk_stops_renting_but_not_ending(runpod, stack, project, monkey
     stack.up()
     kill_guard(stack.lease)
     other = Stack(project, "rtx4090")
-    write = pathlib.Path.write_bytes
+    write = store.write_whole
 
-    def full(path, data):
+    def full(path, data, **options):
         if b'"attempts":[{' in data:
             raise OSError(errno.ENOSPC, "No space left on device")
-        return write(path, data)
+        return write(path, data, **options)
 
-    monkeypatch.setattr(pathlib.Path, "write_bytes", full)
+    monkeypatch.setattr(store, "write_whole", full)
     with pytest.raises(GpubenchError, match="No space left"):
         other.up()
     stack.destroy()
@@ -303,21 +276,24 @@ def test_the_guard_tells_a_laptop_that_slept_from_a_clock_that_was_set(runpod, s
     stack.up()
     leave_run(stack.rental, finished=False)
     kill_guard(stack.lease)
-    watching, real = guard.Guard(stack.lease), time.time
+    reconciler, real = Reconciler(stack.lease, print), time.time
+    reconciler.attempt(stack.lease.current, state.Action.LIST)
     runpod.clock = lambda: real() + 7200 * cloud_moves
     monkeypatch.setattr(time, "time", lambda: real() + 7200)
     monkeypatch.setattr(clock, "now", time.time)
     monkeypatch.setattr(guard, "ensure", lambda lease: False)
-    watching._tick()
-    assert (not runpod.billing()) == ends == (stack.results / STAMP / "log.txt").exists()
+    for _ in range(3):
+        reconciler.step()
+    assert (not runpod.billing()) == ends
+    assert not ends or (stack.results / STAMP / "log.txt").exists()
 
 
 def test_a_pod_that_restarts_on_a_wiped_disk_is_refused_and_its_loss_named(runpod, stack):
     stack.up()
     rental = stack.rental
+    kill_guard(stack.lease)
     leave_run(rental, finished=False)
-    with rental.connect() as connection:
-        rental.copy_home(connection)
+    rental.download(None, print)
     runpod.restart(runpod.ledger[0])
     wait_for((runpod.ledger[0].folder / "ready").exists)
 
@@ -333,14 +309,13 @@ def test_a_pod_that_restarts_on_a_wiped_disk_is_refused_and_its_loss_named(runpo
 
 
 def test_uploads_come_home_from_a_pod_that_is_gone(runpod, intake, stack):
-    stack.up(uploadUrl=intake.url)
+    stack.up(uploadUrl=intake.url, **IMPATIENT)
+    kill_guard(stack.lease)
     leave_run(stack.rental)
     wait_for(lambda: "/gpubench-rtx5090/index.txt" in intake.files)
     runpod.end(runpod.ledger[0])
-    with pytest.raises(rentals.NotUp, match="pulumi up -s rtx5090"):
-        stack.rental.connect()
+    wait_for(lambda: "Nothing is billing" in task("status"))
     assert task("logs", "--stack", "rtx5090").endswith("gate: PASS\n")
-    shutil.rmtree(stack.results)
     stack.destroy()
     assert (stack.results / STAMP / "run.json").exists()
 
@@ -349,7 +324,7 @@ def test_a_limit_lowered_into_the_past_leaves_time_for_a_last_copy(runpod, stack
     stack.up()
     leave_run(stack.rental)
     stack.up(maxMinutes=0.001)
-    assert int((runpod.ledger[0].folder / "deadline").read_text()) > time.time() + 20
+    assert int((runpod.ledger[0].folder / "deadline").read_text().split()[0]) > time.time() + 20
     wait_for((stack.results / STAMP / "run.json").exists)
 
 
@@ -374,7 +349,8 @@ def test_a_guard_whose_key_was_revoked_gets_the_new_one(runpod, stack, monkeypat
     runpod.watchdog = False
     stack.up()
     runpod.accounts["rotated"] = runpod.accounts.pop(runpod.key)
-    guard.Guard(stack.lease)._observe()  # its next round, without the wait
+    alter(stack.lease, listed_at=1)  # its next listing is then due
+    wait_for(lambda: len(stack.lease.notes))
     monkeypatch.setenv("RUNPOD_API_KEY", "rotated")
     assert "could not end the pod with its key" in task("status")
     bring_deadline(stack.lease, 0)

@@ -24,29 +24,25 @@ def store(lease):
     (folder / "lease.json").write_text(json.dumps(lease))
 
 
-def shaped_as(sample, value):
-    """`value` without the fields that later releases have added."""
-    if isinstance(sample, dict):
-        return {name: shaped_as(each, value[name]) for name, each in sample.items()}
-    if isinstance(sample, list):
-        return [shaped_as(*pair) for pair in zip(sample, value, strict=True)]
-    return value
-
-
 def test_a_lease_opens_whole():
     store(LEASE)
     [lease] = leases.of_stack("rtx5090")
-    assert shaped_as(LEASE, json.loads(msgspec.json.encode(lease))) == LEASE
+    opened = json.loads(msgspec.json.encode(lease))
+    assert {name for name in LEASE if opened.get(name) != LEASE[name]} <= {"format", "attempts", "settings"}
+    assert LEASE["settings"].items() <= opened["settings"].items()
+    for old, new, attempt in zip(LEASE["attempts"], opened["attempts"], lease.attempts, strict=True):
+        flags = {"ready": attempt.ready, "ended": attempt.ended, "doomed": attempt.detail or None}
+        assert old.items() <= (new | flags | {"used": attempt.holds_results, "emptied": attempt.drained}).items()
     assert lease.billing == [lease.current] == lease.attempts[1:]
     assert names.parse(lease.current.name) == (lease.tag, "rtx5090", int(lease.current.deadline))
 
 
 def test_a_later_format_is_refused_and_left_as_it_is(stack):
-    store(LEASE | {"format": 2})
+    store(LEASE | {"format": 3})
     for state in (RESOURCES["lease"]["outputs"], RESOURCES["lease"]["outputs"] | {"format": 2.0}):
-        with pytest.raises(GpubenchError, match="has format 2"):
+        with pytest.raises(GpubenchError, match=r"has format [23]"):
             stack.leases.delete(state)
-    assert json.loads((leases.root() / LEASE["tag"] / "lease.json").read_text())["format"] == 2
+    assert json.loads((leases.root() / LEASE["tag"] / "lease.json").read_text())["format"] == 3
 
 
 @pytest.mark.parametrize("with_lease", [True, False], ids=["here", "on another machine"])

@@ -20,7 +20,7 @@ SHORT_BOOT = {"bootMinutes": 0.02}
 
 def watchdogs_deadline(pod):
     moved = pod.folder / "deadline"
-    return float(moved.read_text() if moved.exists() else pod.request["env"]["GPUBENCH_DEADLINE"])
+    return float(moved.read_text().split()[0] if moved.exists() else pod.request["env"]["GPUBENCH_DEADLINE"])
 
 
 def test_one_pod_from_up_to_a_closed_ledger(standin, stack):

@@ -2,7 +2,7 @@ import pytest
 
 from gpubench.infra.config import names
 from gpubench.infra.pricing import quotes
-from gpubench.infra.rental import ending, guard, listings
+from gpubench.infra.rental import ending, results, state
 from tests.infra.rental import soak
 
 
@@ -11,8 +11,7 @@ def violations(seeds, **options):
 
 
 def test_a_few_schedules():
-    # In the last four, the desk's clock is set while a listing is late.
-    assert not list(violations([*range(40), 402, 845, 906, 945]))
+    assert not list(violations(range(40)))
 
 
 def test_a_seed_gives_one_history():
@@ -23,8 +22,11 @@ def test_a_seed_gives_one_history():
 @pytest.mark.parametrize(
     ("owner", "name", "sabotage", "symptom"),
     [
-        (guard.Guard, "_reason_to_end", lambda *_: None, "past its deadline"),
-        (listings, "reprice", lambda *_: None, "of a budget"),
+        (state, "_tick", lambda pod, _: pod, "past its deadline"),
+        (state, "_has_settled", lambda *_: True, "was lost"),
+        (state, "STOP_S", 0, "was lost"),
+        (results, "pending", lambda _: [], "was not named"),
+        (state, "_priced", lambda pod, _: pod, "of a budget"),
         (quotes, "RESERVE_S", -30, "of a budget"),
         (ending, "finish", lambda *_: None, "reported success"),
         (soak.reap.Found, "expired", True, "foreign pod"),

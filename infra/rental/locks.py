@@ -1,0 +1,46 @@
+"""Locks between processes, which the system frees however their holder dies."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpubench.errors import GpubenchError
+from gpubench.infra import clock
+
+
+class Busy(GpubenchError):
+    """Another process holds the lock."""
+
+
+@contextmanager
+def held(
+    path: Path, wait_s: float = 0.0, *, shared: bool = False, cancelled: Callable[[], bool] = lambda: False
+) -> Iterator[int]:
+    """Yields the file's descriptor. Unlike `filelock`, it can be shared, and never remakes a deleted lease's folder."""
+    descriptor, started = os.open(path, os.O_RDWR | os.O_CREAT, 0o600), clock.monotonic()
+    try:
+        while True:
+            try:
+                fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if (waited_s := clock.monotonic() - started) >= wait_s or cancelled():
+                    raise Busy(f"Another process holds {path}. Is it suspended?") from None
+                clock.sleep(min(0.002 + waited_s / 4, 0.2))
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def is_held(path: Path) -> bool:
+    try:
+        if path.exists():
+            with held(path):
+                pass
+    except Busy:
+        return True
+    except OSError:
+        pass
+    return False
