@@ -26,7 +26,7 @@ def plain(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     return x * torch.rsqrt(x.float().square().mean(-1, keepdim=True) + 1e-6).to(x.dtype) * weight
 
 
-@gpubench.op(  # type: ignore[attr-defined]
+@gpubench.op(
     reference=plain,
     candidates=[fused],
     rows=[1, 1024],  # each combination of these lists is a case

@@ -4,9 +4,9 @@ import statistics
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from gpubench.errors import GpubenchError
 from gpubench.harness.backends.device import Device, Timing
@@ -21,6 +21,8 @@ from gpubench.harness.record.schema import Finding, Measurement
 TRIAL_ROUNDS = 3
 SUSTAINED_SAMPLE_S = 0.5
 MIN_LAUNCH_S = 1e-6
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -98,20 +100,21 @@ class Trial:
     def _standing(self) -> list[_Entry]:
         return [entry for entry in self._entries if entry.standing]
 
-    @contextmanager
-    def _guard(self, entry: _Entry) -> Iterator[None]:
+    def _guard(self, entry: _Entry, step: Callable[..., T], *arguments: Any) -> T | None:
         """One variant's fault spares the others, unless it broke the device: then `sync` raises."""
         try:
             with self.bench.attempt(entry.variant.name) if self._queue else nullcontext():
                 try:
-                    yield
+                    return step(*arguments)
                 except Exception:
                     self._sync()
                     raise
         except Exception as error:
             self._sync()
             ended_by(error, entry.row, self.bench.log)
-        self.bench.alive()
+            return None
+        finally:
+            self.bench.alive()
 
     def _sync(self) -> None:
         (self._queue or self.bench.device).sync()
@@ -121,16 +124,7 @@ class Trial:
         passed: list[str] = []
         for entry in self._entries:
             variant, lines = entry.variant, list[str]()
-            with self._guard(entry):
-                for line in variant.gate() if variant.gate else ():
-                    lines.append(line)
-                    self.bench.alive()
-                if not self.case.once:
-                    variant.reset()
-                    variant.launch()
-                    self._sync()
-                    variant.check()
-                    lines.append("the output of one launch")
+            self._guard(entry, self._gate_one, variant, lines)
             passed += [f"{variant.name}: {line}" for line in lines if variant.role == "own"]
         own = [row for row in (*(entry.row for entry in self._entries), *self._absent) if row.role == "own"]
         row = Measurement(stage="gate", pack="", case=self.case.name, status="ok", value=len(passed), unit="checks")
@@ -144,6 +138,17 @@ class Trial:
             return None
         return row
 
+    def _gate_one(self, variant: Variant, passed: list[str]) -> None:
+        for line in variant.gate() if variant.gate else ():
+            passed.append(line)
+            self.bench.alive()
+        if not self.case.once:
+            variant.reset()
+            variant.launch()
+            self._sync()
+            variant.check()
+            passed.append("the output of one launch")
+
     def measure(self, pace: Pace) -> Iterator[Measurement]:
         """A sustained row comes twice if more is timed after it, so that a crash there cannot take it."""
         if self.case.once:
@@ -152,7 +157,8 @@ class Trial:
         elif self._queue and not pace.sustain:
             self._time_calls(self._queue, pace)
         else:
-            self._warm_up(pace)
+            for entry in self._standing():
+                self._guard(entry, self._warm_up, entry, pace)
             if self.case.choose:
                 self._choose(pace)
             sustained = [entry for entry in self._standing() if pace.sustain and entry.variant.role == "own"]
@@ -181,11 +187,7 @@ class Trial:
             entry.calls = sampler
 
         def each(step: Callable[[calls.Calls], object]) -> list[object]:
-            results = []
-            for entry in self._standing():
-                with self._guard(entry):
-                    results.append(entry.calls and step(entry.calls))
-            return results
+            return [self._guard(entry, step, entry.calls) for entry in self._standing()]
 
         each(calls.Calls.warm_up)
         with calls.timing(queue, samplers, lambda: all(each(calls.Calls.fits_a_graph)), self.bench.log):
@@ -202,15 +204,13 @@ class Trial:
                 if same := [each.row.variant for each in baselines if each.calls and each.calls.kernels == kernels]:
                     row.findings += [Finding("library", f"it runs the very kernels of {same[0]}")] if kernels else []
 
-    def _warm_up(self, pace: Pace) -> None:
+    def _warm_up(self, entry: _Entry, pace: Pace) -> None:
         """By time, not by count: clocks take as long to rise for a short kernel as for a long one."""
-        for entry in self._standing():
-            with self._guard(entry):
-                count, spent = 1, 0.0
-                while spent < pace.warm_up_s:
-                    wall_s = self.bench.device.time(entry.variant.launch, count).wall_s
-                    entry.launch_s, spent = max(wall_s / count, MIN_LAUNCH_S), spent + wall_s
-                    count = min(8 * count, stopping.launches(pace.warm_up_s / 2, entry.launch_s))
+        count, spent = 1, 0.0
+        while spent < pace.warm_up_s:
+            wall_s = self.bench.device.time(entry.variant.launch, count).wall_s
+            entry.launch_s, spent = max(wall_s / count, MIN_LAUNCH_S), spent + wall_s
+            count = min(8 * count, stopping.launches(pace.warm_up_s / 2, entry.launch_s))
 
     def _choose(self, pace: Pace) -> None:
         rivals = [entry for entry in self._standing() if entry.variant.role == "own"]
@@ -261,21 +261,25 @@ class Trial:
             entry.row.detail["levelled"] = level
 
     def _sample(self, entry: _Entry, count: int, last: bool) -> None:
-        with self._guard(entry):
-            if last and not entry.calls:
-                entry.variant.reset()
-            entry.row.detail.setdefault("started", self.bench.clock())
-            if entry.calls:
-                seconds = entry.calls.sample(last)
-                entry.taken.append((count, Timing(seconds, seconds)))
-                entry.row.times.append(self.bench.clock())
-                return
-            entry.taken.append((count, self.bench.device.time(entry.variant.launch, count)))
-            entry.row.times.append(self.bench.clock())
-            if entry.variant.keep:
-                entry.variant.keep()
-            if last:
-                entry.row.answer = entry.variant.check()
+        self._guard(entry, self._one_call if entry.calls else self._batch, entry, count, last)
+
+    def _one_call(self, entry: _Entry, count: int, last: bool) -> None:
+        assert entry.calls
+        entry.row.detail.setdefault("started", self.bench.clock())
+        seconds = entry.calls.sample(last)
+        entry.taken.append((count, Timing(seconds, seconds)))
+        entry.row.times.append(self.bench.clock())
+
+    def _batch(self, entry: _Entry, count: int, last: bool) -> None:
+        if last:
+            entry.variant.reset()
+        entry.row.detail.setdefault("started", self.bench.clock())
+        entry.taken.append((count, self.bench.device.time(entry.variant.launch, count)))
+        entry.row.times.append(self.bench.clock())
+        if entry.variant.keep:
+            entry.variant.keep()
+        if last:
+            entry.row.answer = entry.variant.check()
 
     def _conclude(self, entry: _Entry) -> None:
         case, row, info = self.case, entry.row, self.bench.device.info

@@ -7,6 +7,7 @@ import torch
 from gpubench.harness.backends.device import Device, Launch
 from gpubench.harness.faults import DeviceError, Skip
 from gpubench.harness.measure.queue import flush_bytes, release_persisting_lines
+from gpubench.harness.ops.host import has_pytorch_support
 from gpubench.text import one_line
 
 
@@ -68,4 +69,4 @@ class CardQueue(HostQueue):
 
 
 def queue_for(device: Device) -> HostQueue:
-    return CardQueue(device) if device.info.kind == "gpu" and device.info.vendor in ("nvidia", "amd") else HostQueue()
+    return CardQueue(device) if has_pytorch_support(device.info) else HostQueue()

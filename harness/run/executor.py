@@ -10,7 +10,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ import gpubench
 from gpubench import processes
 from gpubench.errors import GpubenchError
 from gpubench.harness.record.schema import Measurement
+from gpubench.harness.run.attempts import Attempts
 from gpubench.harness.spec.manifest import Profile, Stage
 from gpubench.harness.spec.request import Pack, Request
 
@@ -41,6 +43,7 @@ class Job:
     files: Path
     zero: float  # the run's start, by time.monotonic
     derive_from: list[Measurement] | None = None  # given, the job is to derive rows and not to measure
+    attempts: Attempts = field(default_factory=Attempts)
 
 
 class Lost(GpubenchError):
@@ -166,6 +169,7 @@ def _serve(pipe: Connection, scratch: str) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = open(1, "w", buffering=1, encoding="utf-8", errors="replace")  # noqa: SIM115  (we end by a kill)
     from gpubench.harness.backends import registry
+    from gpubench.harness.ops.host import card_or_host
     from gpubench.harness.run import stages
 
     lock = threading.Lock()
@@ -176,7 +180,9 @@ def _serve(pipe: Connection, scratch: str) -> None:
 
     try:
         request, card = pipe.recv()
-        choice = registry.choose(request.backend, request.device, card)
+        choose = partial(registry.choose, request.backend, request.device, card)
+        only_ops = all(pack.sources for pack in request.plan().packs.values())
+        choice = card_or_host(choose, bool(request.backend or request.device)) if only_ops else choose()
         send("device", structs.asdict(choice.first.info))
         while True:
             send("done")

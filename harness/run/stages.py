@@ -4,6 +4,7 @@ import gc
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from gpubench.harness.mining import serve
 from gpubench.harness.pack import Case, Context
 from gpubench.harness.record.detail import from_pack
 from gpubench.harness.record.schema import ALL, Measurement, usual_name
+from gpubench.harness.run.attempts import WHOLE_CASE
 from gpubench.harness.run.executor import Job
 from gpubench.harness.spec.request import Pack
 from gpubench.harness.spec.settings import Settings
@@ -37,11 +39,12 @@ class _Step(NamedTuple):
 
 
 class StageRunner:
-    """Sends `log`, `alive`, `pending`, `begin` and `row` events. It raises only when the device is lost."""
+    """Sends `log`, `alive`, `pending`, `begin`, `part`, `row` and `end`. It raises only if the device is lost."""
 
     def __init__(self, job: Job, choice: Choice, send: Callable[[str, Any], None]) -> None:
         self.job, self.stage, self.choice, self.send = job, job.stage, choice, send
         self.log: Callable[[str], None] = partial(send, "log")
+        self._attempt = partial(job.attempts.running, tell=partial(send, "part"))
 
     def clock(self) -> float:
         return time.monotonic() - self.job.zero
@@ -52,6 +55,7 @@ class StageRunner:
         else:
             # Listing every case first lets the packs compile in the background while earlier ones run.
             steps = [step for pack in self.job.packs for step in self._steps(pack)]
+        steps = [step for step in steps if not self.job.attempts.is_done(step.blank)]
         self.send("pending", [step.blank for step in steps])
         while steps:
             self._take(steps.pop(0))
@@ -60,6 +64,7 @@ class StageRunner:
     def _take(self, step: _Step) -> None:
         blank = step.blank
         self.send("begin", blank)
+        self.job.attempts.begin(blank)
         try:
             for row in step.run():
                 row.stage = "gate" if row.stage == "gate" else blank.stage
@@ -72,6 +77,7 @@ class StageRunner:
             if isinstance(cause, DeviceError):
                 raise
             self.send("row", _portable(ended_by(cause, blank, self.log)))
+        self.send("end", None)
 
     def _unusable(self, lane: Lane | None, error: Exception) -> Skip | None:
         """A second driver that lists the card but can compile nothing is as good as absent. Containers have these."""
@@ -98,7 +104,7 @@ class StageRunner:
 
     def _context(self, pack: Pack, lane: Lane, group: str) -> Context:
         lane.device.activate()
-        return Context(lane.device, pack.folder, self.job.profile, self._settings(pack), group, self.log)
+        return Context(lane.device, pack.folder, self.job.profile, self._settings(pack), group, self.log, self._attempt)
 
     def _settings(self, pack: Pack) -> Settings:
         return pack.settings(Settings.parse(self.job.request.set), self.stage.effort(self.job.profile))
@@ -145,9 +151,14 @@ class StageRunner:
                 yield _Step(blank, partial(self._case, pack, lane, case), lane)
 
     def _case(self, pack: Pack, lane: Lane, case: Case) -> Iterator[Measurement]:
+        with self._attempt(WHOLE_CASE) if case.queue else nullcontext():
+            yield from self._trial(lane, case)
+
+    def _trial(self, lane: Lane, case: Case) -> Iterator[Measurement]:
         info, gate_only = lane.info, self.stage.kind == "gate"
         sensor = _sensor(info.vendor, info.uuid, info.pci_bus) if self.stage.kind == "sustain" else telemetry.Sensor()
         bench = Bench(lane.device, self.clock, lambda: sensor.read(0).celsius, self.log, lambda: self.send("alive", 0))
+        bench.attempt = self._attempt
         trial = Trial(case, bench, own_only=gate_only)
         if gate := trial.gate():
             if lane not in self.choice.lanes:

@@ -13,6 +13,7 @@ from gpubench.harness.measure import findings, host, telemetry
 from gpubench.harness.record import log, row
 from gpubench.harness.record.schema import ALL, Measurement, StageRecord
 from gpubench.harness.run import glance, ledger
+from gpubench.harness.run.attempts import WHOLE_CASE, Attempts
 from gpubench.harness.run.commands import Commands
 from gpubench.harness.run.executor import Executor, Hung, Job, Lost
 from gpubench.harness.run.folder import describe, result_line
@@ -189,9 +190,9 @@ class Supervisor:
 
     def _run_kernels(self, stage: Stage, packs: list[Pack]) -> None:
         for derive in (False, True) if stage.kind in ("measure", "sustain") else (False,):
-            remaining = packs
+            remaining, attempts = packs, Attempts()
             while remaining:
-                remaining = self._attempt(stage, remaining, derive)
+                remaining = self._attempt(stage, remaining, derive, attempts)
 
     def _progress(self, stage: Stage, step: int, steps: int, name: str) -> None:
         stages = self.plan.suite.stages
@@ -217,10 +218,10 @@ class Supervisor:
         state.reason = None if state.status == "ok" else _why(failed or rows)
         return rows
 
-    def _attempt(self, stage: Stage, packs: list[Pack], derive: bool) -> list[Pack]:
+    def _attempt(self, stage: Stage, packs: list[Pack], derive: bool, attempts: Attempts) -> list[Pack]:
         """Run the stage for these packs. After a hang or a crash, return those that are still due."""
         profile, rows = self.request.profile_for(self.run.device["kind"]), self.run.measurements if derive else None
-        job = Job(stage, packs, self.request, profile, self.folder.path / "files", self.zero, rows)
+        job = Job(stage, packs, self.request, profile, self.folder.path / "files", self.zero, rows, attempts)
         current = Measurement(stage=stage.name, pack=packs[0].name, case=ALL, status="skipped")
         pending: list[Measurement] | None = None
         executor, steps = self._executor(), 0
@@ -233,23 +234,32 @@ class Supervisor:
                     pending, steps = payload, len(payload)
                 elif kind == "begin":
                     current, pending = payload, pending and pending[1:]
+                    attempts.begin(current)
                     if pending is not None:
                         self.save()
                     if pending is not None and not derive:
                         name = f"{current.pack} {current.case} on {current.backend}"
                         self._progress(stage, steps - len(pending), steps, name)
+                elif kind == "part":
+                    attempts.part = payload
+                elif kind == "end":
+                    attempts.finish()
                 elif kind == "row":
                     self._hangs = 0 if payload.status == "ok" else self._hangs
                     ledger.enter(self.run, self.recorder.masked(payload), shared)
         except Lost as lost:
             self.executor = None
+            # A variant's hang is not the card's, which had just made the case's buffers.
+            self._hangs += isinstance(lost, Hung) and attempts.part in (None, WHOLE_CASE)
+            if self._hangs < MAX_HANGS and attempts.blame(str(lost)):
+                due = {current.pack, *(blank.pack for blank in pending or ())}
+                return [pack for pack in packs if pack.name in due]
             current.status, current.reason = "failed", str(lost)
             ledger.enter(self.run, self.recorder.masked(current), shared)
             for blank in pending or ():
                 if blank.pack == current.pack:
                     blank.reason, blank.detail["unreached"] = f"the stage ended at {current.case}: {lost}", True
                     ledger.enter(self.run, self.recorder.masked(blank), shared)
-            self._hangs += isinstance(lost, Hung)
             if self._hangs == MAX_HANGS:
                 raise Stopped(f"{MAX_HANGS} cases in a row hung, so the run ends. Try another host.") from lost
             due = {pack.name for pack in packs} if pending is None else {blank.pack for blank in pending}
