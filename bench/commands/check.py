@@ -13,8 +13,8 @@ from rich.console import Console
 from gpubench.bench.bundle import workload
 from gpubench.bench.commands.task import ExitCode
 from gpubench.bench.results.figures import joined
-from gpubench.bench.results.folder import show, show_rows
 from gpubench.bench.results.table import literal
+from gpubench.bench.results.terminal import show, show_rows
 from gpubench.errors import GpubenchError
 from gpubench.harness.record.row import unmatched
 from gpubench.harness.record.schema import FORMAT, Measurement, Run, load
@@ -91,7 +91,7 @@ def check_log(plan: Plan, log: Path) -> ExitCode:
         raise GpubenchError("--log needs --pack, with a pack that has a [command].")
     rows = read_log(manifests[0], log)
     if any(row.status == "ok" for row in rows):
-        show_rows(Run(format=FORMAT, measurements=rows), Console())
+        show_rows(Run(format=FORMAT, measurements=rows), Console(), samples=True)
     return _conclude(rows, ["the build and run lines: nothing was run", *_without_pass(manifests)])
 
 

@@ -3,11 +3,10 @@
 import json
 import sys
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
 from gpubench.bench.commands.task import ExitCode
+from gpubench.bench.results.grid import GridLine, Styled, show_grid
 from gpubench.bench.results.table import literal, one_line
 from gpubench.bench.results.verdict import TITLES, Comparison, Outcome, cells, to_dict, to_markdown
 
@@ -38,16 +37,14 @@ def conclude(comparison: Comparison, name_a: str, name_b: str, format: str = "")
 
 def show(comparison: Comparison, name_a: str, name_b: str, console: Console) -> None:
     console.print(literal(f"A: {one_line(name_a)}\nB: {one_line(name_b)}", "bold"), soft_wrap=True)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    table.add_column(TITLES[0], overflow="fold")
-    for title in TITLES[1:-1]:
-        table.add_column(title, justify="right", no_wrap=True)
-    table.add_column(TITLES[-1], no_wrap=True)
+    lines = []
     for pair in comparison.pairs:
         name, *figures, verdict = cells(pair)
         style = "dim" if pair.on_host or not pair.judged else ""
-        table.add_row(literal(one_line(name), style), *figures, literal(verdict, _STYLES.get(pair.verdict, "")))
-    console.print(table)
+        lines.append(
+            GridLine([Styled(name, style), *map(Styled, figures), Styled(verdict, _STYLES.get(pair.verdict, ""))])
+        )
+    show_grid(console, TITLES, lines, range(1, len(TITLES) - 1))
     for note in comparison.notes():
         console.print(literal(one_line(f"⚠ {note}"), "yellow"), soft_wrap=True)
     for warning in comparison.warnings:

@@ -8,9 +8,9 @@ from rich.columns import Columns
 from rich.table import Table
 
 from gpubench.bench.commands.screen import Screen
-from gpubench.bench.results import folder
 from gpubench.bench.results.folder import Result
 from gpubench.bench.results.table import literal, one_line
+from gpubench.bench.results.terminal import show_runs
 from gpubench.bench.run.card import CardRun
 from gpubench.bench.run.collect import shown_path
 from gpubench.bench.run.feed import Detail
@@ -30,7 +30,7 @@ def show_figures(cards: list[CardRun], plan: Plan, screen: Screen) -> None:
     screen.say("")
     if not plan.suite.columns:
         with suppress(OSError, UnicodeError):
-            folder.show_runs(results, screen)
+            show_runs(results, screen)
     elif 1 < len(results) <= MAX_CARDS_ACROSS and screen.is_terminal:
         screen.put(_side_by_side(results))
     elif screen.is_terminal:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from gpubench.harness.record import units
 from gpubench.harness.record.row import figure as digits
 from gpubench.harness.record.schema import Better, Finding, Measurement, Run
 
@@ -58,6 +59,27 @@ def timer(row: Measurement) -> str:
     return str(row.detail.get("timer") or "batch")
 
 
+class Rate(NamedTuple):
+    value: float
+    unit: str
+
+
+def work_rate(row: Measurement) -> Rate | None:
+    """What an op's time comes to, where it declares its work."""
+    rate = number(row.detail.get("rate"))
+    return Rate(rate, str(row.detail.get("rate_unit") or "")) if rate and row.value else None
+
+
+def per_dollar(row: Measurement, run: Run) -> Rate | None:
+    """The work that one US dollar buys at the row's rate."""
+    value, name = work_rate(row) or (row.value, row.unit or "")
+    price, unit = number(run.rental.get("usd_per_hour")), units.parse(name)
+    if not value or not price or not unit.is_rate or row.role == "derived" or "device" in row.detail:
+        return None
+    bought = number(value / unit.per_size * 3600 / price)
+    return Rate(bought, units.per_dollar(name)) if bought and (work_rate(row) or row.better == "higher") else None
+
+
 def figure(row: Measurement) -> str:
     return row.status if row.value is None else f"{digits(row.value)} {row.unit or ''}".rstrip()
 
@@ -76,7 +98,9 @@ def variant_name(row: Measurement, run: Run) -> str:
 
 def standing(run: Run) -> str:
     """`complete` only if the run and all of its parts ended well."""
-    if run.status in ("running", "interrupted") or any(each.status in ("pending", "running") for each in run.stages):
+    if run.status in ("running", "interrupted") or (run.lost and run.status != "failed"):
+        return "PARTIAL"
+    if any(each.status in ("pending", "running") for each in run.stages):
         return "PARTIAL"
     statuses = {row.status for row in run.measurements if row.role == "own" or row.status == "ok"}
     if run.status == "failed" or "failed" in statuses | {stage.status for stage in run.stages}:
@@ -93,6 +117,7 @@ def trouble(run: Run) -> str:
         *(f"the record ends in the stage {stage.name}" for stage in run.stages if stage.status == "running"),
         *(f"{stage.name}: {stage.reason}" for stage in run.stages if stage.status == "failed"),
         *(f"{row.pack} {row.case}: {row.reason}" for row in run.measurements if row.status == "failed"),
+        "some of its files were lost with its pod" if run.lost else None,
         "it did not finish" if run.status != "complete" else None,
         *(row.reason for row in run.measurements),
     ]

@@ -1,40 +1,24 @@
-"""The results folder: finding its runs, deriving `results.md`, and showing one run in the terminal."""
+"""The results folder: finding and reading its runs, and deriving `results.md`."""
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from filelock import FileLock
-from rich import box
-from rich.columns import Columns
-from rich.console import Console
-from rich.table import Table
 
-from gpubench.bench.results.figures import (
-    benchmarks,
-    card_name,
-    figure,
-    joined,
-    number,
-    remarks,
-    standing,
-    trouble,
-    variant_name,
-)
-from gpubench.bench.results.table import Line, line_of, literal, one_line, to_markdown
+from gpubench.bench.results.table import Line, line_of, one_line, to_markdown
 from gpubench.errors import GpubenchError
 from gpubench.files import write_whole
 from gpubench.harness.record.row import cells
-from gpubench.harness.record.schema import Cell, Measurement, Run, load
+from gpubench.harness.record.schema import Cell, Run, load
 from gpubench.infra.config import projects
+from gpubench.masking import Mask, credentials_in
 from gpubench.text import plain
 
 MAX_RECORD_BYTES = 64 << 20
-
-_STYLES = {"ok": "bold", "skipped": "dim", "failed": "bold red"}
 
 
 class Result(NamedTuple):
@@ -83,10 +67,26 @@ def _load(path: Path) -> Run:
         raise GpubenchError(f"{path} is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB.")
     run = load(path)
     try:
+        # Earlier releases stored a `--set HF_TOKEN=...` as it was typed.
+        if secrets := credentials_in(run.arguments).values():
+            run = _masked(run, Mask(secrets))
         run.row = run.row or msgspec.convert(msgspec.to_builtins(cells(run, [])), list[Cell])
-    except (TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise GpubenchError(f"{path} is damaged: {error}") from error
     return run
+
+
+def _masked(run: Run, mask: Mask) -> Run:
+    """Text by text, since a secret of digits may also be part of a number."""
+
+    def hidden(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: hidden(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(hidden, value))
+        return mask.text(value) if isinstance(value, str) else value
+
+    return msgspec.convert(hidden(msgspec.to_builtins(run)), Run)
 
 
 def newest_first(lines: Iterable[Line]) -> list[Line]:
@@ -104,64 +104,6 @@ def write_results_md(results_dir: Path) -> list[str]:
         lines = newest_first(line_of(result.name, result.run) for result in read([results_dir], damaged))
         write_whole(results_dir / "results.md", to_markdown(lines, damaged))
     return damaged
-
-
-def show(run: Run, console: Console | None = None) -> None:
-    """Every figure of one run, with its findings beside it."""
-    console = console or Console()
-    heading = joined([card_name(run), run.suite, run.profile, run.label, f"{run.seconds:.0f} s"])
-    console.print(literal(one_line(heading), "bold"))
-    show_rows(run, console)
-    if why := trouble(run):
-        console.print(literal(f"{standing(run)}: {why[:4000]}", "bold red"), soft_wrap=True)
-
-
-def show_runs(results: Sequence[Result], console: Console) -> None:
-    """The figures of several runs, one for each card."""
-    for result in results:
-        show(result.run, console)
-
-
-def show_cells(run: Run) -> None:
-    """The results row, which is too wide for one line of a terminal."""
-    console = Console()
-    known = [cell for cell in run.row if cell.text != "skipped"]
-    labels = [literal(one_line(f"{cell.title}: {cell.text}{' ⚠' * bool(cell.findings)}", 60)) for cell in known]
-    console.print("", Columns(labels, padding=(0, 3), column_first=True))
-    for text in dict.fromkeys(finding.text for cell in known for finding in cell.findings):
-        console.print(literal(one_line(f"⚠ {text}", 400), "yellow"), soft_wrap=True)
-    console.print()
-
-
-def show_rows(run: Run, console: Console) -> None:
-    table = Table("Benchmark", "Variant", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    table.add_column("Figure", justify="right", no_wrap=True)
-    table.add_column("Notes")
-    for column in table.columns:
-        column.overflow = "fold"
-    for benchmark, rows in benchmarks(run).items():
-        for index, row in enumerate(rows):
-            table.add_row(
-                literal("" if index else one_line(str(benchmark))),
-                literal(one_line(variant_name(row, run))),
-                literal(one_line(figure(row), 40), _STYLES[row.status]),
-                literal(_notes(row), "red" if row.status == "failed" else "yellow" if remarks(row) else "dim"),
-            )
-    if table.row_count:
-        console.print(table)
-
-
-def _notes(row: Measurement) -> str:
-    share = number(row.detail.get("ceiling_share"))
-    notes = [
-        row.reason,
-        row.answer and f"answer {row.answer}",
-        f"{share:.0%} of the ceiling" if share else None,
-        str(row.detail.get("note") or ""),
-    ]
-    return joined(
-        (one_line(note, 240) for note in [*(f"⚠ {each.text}" for each in remarks(row)), *notes] if note), "\n"
-    )
 
 
 if __name__ == "__main__":  # for `pulumi destroy` and the guard, which bring runs home and know nothing of tables

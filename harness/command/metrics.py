@@ -11,7 +11,6 @@ from gpubench.harness.command.missed import Search
 from gpubench.harness.command.numbers import Number
 from gpubench.harness.command.rows import Figure
 from gpubench.harness.faults import Failure
-from gpubench.harness.record.detail import any_key
 from gpubench.harness.record.schema import Finding, Measurement
 from gpubench.harness.spec.manifest import Manifest
 from gpubench.harness.spec.metric import Metric
@@ -81,7 +80,7 @@ def measure(manifest: Manifest, metric: Metric, texts: Sequence[str], times: Seq
     made = rows.of_figures(manifest, figures, times)
     for row in made:
         if foreign:
-            any_key(row.detail)["printed_unit"] = foreign
+            row.detail["printed_unit"] = foreign
         if left_out and row.status == "ok":
             row.findings.append(_left_out(left_out[0]))
     return made

@@ -10,6 +10,7 @@ from gpubench.harness.command import documents, metrics, rows
 from gpubench.harness.command.formats import UnknownFormat
 from gpubench.harness.command.rows import Figure
 from gpubench.harness.faults import Failure, Mismatch
+from gpubench.harness.measure import findings
 from gpubench.harness.record.schema import Measurement
 from gpubench.harness.spec.manifest import Command, Manifest
 
@@ -114,11 +115,13 @@ def read_log(manifest: Manifest, log: Path) -> list[Measurement]:
         text = metrics.visible(output)
         if manifest.metrics or manifest.command.results in (None, "-"):
             check_output(manifest.command, text)
-        return read_rows(
-            manifest, [Output(text, files=[(log.name, text.encode())] if manifest.command.results else [])]
-        )
+        files = [(log.name, text.encode())] if manifest.command.results else []
+        found = read_rows(manifest, [Output(text, files=files)])
     except Failure as error:
         return failed_rows(manifest, error) or [_failed(manifest, Figure("results"), error)]
+    for row in found:
+        row.findings += findings.spread(row.samples)
+    return found
 
 
 def tail(text: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpubench.harness.command.numbers import Number
 from gpubench.harness.record import units
-from gpubench.harness.record.detail import any_key, from_pack
+from gpubench.harness.record.detail import from_pack
 from gpubench.harness.record.schema import Better, Finding, Measurement, Status
 from gpubench.harness.spec.manifest import Manifest
 from gpubench.text import plain
@@ -46,7 +46,7 @@ def blank(manifest: Manifest, figure: Figure, status: Status, reason: str | None
     )
     row.detail = from_pack(figure.detail | {"checked": bool(manifest.command and manifest.command.passes)})
     if not better:
-        any_key(row.detail)["better_unknown"] = True
+        row.detail["better_unknown"] = True
     return row
 
 
@@ -101,7 +101,7 @@ def _pooled(manifest: Manifest, repeats: list[tuple[Figure, float]], runs: int) 
         row.samples, row.times = values, [time for figure, time in repeats for _ in figure.samples]
         row.findings = list({each.kind: each for figure in figures for each in figure.findings}.values())
         if step := sorted(samples)[len(samples) // 2].step:
-            any_key(row.detail)["resolution"] = step
+            row.detail["resolution"] = step
     return row
 
 

@@ -86,11 +86,7 @@ class Unit(NamedTuple):
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Unit:
     """Any text is a unit of something. The other words of `latency ms` or `GB/s (read)` are left out."""
-    text = _REMARK.sub("", " ".join(text.split()))
-    for shape, rate in _ONE_WORD.items():
-        if match := re.fullmatch(shape, text):
-            text = match.expand(rate)
-    top, *under = _PER.split(text)
+    top, *under = _PER.split(_spelt_out(text))
     below = [_word(each, may_be_time=True) for each in under]
     per, per_size = tuple(sorted(each.of for each in below)), 1.0
     for each in below:
@@ -100,6 +96,11 @@ def parse(text: str) -> Unit:
     main = next((each for each in words if each.is_known), words[-1])
     scale = words[0].size if len(words) > 1 and not words[0].of else 1.0
     return Unit(main.of, main.size * scale, per, per_size)
+
+
+def _spelt_out(text: str) -> str:
+    text = _REMARK.sub("", " ".join(text.split()))
+    return next((match.expand(rate) for shape, rate in _ONE_WORD.items() if (match := re.fullmatch(shape, text))), text)
 
 
 def _word(word: str, may_be_time: bool) -> Unit:
@@ -134,6 +135,12 @@ def factor(printed: str, wanted: str) -> float | None:
         if (source.of, source.per) == (target.of, target.per):
             return source.size / target.size * target.per_size / source.per_size
     return None
+
+
+def per_dollar(rate: str) -> str:
+    """`Mhash/s` buys `Mhash/$`, and `TFLOPS` buys `TFLOP/$`."""
+    top, *under = _PER.split(_spelt_out(rate))
+    return "/".join([top, *(each for each in under if each.lower() not in SECONDS), "$"])
 
 
 def direction(text: str) -> Literal["higher", "lower"] | None:

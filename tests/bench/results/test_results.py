@@ -9,8 +9,9 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from gpubench.bench.results import table
-from gpubench.bench.results.folder import read, show, write_results_md
+from gpubench.bench.results.folder import read, write_results_md
 from gpubench.bench.results.report.page import gather, to_html
+from gpubench.bench.results.terminal import show
 from gpubench.harness.record.schema import Finding, StageRecord, encode
 from tests.bench.records import row, run, save, whole
 
