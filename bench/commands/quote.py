@@ -5,7 +5,7 @@ from rich.table import Table
 
 from gpubench.bench.bundle.workload import Workload
 from gpubench.bench.commands.screen import Screen
-from gpubench.bench.results.table import literal, one_line
+from gpubench.bench.results.table import literal
 from gpubench.bench.run.card import CardRun
 from gpubench.bench.run.fleet import Fleet
 from gpubench.bench.run.options import Options
@@ -39,7 +39,7 @@ def describe(work: Workload) -> list[str]:
     else:
         only = f", only {request.only}" if request.only else ""
         what = f"the {'pack' if request.pack else 'suite'} {plan.suite.name}{only}"
-    lines = [f"Run      {one_line(what, 400)}"]
+    lines = ["Run      " + what.replace("\n", "\n         ")]
     if work.root:
         files = f"{counted(work.file_count, 'file')} ({work.untracked:,} untracked)"
         lines.append(f"Upload   {work.root}: {files}, {_size(work.size_bytes)}")

@@ -72,4 +72,4 @@ class Schedule:
 
 def _minutes(version: Workload, has_card: bool, rounds: int) -> float:
     profile = version.request.profile_for("gpu" if has_card else "cpu")
-    return version.plan.minutes(profile) * rounds
+    return version.plan.minutes(profile, rounds) if rounds else 0.0
