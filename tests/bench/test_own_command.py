@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,9 @@ def weights_url():
 @pytest.mark.slow
 def test_from_a_wheel_each_job_is_one_line(checkout, tmp_path, home, runpod, vast, weights_url, registry_env, request):
     request.addfinalizer(lambda: kill_processes_of(home))
+    request.addfinalizer(partial(os.environ.update, dict(os.environ)))
+    os.environ.clear()
+    os.environ.update(registry_env)  # the stand-ins' pods install packages too
     uv, installed = Path(sys.executable).with_name("uv"), tmp_path / "installed"
     subprocess.run([uv, "build", "-q", "--wheel", "-o", tmp_path / "dist"], cwd=checkout, env=registry_env, check=True)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", installed], check=True)
