@@ -96,7 +96,10 @@ def run(
     troubles = [
         f"{card.stack}: {trouble}"
         for card in fleet.cards
-        for trouble in (None if card.records else card.problem, card.still_billing or card.left_up)
+        for trouble in (
+            None if card.records else card.problem,
+            card.still_billing or (None if card.shared else card.left_up),
+        )
         if trouble
     ]
     if troubles:

@@ -21,6 +21,7 @@ from gpubench.infra.config import projects, settings
 from gpubench.infra.pricing.quotes import usd
 from gpubench.infra.remote import ssh
 from gpubench.infra.rental import rentals
+from gpubench.infra.rental.ending import StillBilling
 from gpubench.infra.rental.rentals import Rental
 
 
@@ -38,7 +39,7 @@ def collect(request: Request, stack: str, replace: bool, verbose: bool) -> ExitC
             with Board(screen, [card], feed, partial(pods.spent_usd, project)).shown():
                 result = collector.collect()
         except (KeyboardInterrupt, GpubenchError) as error:
-            if rental.lease.current is rental.attempt:
+            if rental.attempt.wanted and not isinstance(error, StillBilling):
                 screen.say(_parting_notice(rental, isinstance(error, KeyboardInterrupt | ssh.Unreachable)))
             raise
     card.results, card.problem = [result], result.problem

@@ -69,12 +69,13 @@ def show_ending(card: CardRun, detail: Detail, screen: Screen) -> None:
         screen.say(
             f"{card.stack}: FAILED: {card.problem.splitlines()[0] if shown_live else card.problem[:4000]}", "red"
         )
-    elif run:
+    elif run and run.status == "complete":
         status = "complete" if run.exit_status is None else f"exit status {run.exit_status}"
         screen.say(f"{card.stack}: {status}, after {card.seconds:.0f} s", "green")
     if last:
+        whole = not (card.problem or last.problem)
         where = shown_path(last.folder if len(card.results) == 1 else last.folder.parent)
-        screen.say(f"  What it wrote is in {where}" if card.problem else f"  Home and verified: {where}", "dim")
+        screen.say(f"  Home and verified: {where}" if whole else f"  What it wrote is in {where}", "dim")
 
 
 def warnings(card: CardRun) -> list[str]:

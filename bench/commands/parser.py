@@ -39,7 +39,8 @@ def parse_tasks(program: Any) -> None:
     ours = [each for each in program.tasks if isinstance(program.collection[each.name], StrictTask)]
     if not ours or program.args.complete.value:
         return
-    if stray := [name for name, each in program.core_via_tasks.flags.items() if each.got_value]:
+    # The tasks refuse --dry themselves, wherever it stands.
+    if stray := [name for name, each in program.core_via_tasks.flags.items() if each.got_value and name != "--dry"]:
         raise ParseError(f"{ours[-1].name} has no flag {stray[0]}. `{ours[-1].name} --help` lists its flags.")
     for context, following in zip(program.tasks, program.tasks[1:], strict=False):
         if context in ours and program.collection[context.name].takes_command:

@@ -24,6 +24,8 @@ class CardRun:
     quote: Quote | None = None  # None without stock, and for a pod that was up already
     rental: Rental | None = None
     used: bool = False  # this command has brought its pod up, or has a run on it
+    shared: bool = False  # its pod stays up for the run of another command
+    stamps: list[str] = field(default_factory=list)  # of our runs on the pod, finished or not
     phase: Phase = "waiting"
     round: int = 0  # of a comparison, from 1
     done: float | None = None  # the share of the present run that is over, once its harness has said
@@ -47,6 +49,8 @@ class CardRun:
             return None
         rate, until = quotes.usd(rental.attempt.usd_per_hour), clock.moment(rental.attempt.deadline)
         ways = f"`fab ssh --stack {self.stack}` logs in; `fab down --stack {self.stack}` ends it"
+        if self.shared:
+            return f"{self.stack} still bills {rate}/h for another command's run, until {until} at the latest."
         idle = f", or until it is idle for {clock.duration(rental.idle_s)}" if rental.idle_s else ""
         why = "is kept, and" if self.phase == "kept" else "was up already and is left as it was: it still"
         return f"{self.stack} {why} bills {rate}/h until {until}{idle}. {ways}."

@@ -21,7 +21,6 @@ from gpubench.bench.run.upload import Upload
 from gpubench.errors import GpubenchError
 from gpubench.harness.record.schema import Run
 from gpubench.infra import clock
-from gpubench.infra.pricing.quotes import usd
 from gpubench.infra.remote import ssh
 from gpubench.infra.rental.rentals import NotUp, Rental
 from gpubench.masking import Mask
@@ -220,41 +219,6 @@ def _record(rental: Rental) -> dict[str, object]:
     address = rental.attempt.address
     stand_in = not rental.attempt.free and address is not None and address.host == "127.0.0.1"
     return rental.record() | ({"loopback": True} if stand_in else {})
-
-
-def opening_notices(rental: Rental, workload: Workload) -> list[str]:
-    chosen, notices = rental.lease.settings, workload.notices()
-    if workload.image not in (None, chosen.image) and not rental.attempt.free:
-        raise GpubenchError(
-            f"The pack needs the image {workload.image}, and this pod has another. `fab run` rents with it; so does "
-            f"`pulumi up` after `pulumi config set image {workload.image} -s {rental.stack}`."
-        )
-    safe = "home or uploaded" if chosen.upload_url else "home"
-    when = f"{clock.moment(rental.attempt.deadline)}, in {clock.duration(rental.seconds_left())}"
-    if rental.attempt.free:
-        return [*notices, f"The pod of {rental.stack} ends at {when}."]
-    return [*notices, f"The pod of {rental.stack} ends at {when}. Results that are not {safe} by then are lost."]
-
-
-def closing_notice(rental: Rental) -> str:
-    destroy, left_s = f"`pulumi destroy -s {rental.stack}`", rental.seconds_left()
-    if rental.attempt.free:
-        return f"The pod is free, and stays up for another collect until {destroy}."
-    billing = f"The pod still bills {usd(rental.attempt.usd_per_hour)}/h ({usd(rental.cost_usd())} so far)."
-    if rental.idle_s is not None and rental.idle_s < left_s:
-        when = f"Left idle, it ends itself at {clock.moment(rental.lease.now() + rental.idle_s)}"
-        return f"{billing} {when}, in {clock.duration(rental.idle_s)}; {destroy} ends it now."
-    return f"{billing} It ends at its deadline, {clock.moment(rental.attempt.deadline)}; {destroy} ends it now."
-
-
-def parting_notice(rental: Rental, resumable: bool) -> str:
-    """For a collect that ends without its results."""
-    rate = "" if rental.attempt.free else f" at {usd(rental.attempt.usd_per_hour)}/h"
-    return (
-        f"The pod stays up{rate} until {clock.moment(rental.attempt.deadline)} at the latest; "
-        f"`pulumi destroy -s {rental.stack}` copies home what is left and ends it."
-        + (" A run that has started carries on, and the same command re-attaches." if resumable else "")
-    )
 
 
 def shown_path(path: Path) -> str:

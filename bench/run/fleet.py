@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from gpubench.bench.bundle.workload import Workload
-from gpubench.bench.results.folder import write_results_md
+from gpubench.bench.pod.jobs import LOST
+from gpubench.bench.results.folder import read, write_results_md
 from gpubench.bench.run import pods
 from gpubench.bench.run.card import CardRun
 from gpubench.bench.run.collect import Collected, Collector
@@ -17,6 +18,7 @@ from gpubench.bench.setup.project import ignore_runs
 from gpubench.errors import GpubenchError
 from gpubench.infra.clouds.base import NoStock
 from gpubench.infra.config import projects
+from gpubench.infra.rental.ending import StillBilling
 from gpubench.infra.rental.rentals import Rental
 
 BAD_INPUT = 2  # the harness's exit status
@@ -107,7 +109,7 @@ class Fleet:
         if not card.rental and (objection := self._objection(card)):
             card.phase, card.problem = "not started", objection
             return
-        card.started, no_stock = time.monotonic(), False
+        card.started, failure = time.monotonic(), None
         try:
             if not card.rental or card.phase == "renting":
                 card.used = True
@@ -115,15 +117,14 @@ class Fleet:
             card.phase = "running"
             self._run_rounds(card, card.rental)
         except Exception as error:  # whatever it is, it must not cost the other pods, or leave this one up
-            no_stock = isinstance(error, NoStock)
-            known = isinstance(error, GpubenchError | OSError)
+            failure, known = error, isinstance(error, GpubenchError | OSError)
             card.problem = "Interrupted." if self.stop.is_set() else str(error) if known else repr(error)
         can_stay = card.problem and card.rental and card.rental.lease.current and not self.stop.is_set()
         # A pod that was up already may hold another run, which a refusal of ours must not end.
         if can_stay and (self.keep or not card.used):
             card.phase, card.ended = "kept" if card.used else "not started", time.monotonic()
         else:
-            self._end(card, no_stock)
+            self._end(card, failure)
         card.comparison = self.schedule.verdict(card.results)
 
     def _objection(self, card: CardRun) -> str | None:
@@ -158,18 +159,19 @@ class Fleet:
             card.results.append(collector.collect())
         finally:
             card.used |= collector.started
+            card.stamps += [collector.order.resume] if collector.order.resume else []
         card.problem = card.problem or card.results[-1].problem
 
-    def _end(self, card: CardRun, no_stock: bool = False) -> None:
-        card.phase, card.done, card.activity, say = "ending", None, "", partial(self.feed.say, card)
-        try:
-            card.cost_usd = pods.terminate(self.project, card.stack, say, at_once=self.stop.is_set())
-        except Exception as error:
-            card.still_billing = str(error) or repr(error)
-        else:
-            card.rental = None
-            pods.clear_state(self.project, card, say)
+    def _end(self, card: CardRun, error: Exception | None = None) -> None:
+        card.phase, card.done, card.activity, rental = "ending", None, "", card.rental
+        pods.end(self.project, card, partial(self.feed.say, card), self.stop)
+        if rental and len(card.stamps) > len(card.results):  # the last run was cut short, and its record came after
+            folder = rental.folder_of(card.stamps[-1])
+            card.results += [Collected(folder, LOST, each.run, "") for each in read([folder / "run.json"], [])]
+        if isinstance(error, StillBilling) and card.still_billing:  # which says the same
+            card.problem = None
         card.ended = time.monotonic()
+        no_stock = isinstance(error, NoStock)
         card.phase = "no stock" if no_stock else "failed" if card.problem or card.still_billing else "done"
 
     def _end_all_at_once(self) -> None:
@@ -181,7 +183,7 @@ class Fleet:
 
     def _end_at_once(self, card: CardRun) -> None:
         with suppress(GpubenchError, OSError):  # its own thread tries again, and reports
-            pods.terminate(self.project, card.stack, partial(self.feed.say, card), at_once=True)
+            pods.end_now(self.project, card.stack, partial(self.feed.say, card))
 
 
 def _is_broken(result: Collected) -> bool:

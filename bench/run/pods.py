@@ -15,6 +15,7 @@ from gpubench.infra.pulumi import cli as pulumi_cli
 from gpubench.infra.pulumi import on_ready
 from gpubench.infra.rental import reap, rentals, renting, store
 from gpubench.infra.rental.rentals import Rental
+from gpubench.infra.rental.state import Phase
 from gpubench.text import Say
 
 
@@ -39,12 +40,12 @@ def already_up(project: Path, stack: str) -> Rental | None:
     try:
         rental = rentals.find(stack, project)
     except rentals.NotUp:
-        rental = _left_booting(stack)
-    return rental if rental and renting.is_alive(rental.lease) else None
+        rental = _left_booting(project, stack)
+    return rental if rental and rental.attempt.wanted and renting.is_alive(rental.lease) else None
 
 
-def _left_booting(stack: str) -> Rental | None:
-    for lease in store.of_stack(stack):
+def _left_booting(project: Path, stack: str) -> Rental | None:
+    for lease in store.of_stack(stack, project):
         if (attempt := lease.current) and not (attempt.foreign or lease.closed or renting.is_under_way(lease)):
             return Rental(lease, attempt)
     return None
@@ -52,7 +53,11 @@ def _left_booting(stack: str) -> Rental | None:
 
 def check_unused(project: Path, stack: str) -> None:
     """A run ends its stacks afterwards, so it must never take one that is somebody else's."""
-    in_use = any(lease.current and renting.is_alive(lease) for lease in store.of_stack(stack))
+    if folder := pulumi_cli.holder(project, stack):
+        raise GpubenchError(f"{stack} is up for the project {folder}. Wait for it, or end it there with `fab down`.")
+    leases = store.of_stack(stack, project)
+    in_use = any(lease.current and renting.is_alive(lease) for lease in leases)
+    in_use |= any(pod.phase is Phase.DRAINING for lease in leases for pod in lease.billing)
     if in_use or pulumi_cli.is_colleagues(project, stack):
         raise GpubenchError(
             f"{stack} is in use by another command, or from another machine. "
@@ -70,25 +75,36 @@ def bring_up(project: Path, card: CardRun, say: Say, stop: threading.Event) -> R
     return rental
 
 
-def terminate(project: Path, stack: str, say: Say, at_once: bool) -> float:
-    """Returns the cost in USD, once the pod is shown to be gone."""
-    return (
-        rentals.end_now(stack, say, project=project) if at_once else rentals.end_after_run(stack, say, set(), project)
-    )
+def end_now(project: Path, stack: str, say: Say) -> float:
+    """Gives up what a moment's download does not fetch. Returns the cost in USD, once the pod is shown to be gone."""
+    return rentals.end_now(stack, say, project=project)
 
 
-def clear_state(project: Path, card: CardRun, say: Say) -> None:
+def end(project: Path, card: CardRun, say: Say, stop: threading.Event) -> None:
+    """Ends the card's pod once its runs are downloaded, and clears Pulumi's state. Raises nothing."""
+    try:
+        if stop.is_set():
+            card.cost_usd = end_now(project, card.stack, say)
+        else:
+            card.cost_usd = rentals.end_after_run(card.stack, say, set(card.stamps), project)
+        if any(lease.billing for lease in store.of_stack(card.stack, project)):  # for another command's run
+            card.shared = True
+            return
+    except Exception as error:
+        card.still_billing = str(error) or repr(error)
+        return
+    card.rental = None
     try:
         pulumi_cli.destroy(project, card.stack, say)
     except Exception as error:
-        if card.stack in rentals.live():  # its last look found another pod with our tag
+        if card.stack in rentals.live(project):  # its last look found another pod with our tag
             card.still_billing = str(error)
         say(f"Warning: `pulumi destroy -s {card.stack}` must still clear its state. {error}")
 
 
 def spent_usd(project: Path, card: CardRun) -> float:
     if card.phase == "renting" or card.still_billing:
-        return sum(lease.spent_usd() for lease in store.of_stack(card.stack) if lease.billing)
+        return sum(lease.spent_usd() for lease in store.of_stack(card.stack, project) if lease.billing)
     rental = card.rental
     return rental.lease.spent_usd() if rental else card.cost_usd
 

@@ -140,6 +140,23 @@ def test_a_pod_that_cannot_be_shown_gone_is_never_called_ended(desk, rent, runpo
     assert len(runpod.ledger) == 1
 
 
+def test_a_run_that_is_queued_on_the_pod_is_finished_before_the_pod_ends(desk, rent, runpod, tmp_path):
+    for name in ("mine", "other"):
+        (tmp_path / name).mkdir()
+        write_pack(desk / name, run=held_command(tmp_path / name))
+    rent("rtx4090")
+    running = start(desk, "fab", *RUN, "rtx4090")
+    wait_for(lambda: starts(tmp_path / "mine"))
+    queued = start(desk, "fab", "collect", "--pack", "other")
+    next(line for line in queued.stdout if "Started the run" in line)
+    (tmp_path / "mine" / "go").touch()
+    assert "still bills $0.34/h for another command's run" in finish(running).splitlines()[-1]
+    (tmp_path / "other" / "go").touch()
+    finish(queued)
+    wait_for(lambda: not runpod.billing())
+    assert [(run.status, rates(run)) for run in records(desk)] == [("complete", [42])] * 2
+
+
 def test_a_refusal_leaves_a_pod_that_was_up_already(desk, rent, runpod, monkeypatch):
     write_pack(desk / "mine", top="minutes = 35")
     rent("rtx3090", maxMinutes=30)
