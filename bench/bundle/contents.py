@@ -18,8 +18,8 @@ from gpubench.errors import GpubenchError
 from gpubench.files import write_whole
 from gpubench.masking import SHORTEST_LINE, Mask
 
-LEAST_PIECE_BYTES = 48 << 10
-MOST_PIECE_BYTES = 96 << 10
+LEAST_PIECE_BYTES = 24 << 10
+MOST_PIECE_BYTES = 48 << 10
 SETTLED_NS = 2 * 10**9  # some file systems' times are this coarse, so a newer file may change again unseen
 
 

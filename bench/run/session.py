@@ -92,7 +92,7 @@ def converse(
     first_word.start()
     noise: deque[str] = deque(maxlen=5)
     try:
-        with ssh.started(connection, _script(rental, upload.agent_id), b"".join(data), MAX_MINUTES * 60) as (
+        with ssh.started(connection, _script(rental, upload.agent_id), data, MAX_MINUTES * 60) as (
             output,
             channel,
         ):

@@ -9,7 +9,7 @@ import shlex
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -104,9 +104,6 @@ def connect(login: Login) -> Connection:
     except (paramiko.SSHException, OSError, EOFError, ValueError) as error:  # the last for a malformed key
         raise Unreachable(f"Cannot log in to the pod of {login.stack}: {error or 'it hung up'}") from None
     connection.transport.set_keepalive(15)
-    if isinstance(connection.transport.sock, socket.socket):
-        with contextlib.suppress(OSError):  # Nagle's delay would add 40 ms to every command
-            connection.transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return connection
 
 
@@ -115,6 +112,9 @@ def _transport(*arguments: Any, **options: Any) -> Transport:
     import paramiko
 
     transport = paramiko.Transport(*arguments, **options)
+    if isinstance(transport.sock, socket.socket):
+        with contextlib.suppress(OSError):  # Nagle's delay would add a round trip to the login and to every command
+            transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     security = transport.get_security_options()
     security.ciphers = sorted(security.ciphers, key=lambda name: "gcm" not in name)
     return transport
@@ -137,7 +137,7 @@ def run(connection: Connection, script: str, stdin: bytes = b"", seconds: float 
 
 @contextlib.contextmanager
 def started(
-    connection: Connection, script: str, stdin: bytes, seconds: float
+    connection: Connection, script: str, stdin: bytes | Iterable[bytes], seconds: float
 ) -> Iterator[tuple[io.BufferedIOBase, Channel]]:
     """A script's output as a stream. After `seconds` the connection is cut, however busy the pod keeps it."""
     import paramiko
@@ -150,8 +150,9 @@ def started(
         with connection.transport.open_session(timeout=CONNECT_S) as channel:
             channel.set_combine_stderr(True)  # unread errors would pile up in memory
             # The login shell may be any shell.
-            channel.exec_command(shlex.join(["sh", "-c", f"echo {_START.decode()}{script}"]))
-            channel.sendall(stdin)
+            _execute(channel, shlex.join(["sh", "-c", f"echo {_START.decode()}{script}"]))
+            for block in [stdin] if isinstance(stdin, bytes) else stdin:
+                channel.sendall(block)
             channel.shutdown_write()
             output = io.BufferedReader(_Received(channel), 1 << 16)
             for _ in range(1000):
@@ -167,6 +168,19 @@ def started(
         raise Unreachable(f"The pod took more than {seconds:.0f} s." if late else "The connection broke.") from None
     finally:
         timer.cancel()
+
+
+def _execute(channel: Channel, command: str) -> None:
+    """Paramiko's `exec_command` waits a round trip for the server's consent, before which no input may be sent."""
+    import paramiko
+
+    request = paramiko.Message()
+    request.add_byte(paramiko.common.cMSG_CHANNEL_REQUEST)
+    request.add_int(channel.remote_chanid)
+    request.add_string("exec")
+    request.add_boolean(True)  # at a refusal, Paramiko closes the channel
+    request.add_string(command)
+    channel.transport._send_user_message(request)
 
 
 def command_line(login: Login) -> list[str]:
