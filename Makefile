@@ -7,7 +7,7 @@ BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 
-.PHONY: help setup demo standins test test-slow test-bare soak lint timings bench-renting bench-ops constraints
+.PHONY: help setup demo standins test test-slow test-bare soak lint timings bench-renting bench-ops bench-edit constraints
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s%s\n", $$1, $$2}' Makefile
@@ -48,6 +48,9 @@ bench-renting: setup .venv/has-dev ## Time preview, up and destroy against an in
 
 bench-ops: ## On an NVIDIA card, in a Python that has PyTorch: the timer and the gate beside their peers
 	python -m tests.harness.ops.benchmark $(if $(KERNELBENCH),--kernelbench $(KERNELBENCH))
+
+bench-edit: setup .venv/has-dev ## Time an edit's way to a pod 150 ms away, and the output's way back
+	$(ACTIVATE) python -m tests.bench.run.time_edit
 
 constraints: $(BIN)/uv ## Pin the libraries again, for Python 3.10 and later
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.10 \

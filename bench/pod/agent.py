@@ -101,7 +101,7 @@ def _prune(store: Store) -> None:
 
 def _follow(job: Job, offsets: dict[str, int]) -> None:
     logs = {"setup": job.folder / "setup.txt", "log": job.out / "log.txt"}
-    beat, stages = 0.0, 0
+    beat = time.monotonic()
     while True:
         rc = job.status()  # before the logs, so that their last lines are never missed
         busy = False
@@ -117,8 +117,7 @@ def _follow(job: Job, offsets: dict[str, int]) -> None:
             beat = time.monotonic() + BEAT_S
             with suppress(OSError):
                 (job.root / "active").touch()
-            before, stages = stages, _stages_ended(job)
-            tell("stage" if stages > before else "beat")
+            tell("beat")
         if not busy:
             time.sleep(POLL_S)
 
@@ -139,11 +138,3 @@ def _new_lines(path: Path, offset: int, to_the_end: bool) -> tuple[int, bytes]:
         return 0, b""
     whole = chunk[: chunk.rfind(b"\n") + 1]
     return skipped, whole or (chunk if to_the_end or len(chunk) == CHUNK_BYTES else b"")
-
-
-def _stages_ended(job: Job) -> int:
-    try:
-        stages = json.loads((job.out / "run.json").read_bytes())["stages"]
-    except (OSError, ValueError):
-        return 0
-    return sum(stage["status"] not in ("pending", "running") for stage in stages)

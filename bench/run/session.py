@@ -73,7 +73,7 @@ Last = Literal["no agent", "upload", "late", "wiped", "error", "ended"]
 
 
 class Event(msgspec.Struct):
-    kind: Literal[Last, "missing", "started", "attached", "setup", "log", "stage", "beat"]
+    kind: Literal[Last, "missing", "started", "attached", "setup", "log", "beat"]
     stamp: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{8}T[0-9]{6}Z\Z")] | None = None
     text: str = ""
     skipped: Annotated[int, msgspec.Meta(ge=0, le=1 << 50)] = 0  # bytes of the log before `text`

@@ -18,6 +18,7 @@ from tests.bench.helpers import commit, finish, kill_processes_of, start, write
 from tests.bench.relay import Relay
 from tests.bench.timings import FAR_S, row
 from tests.conftest import home_env
+from tests.infra.support import alter
 
 EDITS = 7
 FLOOD_MB = 100
@@ -99,11 +100,10 @@ def main():
         os.environ["PATH"] = f"{folder}/.venv/bin{os.pathsep}{os.environ['PATH']}"
         paths = repository(folder, files, mib)
         finish(start(folder, "pulumi", "up", "-s", "local", "--yes", "--skip-preview"))
-        rental = rentals.find("local")
+        rental = rentals.find("local", folder)
         near = rental.attempt.address
         relay = held.enter_context(Relay(near.port, FAR_S))
-        with rental.lease.editing():
-            rental.attempt.address = Address(near.host, relay.port, near.user)
+        alter(rental.lease, address=Address(near.host, relay.port, near.user))
         measure(folder, paths, relay)
 
 
