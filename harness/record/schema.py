@@ -138,16 +138,23 @@ class _Format(Struct):
 def load(path: Path) -> Run:
     try:
         data = path.read_text(encoding="utf-8-sig")
-        found = msgspec.json.decode(data, type=_Format).format
-        if found != FORMAT:
-            raise GpubenchError(f"{path} has format {found}; this gpubench reads format {FORMAT}. Upgrade it.")
-        run = msgspec.json.decode(data, type=Run)
+        try:
+            run = msgspec.json.decode(data, type=Run)
+        except msgspec.ValidationError:
+            _check_format(path, msgspec.json.decode(data, type=_Format).format)  # a later one may have any shape
+            raise
+        _check_format(path, run.format)
     except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise GpubenchError(f"{path} is not a readable record: {error}") from error
     for row in run.measurements:
         if (row.status == "ok") != (row.value is not None):
             raise GpubenchError(f"{path} is damaged: {row.pack} {row.case} is {row.status} with value {row.value}.")
     return run
+
+
+def _check_format(path: Path, found: int) -> None:
+    if found != FORMAT:
+        raise GpubenchError(f"{path} has format {found}; this gpubench reads format {FORMAT}. Upgrade it.")
 
 
 def encode(run: Run) -> bytes:
