@@ -162,6 +162,18 @@ class CudaDevice(Device):
     def sync(self) -> None:
         call(driver.cuCtxSynchronize)
 
+    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
+        pointer = int(call(driver.cuMemAllocHost, nbytes))
+        memory = (ctypes.c_uint8 * nbytes).from_address(pointer)
+        weakref.finalize(memory, driver.cuMemFreeHost, pointer)
+        return np.frombuffer(memoryview(memory), np.uint8)
+
+    def reach(self, other: Device) -> bool:
+        assert isinstance(other, CudaDevice)
+        self.activate()
+        (status,) = driver.cuCtxEnablePeerAccess(other._context, 0)
+        return not status or bool(status == driver.CUresult.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+
     def graph(self, launch: Launch) -> Launch:
         call(driver.cuStreamBeginCapture, self.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         try:

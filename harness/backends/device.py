@@ -60,6 +60,13 @@ class Buffer(ABC):
             self._read(out, start * size)
         return out
 
+    def read_into(self, out: NDArray[Any]) -> None:
+        """Fill a contiguous array, such as one from `Device.pinned`."""
+        if not out.flags.c_contiguous:
+            raise ValueError("the array to read into must be contiguous")
+        if self._holds(0, out.nbytes):
+            self._read(out, 0)
+
     def write(self, array: NDArray[Any], start: int = 0) -> None:
         if self._holds(start * array.itemsize, array.nbytes):
             self._write(np.ascontiguousarray(array), start * array.itemsize)
@@ -175,6 +182,14 @@ class Device(ABC):
                 "in one buffer); close other programs on it or set a smaller size"
             )
         return buffer
+
+    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
+        """Host memory that the device copies to and from directly."""
+        raise Skip("this back end has no pinned memory")
+
+    def reach(self, other: "Device") -> bool:
+        """Open the direct path to another card's memory. False if there is none."""
+        return False
 
     def upload(self, array: NDArray[Any]) -> Buffer:
         buffer = self.alloc(array.nbytes)

@@ -146,6 +146,13 @@ class OpenclDevice(Device):
         with _checked():
             self.queue.finish()
 
+    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
+        with _checked():
+            memory = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+            both_ways: Any = cl.map_flags.READ | cl.map_flags.WRITE
+            mapped, _ = cl.enqueue_map_buffer(self.queue, memory, both_ways, 0, (nbytes,), np.dtype(np.uint8))
+        return np.asarray(mapped)
+
     def _flags(self, arch: str | None) -> Sequence[str]:
         return []
 

@@ -125,7 +125,7 @@ class CaseRunner:
         (least, most), seconds = self.bounds, self._detail["ended"] - self._detail["started"]
         if seconds >= least and least < most:
             rows = [row for row in self._read(self._done) if row.samples]
-            celsius = {round(each.t): each.celsius for each in self.readings}
+            celsius = {round(each.t): each.celsius for each in self.readings if not each.gpu}
             self._detail["levelled"] = all(
                 levelled(row.times, row.samples, [celsius.get(round(t)) for t in row.times]) for row in rows
             )

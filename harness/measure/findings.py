@@ -33,15 +33,33 @@ def judge(
     row: Measurement, readings: Sequence[Reading], device: Mapping[str, Any], card: Mapping[str, Any] | None
 ) -> list[Finding]:
     """Everything that speaks against one figure. `readings` is the whole run's."""
+    others = [_on_other_card(row, readings, gpu, each, card) for gpu, each in enumerate(device.get("others", ()), 1)]
+    readings = [each for each in readings if not each.gpu]
     window = during(row, readings)
     found = [_with_cause(each, window) for each in spread(row.samples) if _resolved(each, row)]
     found += [*unsettled(row), *above_peak(row, device), *above_sheet(row, card), *wrong_card(device, card)]
     if device.get("kind") == "gpu":
-        # A host that locks the clock low does so for the whole run, so the card's rated clock counts too.
-        highest = max(known([device.get("clock_mhz"), *(each.clock_mhz for each in readings)]), default=0)
-        found += [*throttled(window, highest), *power_capped(window, device), *neighbour(window, device)]
-        found += [*slow_memory(window, device.get("memory_clock_mhz")), *unreadable(window, device)]
-    return found
+        found += [*_state(window, readings, device), *unreadable(window, device)]
+    return found + [finding for each in others for finding in each]
+
+
+def _state(window: Sequence[Reading], readings: Sequence[Reading], device: Mapping[str, Any]) -> list[Finding]:
+    # A host that locks the clock low does so for the whole run, so the card's rated clock counts too.
+    highest = max(known([device.get("clock_mhz"), *(each.clock_mhz for each in readings)]), default=0)
+    found = [*throttled(window, highest), *power_capped(window, device), *neighbour(window, device)]
+    return found + slow_memory(window, device.get("memory_clock_mhz"))
+
+
+def _on_other_card(
+    row: Measurement, readings: Sequence[Reading], gpu: int, device: Mapping[str, Any], card: Mapping[str, Any] | None
+) -> list[Finding]:
+    """A command sees every card of the pod. A row of our own timing loop ran on one."""
+    if "launches" in row.detail:
+        return []
+    readings = [each for each in readings if each.gpu == gpu]
+    found = _state(during(row, readings), readings, device)
+    found += wrong_card(device, card) if device.get("name") and device.get("memory_bytes") else []
+    return [Finding(each.kind, f"GPU {device['index']}: {each.text}", each.value) for each in found]
 
 
 def _resolved(finding: Finding, row: Measurement) -> bool:

@@ -1,5 +1,6 @@
 """The machine round the card. Rentals of one model differ, and the host is often why."""
 
+import os
 import platform
 import re
 import resource
@@ -20,10 +21,21 @@ def describe() -> dict[str, Any]:
         "name": platform.node(),
         "cpu": cpu,
         "cores": psutil.cpu_count(),
+        "cores_allowed": cores_allowed(),
         "memory_bytes": psutil.virtual_memory().total,
         "os": f"{platform.system()} {platform.release()}",
         "python": platform.python_version(),
     }
+
+
+def cores_allowed(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
+    """The cores that this process may run on, or the container's quota if that is less."""
+    cores: float = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # the quota may be "max"
+            quota, period = map(int, " ".join((cgroup / name).read_text() for name in files).split())
+            cores = min(cores, quota / period) if quota > 0 else cores
+    return cores
 
 
 def peak_bytes() -> int:

@@ -1,18 +1,35 @@
 """The card's state over time: NVML on NVIDIA, sysfs on AMD. Neither needs privileges."""
 
+import itertools
+import os
 import threading
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpubench.harness.record.schema import Reading
 
 INTERVAL_S = 0.2
+OTHERS_EVERY = 5  # readings of the run's card, to one of each other card
 DRM = Path("/sys/class/drm")
+DRI = Path("/dev/dri")
 
 # NVML's clock event bits. Idle, application clocks and display clocks are no throttling.
 _THROTTLE = {0x4: "power", 0x8: "hardware slowdown", 0x20: "thermal", 0x40: "hardware thermal", 0x80: "power brake"}
+
+
+_GENERATIONS = {2.5: 1, 5: 2, 8: 3, 16: 4, 32: 5, 64: 6}  # by GT/s
+
+
+class PcieLink(NamedTuple):
+    generation: int
+    lanes: int
+    max_generation: int
+    max_lanes: int
+
+    def __str__(self) -> str:
+        return f"PCIe {self.generation} x{self.lanes}"
 
 
 class Sensor:
@@ -26,6 +43,17 @@ class Sensor:
 
     def describe(self) -> dict[str, Any]:
         return {}
+
+    def link(self) -> PcieLink | None:
+        return None
+
+    def counters(self) -> dict[str, int]:
+        """Those of the card's error counters that can be read."""
+        return {}
+
+    def others(self) -> "list[tuple[dict[str, Any], Sensor]]":
+        """The other cards that a program here sees, each with what `findings` needs to know of it."""
+        return []
 
 
 class Nvml(Sensor):
@@ -41,6 +69,7 @@ class Nvml(Sensor):
             for each in handles
             if (pynvml.nvmlDeviceGetUUID(each) == uuid if uuid else pynvml.nvmlDeviceGetPciInfo(each).bus == pci_bus)
         ]
+        self._uuids: list[str] = [pynvml.nvmlDeviceGetUUID(each) for each in handles]
 
     def _get(self, name: str, *arguments: int) -> Any:
         with suppress(self._nvml.NVMLError, AttributeError):  # the driver, or the package, may lack the call
@@ -78,17 +107,50 @@ class Nvml(Sensor):
             "default_limit_watts": self._watts("PowerManagementDefaultLimit"),
         }
 
+    def link(self) -> PcieLink | None:
+        values = [
+            self._get("CurrPcieLinkGeneration"),
+            self._get("CurrPcieLinkWidth"),
+            self._get("GpuMaxPcieLinkGeneration") or self._get("MaxPcieLinkGeneration"),  # the latter is the slot's too
+            self._get("MaxPcieLinkWidth"),
+        ]
+        return PcieLink(*values) if all(values) else None
+
+    def counters(self) -> dict[str, int]:
+        rows = self._get("RemappedRows")
+        counts = {
+            "corrected memory errors": self._get("TotalEccErrors", 0, 0),
+            "uncorrected memory errors": self._get("TotalEccErrors", 1, 0),
+            "remapped memory rows": rows and rows[0] + rows[1],
+            "PCIe replays": self._get("PcieReplayCounter"),
+        }
+        return {name: count for name, count in counts.items() if count is not None}
+
+    def others(self) -> list[tuple[dict[str, Any], Sensor]]:
+        visible = [each.strip() for each in os.environ.get("CUDA_VISIBLE_DEVICES", "GPU-").split(",")]
+        found: list[tuple[dict[str, Any], Sensor]] = []
+        for index, uuid in enumerate(self._uuids):
+            if uuid != self._get("UUID") and any(
+                each and (each == str(index) or uuid.startswith(each)) for each in visible
+            ):
+                other = Nvml(uuid, None)
+                memory, clock = other._get("MemoryInfo"), other._get("MaxClockInfo", self._nvml.NVML_CLOCK_SM)
+                facts = {"name": other._get("Name"), "memory_bytes": memory and memory.total, "clock_mhz": clock}
+                found.append(({"index": index, "uuid": uuid, **facts}, other))
+        return found
+
 
 class Sysfs(Sensor):
-    def __init__(self, pci_bus: int | None, drm: Path = DRM) -> None:
+    def __init__(self, pci_bus: int | None, drm: Path = DRM, dri: Path = DRI) -> None:
+        self._drm, self._dri = drm, dri
         cards = {path.resolve() for path in drm.glob("card*/device")}
         bus = None if pci_bus is None else f"{pci_bus:02x}"
         (self._card,) = [card for card in cards if card.name.split(":")[1:2] == [bus]]
 
-    def _get(self, pattern: str, scale: float) -> float | None:
+    def _get(self, pattern: str, scale: float, label: str = "") -> float | None:
         for path in sorted(self._card.glob(pattern)):
-            with suppress(OSError, ValueError):
-                return float(path.read_text()) / scale
+            with suppress(OSError, ValueError, IndexError):
+                return float(path.read_text().removeprefix(label).split()[0]) / scale
         return None
 
     def read(self, t: float) -> Reading:
@@ -108,6 +170,27 @@ class Sysfs(Sensor):
             "default_limit_watts": self._get("hwmon/*/power1_cap_default", 1e6),
         }
 
+    def link(self) -> PcieLink | None:
+        speed, top = (_GENERATIONS.get(self._get(f"{which}_link_speed", 1) or 0) for which in ("current", "max"))
+        lanes, most = (self._get(f"{which}_link_width", 1) for which in ("current", "max"))
+        return PcieLink(speed, int(lanes), top, int(most)) if speed and top and lanes and most else None
+
+    def counters(self) -> dict[str, int]:
+        counts = {
+            "uncorrected memory errors": self._get("ras/umc_err_count", 1, "ue:"),
+            "PCIe replays": self._get("pcie_replay_count", 1),
+        }
+        return {name: int(count) for name, count in counts.items() if count is not None}
+
+    def others(self) -> list[tuple[dict[str, Any], Sensor]]:
+        """Sysfs lists all of the host's cards. A container's are those whose device file it has."""
+        cards = [(self._drm / node.name / "device").resolve() for node in sorted(self._dri.glob("renderD*"))]
+        return [
+            ({"index": index}, Sysfs(int(card.name.split(":")[1], 16), self._drm))
+            for index, card in enumerate(each for each in cards if (each / "gpu_busy_percent").exists())
+            if card != self._card
+        ]
+
 
 def sensor(vendor: str, uuid: str | None, pci_bus: int | None) -> Sensor:
     with suppress(Exception):  # whatever the cause, the findings then say "unknown"
@@ -116,6 +199,16 @@ def sensor(vendor: str, uuid: str | None, pci_bus: int | None) -> Sensor:
         if vendor == "amd":
             return Sysfs(pci_bus)
     return Sensor()
+
+
+def other_cards(source: Sensor) -> list[tuple[dict[str, Any], Sensor]]:
+    """Each with its state before the run."""
+    with suppress(Exception):  # as for `sensor`
+        return [
+            ({**facts, **other.describe(), "busy_percent_before": other.read(0).busy_percent}, other)
+            for facts, other in source.others()
+        ]
+    return []
 
 
 def neighbours(listed: Sequence[int] | None, ours: Collection[int], expected: int | None) -> int | None:
@@ -129,23 +222,30 @@ def neighbours(listed: Sequence[int] | None, ours: Collection[int], expected: in
 
 
 class Sampler:
-    """Appends a reading every INTERVAL_S until it is stopped."""
+    """Appends a reading every INTERVAL_S until it is stopped. A reading's `gpu` is 0, or counts the `others` from 1."""
 
     def __init__(
-        self, source: Sensor, readings: list[Reading], clock: Callable[[], float], ours: Callable[[], Collection[int]]
+        self,
+        source: Sensor,
+        readings: list[Reading],
+        clock: Callable[[], float],
+        ours: Callable[[], Collection[int]],
+        others: Sequence[Sensor] = (),
     ) -> None:
         self.expected: int | None = 1
-        self._source, self._readings, self._clock, self._ours = source, readings, clock, ours
+        self._sources, self._readings, self._clock, self._ours = [source, *others], readings, clock, ours
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def _run(self) -> None:
-        while not self._stop.wait(INTERVAL_S):
-            reading = self._source.read(round(self._clock(), 3))
-            listed = self._source.processes()
-            reading.neighbours = neighbours(listed, self._ours() if listed else (), self.expected)
-            self._readings.append(reading)
+        for tick in itertools.count():
+            if self._stop.wait(INTERVAL_S):
+                return
+            for gpu, source in enumerate(self._sources[: 1 if tick % OTHERS_EVERY else None]):
+                reading, listed = source.read(round(self._clock(), 3)), source.processes()
+                reading.gpu, reading.neighbours = gpu, neighbours(listed, self._ours() if listed else (), self.expected)
+                self._readings.append(reading)
 
     def stop(self) -> None:
         self._stop.set()

@@ -283,8 +283,9 @@ class Trial:
 
     def _conclude(self, entry: _Entry) -> None:
         case, row, info = self.case, entry.row, self.bench.device.info
-        disagreement = findings.clocks([timing for _, timing in entry.taken])
-        seconds = [(timing.wall_s if disagreement else timing.device_s) / count for count, timing in entry.taken]
+        by_host = case.detail.get("timer") == "host"
+        disagreement = [] if by_host else findings.clocks([timing for _, timing in entry.taken])
+        seconds = [(each.wall_s if by_host or disagreement else each.device_s) / count for count, each in entry.taken]
         work = entry.variant.work or case.work
         row.status, row.samples = "ok", [case.unit.value(work, each) for each in seconds]
         row.findings += [*disagreement, *(entry.calls.findings if entry.calls else ()), *entry.variant.findings]

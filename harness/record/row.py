@@ -11,6 +11,8 @@ from gpubench.harness.record.schema import ALL, Cell, Finding, Measurement, Run,
 from gpubench.harness.spec.manifest import Column
 from gpubench.text import plain
 
+_HARMLESS = ("drift", "noisy", "two-humped", "timer", "unknown")
+
 
 def figure(value: float) -> str:
     """Four significant digits, with no exponent for a large number."""
@@ -154,7 +156,20 @@ def _in_stage(column: Column, row: Measurement) -> bool:
     return row.stage == column.stage and column.pack in (None, row.pack) and "device" not in row.detail
 
 
+def _health(title: str, run: Run) -> Cell:
+    """One word for the machine. Uneven samples, or a value that cannot be read, do not speak against it."""
+    found = {each.kind: each for row in run.measurements for each in row.findings if each.kind not in _HARMLESS}
+    # Not every failure is the machine's: a wrong answer is, and so are the errors that the card counted.
+    if any(row.status == "failed" and (row.detail.get("mismatch") or row.findings) for row in run.measurements):
+        return Cell(title=title, text="FAULTY")
+    if run.status != "complete" or any(flag.startswith("--only=") for flag in run.arguments):
+        return Cell(title=title, text="unfinished")
+    return Cell(title=title, text="doubtful" if found else "healthy", findings=list(found.values()))
+
+
 def _cell(column: Column, run: Run) -> Cell:
+    if column.detail == "verdict" and column.stage == "gate":
+        return _health(column.title, run)
     nearby = [row for row in run.measurements if _in_stage(column, row) and column.backend in (None, row.backend)]
     rows = [
         row

@@ -96,23 +96,26 @@ def enter_cost(run: Run, pod_age_s: float | None) -> None:
 def _add_economy(run: Run, row: Measurement) -> None:
     detail = row.detail
     rate = row.value if row.better == "higher" and (row.unit or "").endswith(("/s", "/sec")) else None
-    if watts := findings.known(each.watts or None for each in _settled(run, row)):
-        detail["watts"] = statistics.fmean(watts)
+    # A command's power is that of all the cards that it kept busy.
+    cards = range(1 if "launches" in detail else 1 + len(run.device.get("others", ())))
+    settled = (_settled([each for each in run.telemetry if each.gpu == gpu], row) for gpu in cards)
+    if watts := [known for readings in settled if (known := findings.known(each.watts or None for each in readings))]:
+        detail["watts"] = sum(map(statistics.fmean, watts))
         if rate:
             detail["per_joule"] = rate / detail["watts"]
     if rate and run.rental.get("usd_per_hour"):
         detail["per_dollar"] = rate * 3600 / run.rental["usd_per_hour"]
 
 
-def _settled(run: Run, row: Measurement) -> list[Reading]:
+def _settled(readings: list[Reading], row: Measurement) -> list[Reading]:
     """The readings whose power is the row's alone."""
     detail = row.detail
     started, ended = detail["started"], detail["ended"]
     if "launches" in detail and detail["seconds"] >= max(POWER_MIN_S, ALONE_SHARE * (ended - started)):
-        return [each for each in run.telemetry if started + POWER_LAG_S <= each.t <= ended]
+        return [each for each in readings if started + POWER_LAG_S <= each.t <= ended]
     # A command leaves the card idle as it starts and between its runs, and its rate leaves that time out.
     settled, idle_at = [], started
-    for each in run.telemetry if detail.get("sustained") else ():
+    for each in readings if detail.get("sustained") else ():
         if (each.busy_percent or 0) < 100 * ALONE_SHARE:
             idle_at = max(idle_at, each.t)
         elif idle_at + POWER_LAG_S <= each.t <= ended:

@@ -123,7 +123,12 @@ class Supervisor:
             if (sensor.read(0).busy_percent or 0) > findings.IDLE_PERCENT:
                 time.sleep(LOAD_WINDOW_S)
             device |= {**sensor.describe(), "busy_percent_before": sensor.read(0).busy_percent}
-            self.sampler = telemetry.Sampler(sensor, run.telemetry, self.clock, host.descendants)
+            # Unless --device names one, a command sees every card.
+            all_cards = self.request.device is None and any(pack.manifest.command for pack in self.plan.packs.values())
+            others = telemetry.other_cards(sensor) if all_cards else []
+            device |= {"others": [facts for facts, _ in others]} if others else {}
+            sensors = [other for _, other in others]
+            self.sampler = telemetry.Sampler(sensor, run.telemetry, self.clock, host.descendants, sensors)
         through = f" on {device['backend']} ({device['toolkit']})" if device["backend"] else ""
         self.log(f"{run.suite}, {run.profile}: {device['name']}{through}")
         self.commands = Commands(self.request, self.plan, self.recorder, self.context.tree)

@@ -108,11 +108,12 @@ def write_record(folder: Path, why: str, losses: list[Loss]) -> None:
             path.replace(folder / "run.json.unreadable")
     record["status"] = "failed" if old.status == "failed" else "interrupted"
     record["reason"] = old.reason if old.reason and why in old.reason else "; ".join(filter(None, [old.reason, why]))
-    if losses:
-        record["lost"] = [loss._asdict() for loss in losses]
+    if losses:  # the job may have named some itself
+        record["lost"] = [*old.lost, *(new for loss in losses if (new := loss._asdict()) not in old.lost)]
     write_whole(path, msgspec.json.encode(record) + b"\n", durable=True)
 
 
 class _Outcome(msgspec.Struct):
     status: str = "complete"
     reason: str | None = None
+    lost: list[dict[str, Any]] = []

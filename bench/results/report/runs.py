@@ -149,7 +149,10 @@ def _timeline(run: Run) -> Iterator[tuple[str, Points]]:
     if longest and (len(own) == 1 or longest.times[-1] - longest.times[0] >= SUSTAINED_S):
         yield one_line(f"{longest.pack} {longest.case}, {longest.unit}", 50), _timed_samples(longest)
     for title, key in (("clock, MHz", "clock_mhz"), ("temperature, °C", "celsius"), ("power, W", "watts")):
-        yield title, [(each.t, value) for each in run.telemetry if (value := getattr(each, key)) is not None]
+        yield (
+            title,
+            [(each.t, value) for each in run.telemetry if not each.gpu and (value := getattr(each, key)) is not None],
+        )
 
 
 def _timed_samples(row: Measurement) -> Points:
