@@ -11,7 +11,7 @@ from rich.style import Style
 
 from gpubench.text import one_line
 
-WIDEST = 60  # a longer cell pushes the rest of its own line along
+WIDEST = 80  # a longer cell pushes the rest of its own line along
 NOTES_AT_LEAST = 36  # columns, or the notes go below their line
 
 

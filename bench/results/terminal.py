@@ -61,7 +61,11 @@ def show_rows(run: Run, console: Console, samples: bool = False) -> None:
                 Styled(tall.rate_text(work_rate(row))),
                 Styled(tall.rate_text(per_dollar(row, run))),
                 Styled(str(len(row.samples)) if samples and row.samples else ""),
-                Styled(f"{digits(min(row.samples))} to {digits(max(row.samples))}" if samples and row.samples else ""),
+                Styled(
+                    " to ".join(dict.fromkeys(digits(end(row.samples)) for end in (min, max)))
+                    if samples and row.samples
+                    else ""
+                ),
             ],
             [note for note in notes if note not in general],
         )

@@ -47,7 +47,7 @@ class Match(NamedTuple):
         return words(self.before) - named, words(self.after) - named
 
 
-def matched(pattern: re.Pattern[str], text: str) -> list[Match]:
+def matched(pattern: re.Pattern[str], text: str, unit: str) -> list[Match]:
     found: list[Match] = []
     spaced: list[tuple[str, str, str]] = []
     line = counted = 0
@@ -56,7 +56,9 @@ def matched(pattern: re.Pattern[str], text: str) -> list[Match]:
         numbers.require_whole(match, group, start, end)
         spaced.append(numbers.spaced(match, start, end))
         line, counted = line + text.count("\n", counted, start) - text.count("\n", start, counted), start
-        quantity = quantities.at(text, start, end, match.start(group))
+        quantity = quantities.at(text, start, end, match.start(group), unit)
+        if quantity.seconds and quantity.start < match.start() < start and text[match.start() - 1] == " ":
+            quantity = quantity._replace(start=start, seconds=0.0)  # the pattern takes `min` for a label
         if (clock := quantities.clock_before(text, quantity)) and not numbers.is_spelt_out(match, group, start - 1):
             raise Failure(
                 f"its pattern takes {quantity.number!r} out of {clock + quantity.number!r}; let the group take it "

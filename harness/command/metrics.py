@@ -11,6 +11,7 @@ from gpubench.harness.command.missed import Search
 from gpubench.harness.command.numbers import Number
 from gpubench.harness.command.rows import Figure
 from gpubench.harness.faults import Failure
+from gpubench.harness.record import units
 from gpubench.harness.record.schema import Finding, Measurement
 from gpubench.harness.spec.manifest import Manifest
 from gpubench.harness.spec.metric import Metric
@@ -45,8 +46,8 @@ def measure(manifest: Manifest, metric: Metric, texts: Sequence[str], times: Seq
     runs, left_out = _find(metric, texts)
     readable = [match for run in runs for match in run if not match.quantity.is_nan]
     # Without a unit of its own, a metric has the one that is printed first.
-    printed = next((match.quantity.unit for match in readable if match.quantity.unit), "")
-    unit = metric.unit or ("min" if printed == "m" else printed)
+    printed = (match.quantity.unit for match in readable)
+    unit = metric.unit or next((each for each in printed if units.parse(each).is_known or units.direction(each)), "")
     parsed = numbers.parse_numbers([match.quantity.number for match in readable], metric.decimal)
     converted, foreign = quantities.convert([match.quantity for match in readable], parsed, unit)
     values = iter(converted)
@@ -89,7 +90,7 @@ def measure(manifest: Manifest, metric: Metric, texts: Sequence[str], times: Seq
 def _find(metric: Metric, texts: Sequence[str]) -> tuple[list[list[Match]], list[Match]]:
     """Each run's matches in the order of its lines, and the figures that were left out."""
     pattern = re.compile(metric.pattern, re.MULTILINE)
-    runs = [matched(pattern, text) for text in texts]
+    runs = [matched(pattern, text, metric.unit) for text in texts]
     search = Search(pattern, metric.unit, [match for run in runs for match in run])
     left_out = []
     for text, run in zip(texts, runs, strict=True):

@@ -76,7 +76,7 @@ class Search:
                                 "number; let it accept any unit there, as (?P<unit>\\S+) does"
                             )
                         missed.counted.append(match)
-                    elif self._is_odd(match.printed) and (self.names_rows or self.known & words(line)):
+                    elif self._may_belong(match):
                         missed.left_out.append(match)
             if len(missed) == before:
                 barren.add(outline)
@@ -88,6 +88,11 @@ class Search:
         # A `nan` counts wherever a number would have.
         as_printed = match.quantity.is_nan and (bool(match.quantity.unit) or "" in self.spelt)
         return not self.example or as_printed or _place(match) in self.places
+
+    def _may_belong(self, match: Match) -> bool:
+        """The `12s` that a loop has run for is not its `ms/step`."""
+        same_kind = any(units.factor(match.quantity.unit or each, each) for each in self.spelt)
+        return same_kind and self._is_odd(match.printed) and bool(self.names_rows or self.known & words(match.text))
 
     def _is_odd(self, printed: str) -> bool:
         return printed.translate(_STYLE) not in self.styles
@@ -102,7 +107,7 @@ class Search:
         line = lines[index]
         head = "".join(f"{each}\n" for each in lines[max(0, index - self.above) : index])
         foot = "".join(f"\n{each}" for each in lines[index + 1 : index + 1 + self.below])
-        found = quantities.every(line)
+        found = quantities.every(line, self.unit)
         for quantity in found:
             if (index, quantity.start) in taken or not self._fits(quantity):
                 continue
@@ -119,12 +124,14 @@ class Search:
     def _respellings(self, line: str, found: list[Quantity], quantity: Quantity) -> Iterator[tuple[int, str]]:
         """The line with a stand-in, and where that starts. Then with the example's units in its other columns too."""
         odd = self._is_odd(line[quantity.start : quantity.end])
+        # Where one figure is a `nan`, the others in its line often are.
+        line = re.sub(rf"(?<!\w){quantities.NOT_A_NUMBER}", lambda nan: "1.".ljust(len(nan[0]), "1"), line)
         for stand_in in self.stand_ins if odd else []:
             yield quantity.start, line[: quantity.start] + stand_in + line[quantity.end :]
         if not self.example:
             return
         model = self.example.before + self.example.printed + self.example.after
-        theirs = [each for each in quantities.every(model) if each.unit]
+        theirs = [each for each in quantities.every(model, self.unit) if each.unit]
         ours = [each for each in found if each.unit]
         if len(ours) != len(theirs):
             return

@@ -10,7 +10,9 @@ from gpubench.harness.faults import Failure
 
 # Marks that can only separate thousands. A plain space also separates columns: see `refuse_spaced`.
 GROUPING = "_'\u2019\u00a0\u2009\u202f"
-MINUS = "\u2212"
+MINUS = "\u2212\u2013"
+# A hyphen that joins a number to a word, or to another number, is no sign.
+SIGN = rf"(?:(?<![\w.)\]-])[-+{MINUS}]|\u2212)"
 _NUMBER = {
     decimal: re.compile(
         rf"[-+]?(?=[{decimal}]?\d)"
@@ -20,10 +22,11 @@ _NUMBER = {
     )
     for decimal, thousands in (".,", ",.")
 }
-_BEFORE = re.compile(rf"(?:(?<![\w.)\]-])[-{MINUS}])?(?:\d+[.,{GROUPING}]|\d+[eE][-+]?)*\d*\Z")
+_BEFORE = re.compile(rf"(?:(?!\+){SIGN})?(?:\d+[.,{GROUPING}]|\d+[eE][-+]?)*\d*\Z")
 _AFTER = re.compile(rf"\d*(?:[.,{GROUPING}]\d+)*(?:[eE][-+]?\d+)?")
 _SPACED_BEFORE = re.compile(r"(?<![\w.,#/-])(?<!\d:)\d+ \Z")
 _SPACED_AFTER = re.compile(r" \d+(?:[.,]\d+)?")
+_HYPHENS = str.maketrans(MINUS, "--")
 _REACH = 32  # characters on either side of a number that may be part of it
 
 
@@ -34,7 +37,7 @@ class Number(NamedTuple):
 
 def readings(number: str) -> dict[str, str]:
     """A number as Python would write it, if it has a decimal point and if it has a decimal comma."""
-    number = number.replace(MINUS, "-")
+    number = number.translate(_HYPHENS)
     found = {}
     for decimal, shape in _NUMBER.items():
         if len(number) <= 64 and (match := shape.fullmatch(number)):
@@ -108,7 +111,7 @@ def require_whole(match: re.Match[str], group: int, start: int, end: int) -> Non
     after = _taken(_AFTER.match(text, end, end + _REACH))
     before = "" if before and is_spelt_out(match, group, start - 1) else before
     after = "" if after and is_spelt_out(match, group, end) else after
-    sign = before[-1:] if before[-1:] in ("-", MINUS) else ""
+    sign = before[-1:] if before[-1:] in ("-", *MINUS) else ""
     for whole in (before + number + after, before + number, number + after, sign + number):
         if whole != number and readings(whole):
             raise Failure(

@@ -24,7 +24,7 @@ def require_one_thing(found: Sequence[Match], values: Sequence[float], lines: li
     # Of two figures in one line, the words before each tell `min` from `max`.
     wordings = [(before, before | after) for before, after in (each.wording() for each in found)]
     if pair := _disagreeing(wordings, values, 1):
-        raise _blend([found[index] for index in pair], [found[index].text for index in pair])
+        raise _blend([found[index] for index in pair], [found[index].text for index in pair], "")
     if _is_counted(found):
         return
     headings = _headings(found, lines, matched)
@@ -35,7 +35,7 @@ def require_one_thing(found: Sequence[Match], values: Sequence[float], lines: li
             two for two in zip(*(headings[index] for index in pair), strict=True) if len({*map(words, two)}) > 1
         )
         shown = [f"{' '.join(line.split())} ... {found[index].text}" for line, index in zip(above, pair, strict=True)]
-        raise _blend([found[index] for index in pair], shown)
+        raise _blend([found[index] for index in pair], shown, " on the heading")
 
 
 def _agree(values: Sequence[float]) -> bool:
@@ -83,13 +83,13 @@ def _headings(found: Sequence[Match], lines: list[str], matched: set[int]) -> li
     return [(block or [""] * depth)[:depth] for block in blocks]
 
 
-def _blend(pair: list[Match], shown: list[str]) -> Failure:
+def _blend(pair: list[Match], shown: list[str], where: str) -> Failure:
     group = "variant" if pair[0].case and not pair[0].variant else "case"
     first, second = map(words, shown)
     names = f"{min(first - second)}|{min(second - first)}" if first - second and second - first else "..."
     lines = "".join(f"\n  {match.printed.strip()} in: {text[:200]}" for match, text in zip(pair, shown, strict=True))
     return Failure(
-        f"its matches are of different things:{lines}\nTell them apart with a group, such as "
+        f"its matches are of different things:{lines}\nTell them apart with a group{where}, such as "
         f"(?P<{group}>{names}), or narrow the pattern. If they are repeats, add pool = true"
     )
 

@@ -5,21 +5,24 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpubench.harness.command.numbers import GROUPING, MINUS, Number
+from gpubench.harness.command.numbers import GROUPING, SIGN, Number
 from gpubench.harness.faults import Failure
 from gpubench.harness.record import units
 
-NOT_A_NUMBER = r"[-+]?(?i:nan|inf(?:inity)?)\b"
-_NUMBER = rf"(?:(?<![\w.)\]-])[-+{MINUS}])?(?<![\w.])(?:\d+(?:[.,{GROUPING}]\d+)*|\.\d+)(?:[eE][-+]?\d+)?"
+NOT_A_NUMBER = r"[-+]?(?i:nan(?:\(\w+\))?|inf(?:inity)?)(?:(?!\w)|(?=[kMGTmun]?(?:s|i?B/s)\b))"
+_NUMBER = rf"{SIGN}?(?<![\w.])(?:\d+(?:[.,{GROUPING}]\d+)*|\.\d+)(?:[eE][-+]?\d+)?"
 _LARGER = r"(?:\d+ ?(?:d|h|hrs?|m|min) ?){1,3}"  # the `1m` of `1m3.2s`
 _CLOCK = r"(?:\d+:){1,2}(?=[0-5]\d(?!\d))"  # the `1:` of `1:03.2`
 _LEADING = rf"[(\[](?P<leading>{units.SPELLING})[)\]][ \t:=]*"
 # A lone letter after a space is a prefix only at the end of a field: `M 1024` is a matrix's size.
 _SUFFIX = r"(?:[kKMGT]i?| [kKMGT]i?(?= *(?:[,;)|]|$))| (?:thousand|million|billion))(?![\w/])"
 # In `avg 12 min 10 max 14`, `min` is a label.
-_LABEL = r"[ \t]+(?:\w+=|min:|min [-\d. ]+\S* max)"
+_LABEL = r"[ \t]+(?:\w+=|min:|min +[-\d.]+ *(?:[,;|)]|$|(?:[mun]s|max|avg|mean|med|std)))"
+_ERROR = r" *(?:±|\+/?-) *[\d.,]+(?:[eE][-+]?\d+)?"  # between a number and its unit
+_FIELD = rf" *[(\[,;|] *(?={units.SPELLING} *(?:[)\],;|]|$))"  # opens a field that holds only the unit
 _AFTER = (
-    rf"(?!{_LABEL})(?:(?P<suffix>{_SUFFIX})?(?:[ \t\u00a0\u202f]{{0,8}}(?P<unit>{units.SPELLING})|(?P<minutes>m)\b)?)"
+    rf"(?!{_LABEL})(?P<suffix>{_SUFFIX})?"
+    rf"(?:(?:{_ERROR})?(?:{_FIELD}|[ \t\u00a0\u202f]{{0,8}})(?P<unit>{units.SPELLING})|(?P<minutes>m)\b)?"
 )
 
 ANY = re.compile(
@@ -28,6 +31,7 @@ ANY = re.compile(
     re.MULTILINE,
 )
 _AFTER_NUMBER = re.compile(_AFTER, re.MULTILINE)
+_WORD_AFTER = re.compile(r" ?([^\W\d]+)\b(?![:=])")
 _BEFORE_NUMBER = re.compile(rf"{_LEADING}\Z")
 _LARGER_BEFORE = re.compile(rf"(?<![\w.]){_LARGER}\Z")
 _SMALLER_AFTER = re.compile(r"(?: ?(?:d|h|hrs?|m|min) ?\d+(?:[.,]\d+)?){1,3}(?= ?(?:s|sec|m|min)\b)")
@@ -47,7 +51,7 @@ class Quantity(NamedTuple):
 
     @property
     def is_nan(self) -> bool:
-        return self.number[-1:].isalpha() and bool(re.fullmatch(NOT_A_NUMBER, self.number))
+        return not self.number[-1:].isdigit() and bool(re.fullmatch(NOT_A_NUMBER, self.number))
 
 
 def number_span(text: str, start: int, end: int) -> tuple[int, int]:
@@ -59,14 +63,17 @@ def number_span(text: str, start: int, end: int) -> tuple[int, int]:
     return start, start + len(capture.rstrip(".,"))
 
 
-def at(text: str, start: int, end: int, captured_from: int) -> Quantity:
-    """The quantity whose number, or one of whose numbers, is `text[start:end]`."""
+def at(text: str, start: int, end: int, captured_from: int, wanted: str) -> Quantity:
+    """The quantity whose number, or one of whose numbers, is `text[start:end]`. `wanted` is the metric's unit."""
     if smaller := _SMALLER_AFTER.match(text, end):
         end = smaller.end()
         start = end - len(re.split("[ a-z]", smaller[0])[-1])
     after = _AFTER_NUMBER.match(text, end, end + 2 * _REACH)
     suffix, unit = (after["suffix"] or "", after["unit"] or (after["minutes"] and "m") or "") if after else ("", "")
     found = Quantity(text[start:end], start, after.end() if after else end, unit, suffix.strip())
+    word = None if unit or suffix or units.parse(wanted).is_known else _WORD_AFTER.match(text, end, end + _REACH)
+    if word and units.factor(word[1], wanted):
+        return found._replace(end=word.end(), unit=word[1])  # a word that only the metric knows, such as `Mkeys`
     near = max(0, start - _REACH)
     if unit in ("s", "sec", "m", "min") and (larger := _LARGER_BEFORE.search(text, near, start)):
         seconds = sum(int(count) * _PARTS[name] for count, name in re.findall(r"(\d+) ?([dhm])", larger[0]))
@@ -79,9 +86,9 @@ def at(text: str, start: int, end: int, captured_from: int) -> Quantity:
     return found
 
 
-def every(line: str) -> list[Quantity]:
+def every(line: str, wanted: str) -> list[Quantity]:
     spans = (number_span(line, *match.span("number")) for match in ANY.finditer(line))
-    return [at(line, start, end, start) for start, end in spans]
+    return [at(line, start, end, start, wanted) for start, end in spans]
 
 
 def clock_before(text: str, quantity: Quantity) -> str:
@@ -108,7 +115,7 @@ def conversion(printed: str, wanted: str) -> Conversion | None:
     if source.is_time and target.is_time:  # `ms/step` for `us`
         return Conversion(source.size / target.size)
     if source.is_rate and target.is_rate and not source.of and source.per == target.per:  # `Gi/s` for `GB/s`
-        return Conversion(source.size / target.size * target.per_size / source.per_size)
+        return Conversion(source.size / _prefix(wanted) * target.per_size / source.per_size)
     if source.per == (target.of,) and target.per == (source.of,):
         return Conversion(source.per_size * target.per_size / source.size / target.size, inverse=True)
     return None
@@ -130,7 +137,8 @@ def convert(quantities: Sequence[Quantity], numbers: Sequence[Number], unit: str
                     f"in {quantity.number + quantity.suffix!r}, {quantity.suffix} could multiply the unit {unit!r} "
                     "or replace its prefix; give the metric a unit without a prefix"
                 )
-            scale = 1.0 if scale < 1.1 * prefix else scale / prefix
+            # Beside `MiB`, a bare `G` is binary too.
+            scale = units.PREFIXES.get(quantity.suffix + "i" * (prefix % 5 != 0), scale) / prefix
         value = value * scale + quantity.seconds / units.SECONDS.get(quantity.unit, 1.0)
         by = (quantity.unit and conversion(quantity.unit, unit)) or Conversion(1.0)
         if by.inverse and value:
@@ -153,7 +161,7 @@ def _prefix(unit: str) -> float:
 def _conflicts(printed: str, wanted: str) -> bool:
     """`samples/s` may be another name for `images/s`. `ms` is none for `GB/s`, nor `ksol/s` for `Mhash/s`."""
     source, target = units.parse(printed), units.parse(wanted)
-    if not (target.is_known or target.is_rate):
+    if not (target.is_known or target.is_rate) or (target.is_time and len(printed) == 1):  # `time 12 B 32`
         return False
     if source.is_rate and target.is_rate:
         physical = {source.of, target.of} <= {"byte", "flop", "hash"}

@@ -51,16 +51,19 @@ _ONE_WORD = {
     r"([kKMGT]?)(?i:hz)": r"\1cycle/s",
     r"(?i:fps)": "frames/s",
     r"(?i:([qrt])ps)": r"\1/s",
+    r"([MGTP])F(?:/s)?": r"\1FLOP/s",
+    r"([kKMGT][A-Z]{1,3}P)S": r"\1/s",  # GUPS, MLUPS, GTEPS
 }
-_PER = re.compile(r"\s*/\s*|\s+per\s+")
+_PER = re.compile(r"\s*/\s*|\s*\bper\s+")
 _REMARK = re.compile(r"(?<=\S)\s*[(\[].*")
 
 # What may be a unit where it follows a number.
 SPELLING = (
-    r"(?:(?:(?:[kKMGT]|thousand|million|billion) )?[^\W\d]*(?:/| per )[^\W\d]+(?:/[^\W\d]+)?"
-    rf"|(?i:{'|'.join(sorted(SECONDS, key=len, reverse=True))})"
+    r"(?!(?i:w/o|n/a|i/o)\b)"
+    r"(?:(?:(?:[kKMGT]|thousand|million|billion) )?(?:[^\W\d]*/|(?:[^\W\d]+ )?per )[^\W\d]+(?:/[^\W\d]+)?"
+    rf"|(?![SH]\b)(?i:{'|'.join(sorted(SECONDS, key=len, reverse=True))})"
     r"|(?i:[kmgtp]?i?(?:b|bytes?|bits?|bps)|[kmgtp]?(?:flops?|hz|cycles)|[fqrt]ps)|[kKMGTP](?i:i?ops)|I?OPS"
-    r"|[mu\u00b5\u03bckM]?[JW])(?![^\W\d])"
+    r"|[MGTP]F|[kKMGT][A-Z]{1,3}PS|[mu\u00b5\u03bckM]?[JW])(?![^\W\d])"
 )
 
 

@@ -70,8 +70,20 @@ def test_a_direction_is_known_only_for_a_rate_or_a_time():
         ("GPU 1: 2 s\nGPU 0: 990 ms\nGPU 0: 1 s", r"GPU 0: ([\d.]+) ms", "ms", [990, 1000]),
         ("64 MiB: 5 GB/s\n64 GiB: 9 GB/s", r"64 MiB: ([\d.]+) GB/s", "GB/s", [5]),
         ("iter 1: 990 ms\nDone in 12 s", r"([\d.]+) ms", "ms", [990]),
-        ("avg 12.5 min 10.1 max 14", r"avg ([\d.]+)", "ms", [12.5]),
+        ("avg 12.5 min 10.1 max 14\nmax 14 avg 12.5 min 10.1", r"avg ([\d.]+)", "ms", [12.5] * 2),
         ("time 12.5 M 1024 N 1024", r"time ([\d.]+)", "ms", [12.5]),
+        ("time 12.3 ± 0.1 ms\ntime 1.5 ± 0.1 s", r"time ([\d.]+)", "ms", [12.3, 1500]),
+        ("time 12.3 +/- 0.1 ms\ntime 1.5 +/- 0.1 s", r"time ([\d.]+) \+/- [\d.]+ ms", "ms", [12.3, 1500]),
+        ("time 12.3 (ms)\ntime 1.5 (s)", r"time ([\d.]+) \(ms\)", "ms", [12.3, 1500]),
+        ("| a | 12.3 | ms |\n| a | 1.5 | s |", r"a \| ([\d.]+)", "ms", [12.3, 1500]),
+        ("a,12.3,ms\na,1.5,s", r"a,([\d.]+),ms", "ms", [12.3, 1500]),
+        ("perf 5 GTEPS\nperf 900 MTEPS", r"perf ([\d.]+) GTEPS", "GTEPS", [5, 0.9]),
+        ("did 5 Gkeys\ndid 900 Mkeys", r"did ([\d.]+) Gkeys", "Gkeys", [5, 0.9]),
+        ("perf 5 M/s\nperf 900 k/s", r"perf ([\d.]+)", "Mkeys/s", [5, 0.9]),
+        ("mem 512M\nmem 1.5G", r"mem ([\d.]+)", "MiB", [512, 1536]),
+        ("12s 120ms/step\n120s 1s/step", r"(\d+)ms/step", "ms/step", [120, 1000]),
+        ("iter 3 min 12 s", r"min ([\d.]+)", "s", [12]),
+        ("time 12 S 2048\ntime 12 B 32\ntime 12 w/o cache", r"time ([\d.]+)", "ms", [12] * 3),
         ("250 samples/s", r"([\d.]+)", "images/s", [250]),
     ],
 )
@@ -119,6 +131,8 @@ def test_a_repeat_may_be_all_in_another_unit():
     [
         ("loss 2.5\nloss nan\nloss inf", r"loss ([\d.]+)", "", "printed nan"),
         ("loss 2.5\nloss -NaN (diverged)", r"loss ([\d.]+)", "", "printed -NaN"),
+        ("loss 2.5 acc 1\nloss nan acc nan", r"loss ([\d.]+) acc [\d.]+", "", "printed nan"),
+        ("t 5ms\nt infms", r"t ([\d.]+)ms", "ms", "printed inf"),
         ("loss nan", r"loss (\S+)", "", "printed nan"),
         ("5 GB/s\ninf GB/s", r"([\d.]+) GB/s", "GB/s", "printed inf"),
         ("-512.3 GB/s", r"(-?[\d.]+) GB/s", "GB/s", "no rate is negative"),
@@ -154,6 +168,7 @@ LAYOUTS = [
     ("| {case} | {index} | {figure} | ok |", r"^\| (?P<case>\w+) \| \d+ \| "),
     ("[12:00:0{index}] {case} result={figure}, 70 C", r"(?P<case>\w+) result="),
     ("Test {case}\n  got ({figure})", r"Test (?P<case>\w+)\n +got \("),
+    ("{case} min=3 max=9 avg {figure} (20 runs)", r"^(?P<case>\w+) .*avg "),
     ("{case},{index};{figure}", r"^(?P<case>\w+),.*;"),
 ]
 NOISE = ["", "", "starting\n", "Done in 12 s\n", "fetched 3 MB at 1.5 MB/s\n", "\x1b[32m 50%\x1b[0m\r"]
