@@ -37,7 +37,6 @@ class Watch:
         self.lease, self.beat = lease, beat
         self.reconciler = Reconciler(lease, self._note, beat)
         self.noted: set[str] = set()
-        self.looked = clock.monotonic()
 
     def run(self) -> None:
         # The first listing loads what the cloud's client imports late.
@@ -62,9 +61,8 @@ class Watch:
         if lease.closed and not lease.settings.upload_url and not lease.folder.exists() and lease.current:
             ending.wish(lease, Reason.FINISHED, detail="its lease and SSH key were deleted, so nobody can use it")
         # A command that follows a job downloads over its own connection, unless it has been suspended.
-        attended = locks.is_held(lease.folder / results.USERS_LOCK) and clock.monotonic() - self.looked < state.ROUND_S
-        if not attended:
-            self.looked = clock.monotonic()
+        fresh = all(abs(lease.now() - (pod.downloaded_at or 0)) < state.ROUND_S for pod in lease.billing)
+        attended = fresh and locks.is_held(lease.folder / results.USERS_LOCK)
         before = lease.attempts
         acted = self.reconciler.step({Action.DOWNLOAD} if attended else set())
         for earlier in before:

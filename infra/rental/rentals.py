@@ -173,7 +173,7 @@ class Rental:
         It starts in the pod's folder, or `in_code`: in the newest run's working folder.
         """
         setup = f"cd {shlex.quote(self.root)} && touch active; [ ! -f env.sh ] || . ./env.sh"
-        setup += "; cd -P code 2>/dev/null" if in_code else ""
+        setup += "; [ ! -f code.sh ] || . ./code.sh; cd -P code 2>/dev/null" if in_code else ""
         line = ssh.command_line(self.lease.login(self.attempt))
         script = f"{setup}\n{command}" if command else f'{setup}\nexec "${{SHELL:-sh}}" -i'
         return [line[0], *([] if command else ["-t"]), *line[1:], shlex.join(["sh", "-c", script])]

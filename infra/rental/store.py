@@ -7,6 +7,7 @@ import contextlib
 import os
 import shutil
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,14 @@ from gpubench.infra.config import names, projects
 from gpubench.infra.config.settings import Settings
 from gpubench.infra.remote.ssh import Login
 from gpubench.infra.rental import locks, migration, state
-from gpubench.infra.rental.events import Event
+from gpubench.infra.rental.events import Accounted, Event, Forgotten
 from gpubench.infra.rental.state import Attempt, Phase
 from gpubench.text import Say
 
 FORMAT = 2
 MAX_NOTES = 20
 LOCK_S = 20.0
+ENDED_S = 7 * 24 * 3600  # as long as a pod can live
 SPARE_BYTES = 4 << 20
 OWN_STATE = "file://~/.gpubench/state"
 
@@ -187,6 +189,9 @@ class Lease(msgspec.Struct, kw_only=True, dict=True):
             try:
                 stored = _read(self.folder)
             except (OSError, GpubenchError) as error:
+                if isinstance(error, FileNotFoundError) and (last := _last_version(self.tag)):
+                    self._unsaved = []
+                    self._become(last)
                 self.closed |= isinstance(error, FileNotFoundError)
                 self.in_memory = not isinstance(error, OSError | Damaged)  # a later release has taken it over
                 return False
@@ -256,6 +261,7 @@ def blank(tag: str, stack: str, project: Path) -> Lease:
 
 def create(tag: str, stack: str, project: Path, *, must_save: bool = True) -> Lease:
     lease = blank(tag, stack, project)
+    shutil.rmtree(_ended() / tag, ignore_errors=True)
     with contextlib.suppress(OSError):  # the change meets the same trouble
         lease.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     lease.set(closed=False, must_save=must_save)
@@ -300,13 +306,38 @@ def billing_stacks(say: Say | None = None) -> set[str]:
 
 
 def remove(lease: Lease) -> None:
-    """In one step, so that a guard which is writing cannot bring half of it back."""
+    """Once its pods are all gone. Its file is kept aside for a while, to tell that to the guard and to any command."""
     with contextlib.suppress(FileNotFoundError), locks.held(lease.folder / "lease.lock", LOCK_S):
-        try:
-            leaving = lease.folder.rename(home() / f".{lease.tag}")
-        except OSError:  # even a new name may need room
-            leaving = lease.folder
-        shutil.rmtree(leaving, ignore_errors=True)
+        leaving = lease.folder
+        with contextlib.suppress(OSError):
+            _ended().mkdir(exist_ok=True)
+            shutil.rmtree(_ended() / lease.tag, ignore_errors=True)
+            leaving = lease.folder.rename(_ended() / lease.tag)
+        for path in leaving.iterdir():
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            elif path.name != "lease.json" or leaving == lease.folder:
+                path.unlink()
+    for old in _ended().glob("*"):
+        with contextlib.suppress(OSError):
+            if time.time() - old.stat().st_mtime > ENDED_S:
+                shutil.rmtree(old)
+
+
+def _ended() -> Path:
+    return home() / "ended"
+
+
+def _last_version(tag: str) -> Lease | None:
+    """Of a lease that was removed. A full disk may have kept the end of its pods out of the file."""
+    try:
+        lease = _read(_ended() / tag)
+    except (OSError, GpubenchError):
+        return None
+    for attempt in lease.attempts:
+        lease.advance(attempt, Forgotten(lease.now()), Accounted())
+    lease.closed = True
+    return lease
 
 
 def _inode(project: Path) -> int | None:

@@ -83,7 +83,8 @@ class Schedule:
         self.state, self.updating = {}, None  # Pulumi's state, and the holder of its lock
         self.guards, self.commands = {}, []
         self.extended_s, self.budgets = Counter(), {}
-        self.nows, self.destroys, self.hogs, self.named = [], [], [], set()
+        self.nows, self.destroys, self.hogs = [], [], []
+        self.named, self.recorded = set(), set()
         self.violations, self.events = [], Counter()
 
     def run(self):
@@ -275,8 +276,10 @@ class Schedule:
         process = Process("guard", account=self.clock.running.account)
 
         def watch():
-            if found := store.load(lease.tag):
+            # As the guard's process looks once more for work after its last lease has none.
+            while (found := store.load(lease.tag)) and found.billing:
                 guard_process.Watch(found, lambda: True).run()
+                self.clock.sleep(0.5)
 
         self.guards[lease.tag] = self.clock.start(process, watch, 0.2)
         return True
@@ -338,6 +341,7 @@ class Schedule:
         if self.clouds.during(self.weather.full_disk):
             raise OSError(errno.ENOSPC, "No space left on device")
         path.write_bytes(data)
+        self.recorded |= {stamp for stamp, done in msgspec.json.decode(data)["runs"].items() if done}
 
     def _wired(self, home):
         change = store.Lease.change
@@ -425,6 +429,9 @@ class Schedule:
     def _judge_results(self):
         """No result is lost unless the only-copy rule allows it, and then its record names it."""
         for line in self._ours():
+            if not self._overlaps(self.weather.full_disk, line.created, line.ended):
+                whole = {job.stamp for job in line.jobs if job.downloaded and job.stamp in self.recorded}
+                self.violations += [f"{stamp} was downloaded, and then called lost" for stamp in whole & self.named]
             for job in (job for job in line.jobs if not job.downloaded):
                 self.events[f"runs cut short by {(why := self._excuse(line, job))}"] += 1
                 if not why:
@@ -455,7 +462,7 @@ class Schedule:
         if unheard and any(at <= line.ended - 120 for at in self.destroys):
             return "a silent pod"
         troubles = [*silent, weather.full_disk, self.clock.nap, *self.hogs]
-        calm = self.layer == "guard" and not any(self._overlaps(each, job.started, line.ended) for each in troubles)
+        calm = self.layer == "guard" and not any(self._overlaps(each, line.created, line.ended) for each in troubles)
         # In calm weather a job is stopped early enough, unless it outruns the link.
         if line.ended >= deadline - 25 and not (calm and not line.stopped and weather.link_bytes_per_s >= 2e6):
             return "the deadline"
