@@ -79,7 +79,7 @@ def test_only_what_changed_is_sent_and_each_version_has_its_own_packages(desk, r
 def test_a_full_disk_on_the_pod_is_named_and_the_upload_goes_on_afterwards(desk, rent, monkeypatch):
     terminal = Terminal(desk, rent(), monkeypatch)
     write(terminal.folder, {"data": os.urandom(1_500_000).hex()})
-    write(pod := Path(terminal.rental.root), {"env.sh": "ulimit -f 100"})
+    write(pod := Path(terminal.rental.root), {"env.sh": "ulimit -f 40"})
     with pytest.raises(GpubenchError, match=r"could not run it: .*File too large"):
         terminal.run("wc -c <data")
     (pod / "env.sh").unlink()
