@@ -131,6 +131,9 @@ class Index:
             query = f"UPDATE files SET state = ?, size = ?, why = ?, pass = {pass_id:d} WHERE rowid = ?"
             self.db.executemany(query, outcomes)
 
+    def lists(self, path: str) -> bool:
+        return bool(self.db.execute("SELECT 1 FROM files WHERE path = ?", [path]).fetchone())
+
     def name(self, entry: Entry) -> str:
         """A Mac's disk takes `Out` and `out` for one name, so there the second file gets another."""
         if entry.twin and self.ignores_case:

@@ -36,22 +36,20 @@ class Loss(NamedTuple):
 
 
 def name_losses(folder: Path, why: str) -> list[str]:
-    """For a run that will get no more: name what is missing in its record. Returns lines for the terminal."""
+    """For a run that will get no more: name what is missing in its record. Returns lines for the terminal.
+
+    After an OSError, it can be called again.
+    """
     losses: list[Loss] = []
     saved = False
     if Index.beside(folder).is_dir():
         # Without its index, the record still says that the run is not complete.
         with contextlib.suppress(sqlite3.Error), contextlib.closing(Index(folder)) as index:
             saved, losses = index.saved, settle(index, why)
-        shutil.rmtree(Index.beside(folder), ignore_errors=True)
-    if saved and not losses:
-        return []
-    lines = [one_line(f"The run {folder.name} is not complete: {why}")]
-    try:
-        if not saved:
-            write_record(folder, why, losses)
-    except OSError as error:
-        lines.append(f"Its record could not be changed to say so: {error.strerror}.")
+    if not saved:
+        write_record(folder, why, losses)
+    shutil.rmtree(Index.beside(folder), ignore_errors=True)
+    lines = [one_line(f"The run {folder.name} is not complete: {why}")] if losses or not saved else []
     lines += [f"  Lost {loss}" for loss in losses[:MAX_LINES]]
     if rest := sum(loss.files for loss in losses[MAX_LINES:]):
         lines.append(f"  And {rest:,} more: see `lost` in {folder / 'run.json'}.")
@@ -74,22 +72,19 @@ def settle(index: Index, why: str) -> list[Loss]:
 
 
 def _keep_partial(index: Index, entry: Entry) -> str | None:
-    name, kept = index.name(entry), None
-    target, part = index.run_folder / name, index.part(entry)
+    """An earlier copy gets the first name, and the start of a newer one the second."""
+    name = index.name(entry)
+    folder, slash, last = name.rpartition("/")
+    stem = f"{folder}{slash}{last.encode()[:220].decode(errors='ignore')}"
+    names = (stem + PARTIAL * count for count in range(1, 5))
+    free = [each for each in names if not index.lists(each)]
     # The record and the log are read by name, and say themselves how far they go.
-    for source in (part,) if name in sender.FIRST else (target, part):
+    sources = [index.part(entry)] if name in sender.FIRST else [index.run_folder / name, index.part(entry)]
+    for source, kept in zip(filter(os.path.isfile, sources), free, strict=False):
         with contextlib.suppress(OSError):
-            if source.is_file() and source.stat().st_size:
-                folder, slash, last = name.rpartition("/")
-                free = f"{folder}{slash}{last.encode()[:220].decode(errors='ignore')}{PARTIAL}"
-                while os.path.lexists(index.run_folder / free):
-                    free += PARTIAL
-                target.parent.mkdir(parents=True, exist_ok=True)
-                source.rename(index.run_folder / free)
-                kept = kept or free
-            elif source.is_file():
-                source.unlink()
-    return kept
+            (index.run_folder / kept).parent.mkdir(parents=True, exist_ok=True)
+            source.replace(index.run_folder / kept)
+    return next((kept for kept in free if os.path.isfile(index.run_folder / kept)), None)
 
 
 def write_record(folder: Path, why: str, losses: list[Loss]) -> None:

@@ -11,12 +11,13 @@ import subprocess
 import sys
 from collections import namedtuple
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from gpubench.errors import GpubenchError
 from gpubench.harness.record import schema
-from gpubench.infra.remote import download, index, link, receiver, sender, ssh
+from gpubench.infra.remote import download, index, link, losses, receiver, sender, ssh
 from gpubench.infra.remote.download import Stopped, name_losses
 from tests.bench.relay import Relay
 from tests.infra.remote.server import through
@@ -256,13 +257,16 @@ def test_on_a_small_disk_the_small_files_come_and_the_pod_keeps_the_run(pod, mon
     assert tree(pod.copy) == tree(pod.run)
 
 
-def test_losses_are_named_with_no_link(pod, eager):
+def test_losses_are_named_with_no_link(pod, eager, monkeypatch):
     pod.write({"checkpoint": b"earlier", "rotated": b"all that there is"})
     pod.download()
     (pod.run / "rotated").unlink()
     pod.write({"big": noise(9 * MIB), "checkpoint": noise(10 * MIB), "unseen": bytes(11 * MIB)})
     pod.stop_after(2 * MIB)
 
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(losses, "write_whole", Mock(side_effect=OSError(errno.ENOSPC, "No space")))
+        name_losses(pod.copy, "the deadline came")
     lines = name_losses(pod.copy, "the deadline came")
     files = tree(pod.copy)
     assert files.keys() == {"run.json", "log.txt", "big.partial", "checkpoint.partial", "rotated"}
