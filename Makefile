@@ -16,8 +16,7 @@ setup: .venv/has-product ## Make .venv, install Pulumi, sshd and OpenCL where mi
 	@$(BIN)/gpubench setup
 
 demo: setup ## Rent this machine for nothing, measure it, and end the rental
-	@$(ACTIVATE) trap 'pulumi destroy -s local --yes --skip-preview --suppress-outputs || exit' EXIT && trap 'exit 130' INT TERM HUP && \
-		pulumi up -s local --yes --skip-preview && fab collect --stack local
+	@exec $(BIN)/gpubench run --stacks local
 
 standins: setup .venv/has-dev ## Serve a pretend RunPod and Vast.ai on loopback, to try renting for nothing
 	@$(ACTIVATE) exec python -m tests.standins

@@ -15,6 +15,7 @@ from gpubench.bench.run.card import CardRun
 from gpubench.bench.run.collect import shown_path
 from gpubench.bench.run.feed import Detail
 from gpubench.harness.record.schema import Cell, Measurement, Run
+from gpubench.harness.spec.manifest import WALL_TIME
 from gpubench.harness.spec.request import Plan
 
 MAX_CASES = 4  # named beside one finding
@@ -24,7 +25,7 @@ MAX_CARDS_ACROSS = 4
 def show_figures(cards: list[CardRun], plan: Plan, screen: Screen) -> None:
     """A suite's row, or else every figure. A command that only took time has none to show."""
     results = [each for card in cards for each in card.records]
-    results = [each for each in results if sum(row.value is not None for row in _figures(each.run)) > plan.open_ended]
+    results = [each for each in results if any(map(_is_figure, each.run.measurements))]
     if not results:
         return
     screen.say("")
@@ -94,8 +95,8 @@ def repeated_gpus(cards: list[CardRun]) -> list[str]:
     ]
 
 
-def _figures(run: Run) -> list[Measurement]:
-    return [row for row in run.measurements if row.stage != "gate"]
+def _is_figure(row: Measurement) -> bool:
+    return row.stage != "gate" and row.value is not None and row.case != WALL_TIME
 
 
 def _text(cell: Cell) -> str:
