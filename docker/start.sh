@@ -4,13 +4,14 @@
 # It never exits, because RunPod would restart the container and go on billing.
 # `start.sh install` only installs the packages, for an image that bakes them in.
 #
-# It travels gzipped, without whole-line comments or indentation, and must fit Vast.ai's 4048 characters.
+# It travels gzipped, without whole-line comments or indentation, and must fit Vast.ai's 4096 characters.
 # infra/clouds/boot.py packs it and names its settings. Until its packages are in, it has bash and coreutils only.
 #
 # The cloud's module puts its own part in front, which sets:
 #   key      the pod's own API key, sent as a bearer token
 #   path     an address under $GPUBENCH_API that this key may GET, for the cloud's clock
 #   end_pod  a function that asks the cloud, with `ask`, to end this pod; $asked counts its calls from 1
+#   port     where sshd listens, if not on 22
 
 have() { command -v "$1" >/dev/null; }
 say() { echo "gpubench: $*"; }
@@ -169,7 +170,7 @@ uploader() {
   done
 }
 
-# Again and again, because Vast.ai rewrites the file, and some of its hosts never deliver an attached key.
+# Again and again, because a host's agent may rewrite the file.
 let_in() {
   grep -qsxF "$public_key" "$keys" || printf '\n%s\n' "$public_key" >>"$keys"
   chown "$UID" ~/.ssh "$keys"
@@ -181,7 +182,7 @@ let_in() {
 serve_ssh() {
   mkdir -p /run/sshd 2>/dev/null
   [ -s host_key.pub ] || { rm -f host_key; ssh-keygen -qt ed25519 -N '' -f host_key; }
-  "$(command -v sshd)" -Def "${GPUBENCH_SSHD_CONFIG:-/dev/null}" -h "$PWD/host_key" -o LogLevel=ERROR -o PidFile=none \
+  "$(command -v sshd)" -Def "${GPUBENCH_SSHD_CONFIG:-/dev/null}" -h "$PWD/host_key" -p "${port:-22}" -o LogLevel=ERROR -o PidFile=none \
     -o "AuthorizedKeysFile=$keys" -o StrictModes=no -o AuthenticationMethods=publickey -o 'Subsystem=sftp internal-sftp'
 }
 
@@ -214,14 +215,8 @@ exec > >(tee -a start.log) 2>&1 </dev/null
 
 public_key=${public_key:-$PUBLIC_KEY}
 forever let_in &
-touch ~/.no_auto_tmux
 stage get_ssh "installing SSH"
-if [ "$cloud_serves_ssh" ]; then
-  # Ours gets the port only if the cloud's own server failed, as it may without host keys.
-  { sleep 20; serve_ssh; } 2>/dev/null &
-else
-  forever serve_ssh &
-fi
+forever serve_ssh &
 [ "$upload_url" ] && forever uploader &
 
 add_icd

@@ -1,5 +1,4 @@
 encryptionsalt: v1:r18FfXbEaTI=:v1:/4NzeNnaNnmUsCvh:xxiU/A7EM7Ecqby8dTpJeTVIaSHEgQ==
 config:
   gpubench:card: h100
-  gpubench:cloud: [runpod, vast]
   gpubench:budgetUsd: 4

@@ -4,4 +4,3 @@ config:
   gpubench:cloud: runpod
   gpubench:budgetUsd: 3
   gpubench:diskGb: 60
-  gpubench:bootMinutes: 20

@@ -1,4 +1,3 @@
 encryptionsalt: v1:r18FfXbEaTI=:v1:/4NzeNnaNnmUsCvh:xxiU/A7EM7Ecqby8dTpJeTVIaSHEgQ==
 config:
   gpubench:card: rtx3090
-  gpubench:cloud: [runpod, vast]

@@ -1,20 +1,66 @@
-"""The table of `fab cost`."""
+"""The tables of `fab cards` and `fab cost`."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gpubench.bench.commands.terminal import print_table
 from gpubench.errors import GpubenchError
-from gpubench.infra import clock
-from gpubench.infra.clouds.base import NoKey, NoStock
+from gpubench.infra import clock, clouds
+from gpubench.infra.clouds.base import NoKey, NoStock, Tier
 from gpubench.infra.config import cards, settings
+from gpubench.infra.config.cards import Card
 from gpubench.infra.config.settings import Settings
-from gpubench.infra.pricing import market
+from gpubench.infra.pricing import market, overview
 from gpubench.infra.pricing.quotes import WORST_CASE_NOTE, quote, run_seconds, usd
 from gpubench.text import printable
+
+
+def show_cards(project: Path) -> None:
+    overviews = overview.overviews(project)
+    rows = [_card_row(card, overviews) for card in cards.load_cards(project).values() if card.listings]
+    print_table(("card", "model", "memory", "an hour", "from", "stock", "also"), rows)
+    notes = ["Prices are for one GPU, without the disk. `fab cost --stacks CARD` quotes a run."]
+    for name, each in overviews.items():
+        keys, age = clouds.vendor(name).keys, clock.duration(clock.now() - each.time)
+        source = {
+            "account": f"asked {age} ago",
+            "public": f"public prices, fetched {age} ago",
+            None: "list prices only",
+        }
+        advice = each.problem or ("" if each.source == "account" else f"For live ones, set {keys.variable}.")
+        notes.append(f"{keys.title}: {source[each.source]}. {advice}".strip())
+    print(printable("\n".join(notes)))
+
+
+class _Cell(NamedTuple):
+    """In the order of merit: stock before none, and a tier that is tried last after the others."""
+
+    rank: tuple[int, bool]
+    usd_per_hour: float
+    place: str
+    stock: str
+
+
+def _card_row(card: Card, overviews: dict[str, overview.Overview]) -> tuple[str, ...]:
+    found = (_cell(card, cloud, tier, overviews[cloud]) for cloud in card.listings for tier in settings.TIERS)
+    about = card.name, card.title, f"{card.memory_gb:g} GB"
+    if not (cells := sorted(filter(None, found))):
+        return *about, "", ", ".join(card.listings), "no offer seen"
+    best, others = cells[0], [each for each in cells[1:] if each.stock != "none"]
+    also = ", ".join(f"{each.place} {usd(each.usd_per_hour)}" for each in others if each.rank[0] == best.rank[0])
+    return *about, usd(best.usd_per_hour), best.place, best.stock, also
+
+
+def _cell(card: Card, cloud: str, tier: Tier, known: overview.Overview) -> _Cell | None:
+    last, listing = tier in clouds.vendor(cloud).last_resort, card.listings[cloud]
+    if price := known.price(card.name, tier):
+        return _Cell((int(price.stock == "none"), last), price.usd_per_hour, f"{cloud} {tier}", price.stock)
+    listed = getattr(listing, tier)
+    return _Cell((2, last), listed, f"{cloud} {tier}", f"list price, {listing.date}") if listed else None
 
 
 def show_costs(project: Path, names: list[str], run_minutes: float) -> bool:
@@ -39,19 +85,11 @@ def show_costs(project: Path, names: list[str], run_minutes: float) -> bool:
 
 
 def _priced_stacks(project: Path, names: list[str]) -> dict[str, Settings]:
-    """A card without a stack of its own is priced under the default settings."""
-    known = cards.load_cards(project)
-    chosen = {}
-    for name in names or settings.stack_names(project):
-        try:
-            name = settings.find_stack(project, name)
-        except GpubenchError:
-            name = cards.find_card(name, project).name
-        stacked = settings.stack_file(project, name).exists()
-        chosen[name] = settings.load(project, name) if stacked else Settings(card=name, cloud=settings.PAID_CLOUDS)
+    stacks = [settings.find_stack(project, name) for name in names] or settings.stack_names(project)
+    chosen = {stack: settings.load(project, stack) for stack in stacks}
     if not names:
-        stacked_cards = {cards.find_card(each.card, project).name for each in chosen.values() if each.card}
-        chosen |= {name: Settings(card=name, cloud=settings.PAID_CLOUDS) for name in known if name not in stacked_cards}
+        stacked = {cards.find_card(each.card, project).name for each in chosen.values() if each.card}
+        chosen |= {name: settings.load(project, name) for name in cards.own_cards(project) if name not in stacked}
     if names and not any(each.card for each in chosen.values()):
         raise GpubenchError(f"{', '.join(chosen)} is free: it rents nothing.")
     return {name: each for name, each in chosen.items() if each.card}
@@ -66,13 +104,15 @@ def _cost_rows(name: str, chosen: Settings, options: list[market.Option]) -> lis
     for cloud, tier, quoted, problem in options:
         if quoted:
             stock = f"list price, {quoted.offer.listed_on}" if quoted.offer.listed_on else quoted.offer.stock
-            if (needed_s := run_seconds(chosen)) > chosen.max_minutes * 60:
+            if (needed_s := run_seconds(chosen, quoted.boot_s)) > chosen.max_minutes * 60:
                 whole = quote(quoted.offer, replace(chosen, max_minutes=needed_s / 60)).expected_usd
                 rows.append((name, cloud, tier, usd(quoted.usd_per_hour), stock, usd(whole), "over maxMinutes"))
                 continue
-            worst = (
-                (usd(quoted.worst_usd), clock.duration(quoted.seconds)) if quoted.affordable else ("over budget", "")
-            )
+            worst = usd(quoted.worst_usd), clock.duration(quoted.seconds)
+            if not market.within_cap(quoted.usd_per_hour, chosen):
+                worst = "over maxUsdPerHour", ""
+            elif not quoted.affordable:
+                worst = "over budget", ""
             figures = (usd(quoted.usd_per_hour), stock, usd(quoted.expected_usd), *worst)
             rows.append((name, cloud, tier, *figures, "yes" if quoted is taken else ""))
         elif not isinstance(problem, NoKey | market.NotSold):

@@ -15,6 +15,9 @@ Tier = Literal["community", "secure"]
 State = Literal["starting", "running", "stopped", "dead"]
 Machine = dict[str, str | int | float]
 
+PYTORCH_IMAGE = "pytorch"  # as a `Need`'s image: whichever image with PyTorch starts soonest on the cloud
+USUAL_BOOT_S = 180.0
+
 
 class CloudError(GpubenchError):
     """The cloud said no, and did nothing. `Unanswered` is the one exception to that."""
@@ -59,7 +62,9 @@ class Need(msgspec.Struct, frozen=True, kw_only=True):
     tier: Tier = "community"
     disk_gb: int = 20
     whole_machine: bool = False
-    image: str | None = None  # None: the card's default
+    gpu_count: int = 1
+    countries: tuple[str, ...] = ()  # ISO 3166 codes; empty for anywhere
+    image: str | None = None  # None: the cloud's default for the card
     hours: float = 1.0  # the longest that the pod may live: hosts that leave sooner are passed over
 
 
@@ -67,14 +72,26 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
     cloud: str
     tier: Tier
     id: str
-    usd_per_hour: float  # with the disk
+    usd_per_hour: float  # for all its GPUs, with the disk
+    boot_s: float = USUAL_BOOT_S
     usd_once: float = 0.0  # bandwidth for the image, the libraries and the results; a budget must cover it too
     usd_per_gb_up: float = 0.0  # traffic from the pod
     usd_per_gb_down: float = 0.0
     stock: str = "unknown"  # for people: "high", "low", "12 hosts", "none"
     available: bool = True
     listed_on: str | None = None  # the date of a list price; None for a live one
-    machine: Machine = {}  # "machine_id" is there where the cloud tells its hosts apart
+    locations: tuple[str, ...] = ()  # where a cloud places the pod itself, the `location`s that are in the region
+    # As advertised. It has "machine_id" where the cloud tells its hosts apart, and "down_mbits" where it can.
+    machine: Machine = {}
+
+
+class Price(msgspec.Struct, frozen=True):
+    """The lowest price of one GPU in a tier, for an overview. Nothing is rented by it."""
+
+    card: str
+    tier: Tier
+    usd_per_hour: float
+    stock: str
 
 
 class PodSpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -106,9 +123,11 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True):
 
     id: str
     name: str
-    state: State  # "running" is not yet reachable; "stopped" and "dead" will never become so
+    state: State  # "running": the container has started, though it may not take a login yet
+    pull: str = ""  # while "starting", changes whenever the image's pull advances; empty if the cloud does not tell
     status: str = ""  # the cloud's own words
     usd_per_hour: float | None = None  # the billed rate with the disk; None if the cloud did not say
+    waived_usd_per_hour: float = 0.0  # the part of that rate which is not charged in the pod's present state
     traffic_usd: float | None = None  # so far, with the image's pull; None where traffic is free or not yet counted
     created: float | None = None
     addresses: tuple[Address, ...] = ()  # best first; only `get` is sure to fill them
@@ -161,3 +180,8 @@ class Vendor(NamedTuple):
     keys: "Keys"
     pod_key_variable: str  # holds the key that the cloud gives a pod, with which it can end itself
     cards: Mapping[str, Listing]  # by the catalogue's names
+    address_variable: str  # names another server for the API, such as a stand-in
+    last_resort: tuple[Tier, ...] = ()  # tiers that are tried after all others, whatever their price
+    # Many cards at once, in a request or two. The first raises `NoKey`; the second takes a catalogue's address.
+    prices: Callable[[list[Card]], list[Price]] | None = None
+    public_prices: Callable[[list[Card], str], list[Price]] | None = None

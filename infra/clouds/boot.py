@@ -5,31 +5,57 @@ import gzip
 import math
 import re
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 import gpubench
-from gpubench.infra.clouds.base import CloudError, Need, Offer, PodSpec
+from gpubench.infra.clouds.base import PYTORCH_IMAGE, USUAL_BOOT_S, CloudError, Need, Offer, PodSpec
 
 SCRIPT = Path(gpubench.__file__).parent / "docker" / "start.sh"
-MAX_COMMAND_CHARS = 4048  # the smallest of the limits that Vast.ai's pages give for `onstart`
+MAX_COMMAND_CHARS = 4080  # Vast.ai takes 4096 for the entry point and its arguments together
 PART_CHARS = 200  # Vast.ai takes 256 characters a variable
 MAX_PARTS = 30  # RunPod takes 50 variables
 OLDEST_CUDA = (12, 8)
 # The traffic that a quote allows for, besides the image.
 LIBRARIES_GB = 2.0
 RESULTS_GB = 0.5
+START_S = 120.0  # of a usual boot, all but the pull
+# CUDA 12.9 may be spelt cuda:12.9.1, cuda12.9, cu129, cu1290 or cuda1290.
+CUDA_IN_TAG = re.compile(r"(?<![a-z])cu(?:da)?[-:_]?(1\d)(?:\.(\d+)|(\d)\d?)?(?!\d)")
 
 
-def image(need: Need) -> str:
-    return need.image or need.card.image
+class Images(NamedTuple):
+    plain: str
+    pytorch: str
+
+
+ROCM = Images("rocm/dev-ubuntu-22.04:7.0-complete", "rocm/pytorch:rocm7.0_ubuntu22.04_py3.10_pytorch_release_2.8.0")
+
+
+def image(need: Need, cached: Images) -> str:
+    """`cached` are the CUDA images that the cloud's hosts keep. Neither may need a driver above OLDEST_CUDA."""
+    usual = cached if need.card.vendor == "nvidia" else ROCM
+    return usual.pytorch if need.image == PYTORCH_IMAGE else need.image or need.card.image or usual.plain
+
+
+def image_gb(image: str | None) -> float:
+    """An allowance for the layers that a host does not have."""
+    return 10.0 if "torch" in (image or "") else 6.0
+
+
+def seconds(image: str | None, down_mbits: object) -> float:
+    """The usual time from renting to a login."""
+    return START_S + image_gb(image) * 8000 / down_mbits if isinstance(down_mbits, int | float) else USUAL_BOOT_S
 
 
 def min_cuda(need: Need) -> str | None:
     """The CUDA version that the host's driver must support, or the container bills without starting."""
     if need.card.vendor != "nvidia":
         return None
-    named = re.search(r"cuda[-:_]?(\d\d)\.(\d+)", image(need))
-    return "{}.{}".format(*max(OLDEST_CUDA, (int(named[1]), int(named[2])) if named else OLDEST_CUDA))
+    named = CUDA_IN_TAG.findall(f"{need.image} {need.card.image}".lower())
+    return "{}.{}".format(
+        *max([OLDEST_CUDA, *((int(major), int(minor or digit or 0)) for major, minor, digit in named)])
+    )
 
 
 def command(on_pod: str) -> str:

@@ -1,4 +1,4 @@
-"""What both clouds' replies go through: a time limit, the cloud's clock, and no trust in their shape or text."""
+"""What the clouds' replies go through: a time limit, the cloud's clock, and no trust in their shape or text."""
 
 import email.utils
 import os
@@ -13,8 +13,10 @@ from urllib.parse import urlsplit
 import msgspec
 import requests
 
+from gpubench import __version__
 from gpubench.infra.clouds.base import Address, CloudError, Machine, RateLimited, Unanswered
 from gpubench.infra.clouds.keys import fingerprint
+from gpubench.text import one_line
 
 T = TypeVar("T")
 
@@ -27,12 +29,10 @@ CLOCK_NOISE_S = 3  # a Date header has whole seconds and takes time to arrive
 
 class Wire:
     def __init__(self, title: str, key: str, url_variable: str, default_url: str) -> None:
-        self.title = title
-        self.url = os.environ.get(url_variable, "").strip().rstrip("/") or default_url
-        if not re.fullmatch(r"https://[\w.:/-]+|http://(127\.0\.0\.1|localhost)(:\d+)?(/[\w./-]*)?", self.url):
-            raise CloudError(f"{url_variable} must be an https:// address, or an http:// one on this machine.")
+        self.title, self._key = title, key
+        self.url = overridden(url_variable) or default_url
         self.key_id = fingerprint(key)
-        self.secrets = {key}
+        self.secrets = {key} if key else set()
         self.skew_s = 0.0
 
     def send(self, doing: str, request: Callable[[], requests.Response]) -> requests.Response:
@@ -43,6 +43,25 @@ class Wire:
             raise self.unanswered(doing, f"the connection to {urlsplit(self.url).netloc} {why}") from None
         self._read_clock(reply)
         return reply
+
+    def request(self, doing: str, method: str, path: str, **options: Any) -> requests.Response:
+        def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            if self._key:
+                request.headers["Authorization"] = f"Bearer {self._key}"
+            return request
+
+        return self.send(
+            doing,
+            lambda: requests.request(
+                method,
+                self.url + path,
+                auth=sign,  # as `auth`, so that no ~/.netrc replaces it
+                headers={"User-Agent": f"gpubench/{__version__}"},  # Cloudflare turns away libraries' own
+                allow_redirects=False,
+                timeout=TIMEOUT_S,
+                **options,
+            ),
+        )
 
     def bounded(self, doing: str, work: Callable[[], T]) -> T:
         """A socket's timeout covers neither a name lookup nor a reply that trickles."""
@@ -86,7 +105,7 @@ class Wire:
         text = value if isinstance(value, str) else ""
         for secret in self.secrets:
             text = text.replace(secret, "***")
-        return " ".join("".join(c if c.isprintable() else " " for c in text[: 4 * limit]).split())[:limit]
+        return "".join(filter(str.isprintable, one_line(text[: 4 * limit])))[:limit]
 
     def log(self, lines: list[str]) -> str:
         return "\n".join(self.text(line) for line in lines[-100:])[-MAX_LOG_CHARS:] or "The host's log is empty."
@@ -103,6 +122,14 @@ class Wire:
         except (KeyError, ValueError, OverflowError):
             return
         self.skew_s = skew_s if abs(skew_s) > CLOCK_NOISE_S else 0.0
+
+
+def overridden(variable: str) -> str:
+    """The address in this environment variable, if it is set."""
+    url = os.environ.get(variable, "").strip().rstrip("/")
+    if url and not re.fullmatch(r"https://[\w.:/-]+|http://(127\.0\.0\.1|localhost)(:\d+)?(/[\w./-]*)?", url):
+        raise CloudError(f"{variable} must be an https:// address, or an http:// one on this machine.")
+    return url
 
 
 def parsed(reply: requests.Response, shape: type[T]) -> T | None:

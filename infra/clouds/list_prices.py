@@ -1,4 +1,4 @@
-"""The dated list prices in cards.toml, for those who have no key."""
+"""The dated list prices, for when neither a cloud nor a public catalogue gives any."""
 
 from gpubench.infra.clouds.base import Need, Offer
 
@@ -10,5 +10,5 @@ def list_offer(cloud: str, need: Need) -> Offer | None:
     price = getattr(listing, need.tier, None)
     if not listing or not price:
         return None
-    rate = price + need.disk_gb * DISK_USD_PER_GB_HOUR
+    rate = price * need.gpu_count + need.disk_gb * DISK_USD_PER_GB_HOUR
     return Offer(cloud=cloud, tier=need.tier, id=listing.id, usd_per_hour=rate, listed_on=str(listing.date))

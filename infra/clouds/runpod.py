@@ -15,8 +15,7 @@ import msgspec
 import requests
 import tomli
 
-from gpubench import __version__
-from gpubench.infra.clouds import boot, http
+from gpubench.infra.clouds import boot, http, runpod_offers
 from gpubench.infra.clouds.base import (
     BadKey,
     CloudError,
@@ -26,6 +25,7 @@ from gpubench.infra.clouds.base import (
     Offer,
     Pod,
     PodSpec,
+    Price,
     State,
     Unanswered,
     Vendor,
@@ -33,7 +33,8 @@ from gpubench.infra.clouds.base import (
 from gpubench.infra.clouds.http import amount, dig
 from gpubench.infra.clouds.keys import Keys
 from gpubench.infra.clouds.list_prices import DISK_USD_PER_GB_HOUR
-from gpubench.infra.config.cards import Listing
+from gpubench.infra.clouds.runpod_cards import CARDS
+from gpubench.infra.config.cards import Card
 
 STATES: dict[str, State] = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "dead"}
 LOG_WAIT_S = 2.0  # the log is a stream that never ends
@@ -50,14 +51,7 @@ end_pod() {
   ((asked > 4)) && ask POST "$path/action" '{"action":"stop"}'
 }
 """
-CARDS = {
-    "rtx3090": Listing("NVIDIA GeForce RTX 3090", community=0.22, secure=0.5, date=datetime.date(2026, 10, 3)),
-    "rtx4090": Listing("NVIDIA GeForce RTX 4090", community=0.34, secure=0.74, date=datetime.date(2026, 10, 3)),
-    "rtx5090": Listing("NVIDIA GeForce RTX 5090", community=0.69, secure=0.99, date=datetime.date(2026, 10, 3)),
-    "a100": Listing("NVIDIA A100-SXM4-80GB", community=1.39, date=datetime.date(2026, 3, 10)),
-    "h100": Listing("NVIDIA H100 80GB HBM3", community=2.69, date=datetime.date(2026, 3, 10)),
-    "mi300x": Listing("AMD Instinct MI300X OAM", secure=2.39, date=datetime.date(2026, 9, 19)),
-}
+IMAGE = "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404"  # the one that hosts keep; it has sshd, curl and nvcc
 
 
 class _Problem(msgspec.Struct):
@@ -91,20 +85,13 @@ class _Page(msgspec.Struct):
     pagination: _Pagination | None = None  # only newer servers page
 
 
-class _GpuType(msgspec.Struct):
-    community: bool
-    secure: bool
-    price: dict[str, Any]
-    availability: str = "unknown"
-
-
 class RunPod:
     name = "runpod"
     can_rename = False  # editing a running pod resets it and wipes its disk
 
     def __init__(self) -> None:
         self._key, self._key_source = VENDOR.keys.find()
-        self._wire = http.Wire("RunPod", self._key, "RUNPOD_API_BASE_URL", "https://api.runpod.io")
+        self._wire = http.Wire("RunPod", self._key, VENDOR.address_variable, "https://api.runpod.io")
         if self._wire.url.endswith("/v2"):
             raise CloudError("RUNPOD_API_BASE_URL must not end in /v2.")
         self.key_id = self._wire.key_id
@@ -117,7 +104,9 @@ class RunPod:
     def account(self) -> str | None:
         """REST v2 does not tell, so this works only until GraphQL is retired."""
         try:
-            reply = self._send("name the account", "POST", "/graphql", json={"query": "query { myself { id } }"})
+            reply = self._wire.request(
+                "name the account", "POST", "/graphql", json={"query": "query { myself { id } }"}
+            )
         except CloudError:
             return None
         return self._wire.text(dig(http.parsed(reply, dict), "data", "myself", "id")) or None
@@ -127,25 +116,24 @@ class RunPod:
             return []
         if need.whole_machine:
             raise NoStock("RunPod cannot promise a machine without neighbours, so wholeMachine needs Vast.ai.")
-        doing, gpu_id = f"price the {need.card.title}", listing.id
-        query = {"include": "AVAILABILITY", "product": "POD", "cloud": need.tier.upper(), "count": 1}
-        path = f"/v2/catalog/gpus/{quote(gpu_id, safe='')}"
-        reply = self._call(doing, "GET", path, allow=(404,), params=query | self._cuda_floor(need))
+        if need.countries and need.tier == "community":
+            raise NoStock("RunPod cannot place a Community pod in a `region`.")
+        doing, path = f"price the {need.card.title}", f"/v2/catalog/gpus/{quote(listing.id, safe='')}"
+        reply = self._call(doing, "GET", path, allow=(404,), params=runpod_offers.query(need))
         if reply.status_code == 404:
-            raise NoStock(f"RunPod has no GPU with the id {gpu_id!r}. Check the card in cards.toml.")
-        gpu = self._wire.decode(doing, reply, _GpuType)
-        # A tier that does not have the card can still show a plausible price.
-        if not getattr(gpu, need.tier) or not (price := amount(gpu.price.get(need.tier))):
-            return []
-        offer = Offer(
-            cloud=self.name,
-            tier=need.tier,
-            id=gpu_id,
-            usd_per_hour=price + need.disk_gb * DISK_USD_PER_GB_HOUR,
-            stock=self._wire.text(gpu.availability, 20).lower(),
-            available=gpu.availability != "NONE",
+            raise NoStock(f"RunPod has no GPU with the id {listing.id!r}.")
+        return runpod_offers.offers(
+            self._wire.decode(doing, reply, runpod_offers.GpuType), listing.id, need, self._wire
         )
-        return [offer]
+
+    def prices(self, cards: list[Card]) -> list[Price]:
+        doing, found = "list its prices", []
+        for tier in runpod_offers.TIERS:
+            reply = self._call(doing, "GET", "/v2/catalog/gpus", params=runpod_offers.stock_query(tier))
+            found += runpod_offers.prices(
+                self._wire.decode(doing, reply, runpod_offers.Catalog), cards, tier, self._wire
+            )
+        return found
 
     def create(self, offer: Offer, spec: PodSpec) -> Pod:
         doing = "rent a pod"
@@ -154,9 +142,10 @@ class RunPod:
         # No `mounts`: a volume would go on billing if the pod were only stopped.
         body = {
             "name": spec.name,
-            "image": boot.image(spec.need),
+            "image": boot.image(spec.need, boot.Images(IMAGE, IMAGE)),
             "cloud": offer.tier.upper(),
-            "gpu": {"id": offer.id, "count": 1, **self._cuda_floor(spec.need)},
+            "gpu": {"id": offer.id, "count": spec.need.gpu_count, **runpod_offers.cuda_floor(spec.need)},
+            **({"dataCenterIds": offer.locations} if offer.locations else {}),
             "disk": spec.need.disk_gb,
             "ports": ["22/tcp"],
             "startSsh": True,
@@ -183,7 +172,9 @@ class RunPod:
         if row.status == "TERMINATED":
             return None
         pod = self._pod(row)
-        # Not for listed rows, which can lack an address that the pod has.
+        # Not for listed rows, which can lack a runtime and an address that the pod has.
+        if pod.state == "running" and not (pod.addresses or row.runtime):
+            return msgspec.structs.replace(pod, state="starting", status="RUNNING, but its container has not started")
         if pod.state == "running" and not pod.addresses:
             hopeless = (amount(dig(row.runtime, "uptime")) or 0) > PORT_WAIT_S
             status = "RUNNING, with no public SSH port, which some Community hosts never give"
@@ -243,29 +234,11 @@ class RunPod:
                 timeout=http.TIMEOUT_S,
             )
 
-    def _send(self, doing: str, method: str, path: str, **options: Any) -> requests.Response:
-        def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            request.headers["Authorization"] = f"Bearer {self._key}"  # as `auth`, so that no ~/.netrc replaces it
-            return request
-
-        return self._wire.send(
-            doing,
-            lambda: requests.request(
-                method,
-                self._wire.url + path,
-                auth=sign,
-                headers={"User-Agent": f"gpubench/{__version__}"},  # Cloudflare turns away libraries' own
-                allow_redirects=False,
-                timeout=http.TIMEOUT_S,
-                **options,
-            ),
-        )
-
     def _call(
         self, doing: str, method: str, path: str, allow: tuple[int, ...] = (), **options: Any
     ) -> requests.Response:
         """A success, or a refusal by the API itself whose status is in `allow`."""
-        reply = self._send(doing, method, path, **options)
+        reply = self._wire.request(doing, method, path, **options)
         if 200 <= reply.status_code < 300:
             return reply
         reason = self._reason(reply)
@@ -282,9 +255,6 @@ class RunPod:
         if not (problem := http.parsed(reply, _Problem)):
             return None
         return self._wire.text(f"{problem.detail or problem.title} {problem.errors or ''}")
-
-    def _cuda_floor(self, need: Need) -> dict[str, Any]:
-        return {"minCudaVersion": floor} if (floor := boot.min_cuda(need)) else {}
 
     def _pod(self, row: _Row) -> Pod:
         cost, status = amount(row.cost), self._wire.text(row.status, 40)
@@ -316,6 +286,10 @@ VENDOR = Vendor(
     keys=Keys("RunPod", "RUNPOD_API_KEY", lambda: [Path.home() / ".runpod" / "config.toml"], _config_keys),
     pod_key_variable="RUNPOD_API_KEY",
     cards=CARDS,
+    address_variable="RUNPOD_API_BASE_URL",
+    last_resort=("community",),  # REST v2 cannot ask for a host with a public address
+    prices=lambda cards: RunPod().prices(cards),
+    public_prices=runpod_offers.public_prices,
 )
 
 

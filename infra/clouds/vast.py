@@ -4,10 +4,11 @@ The SDK's convenience calls are passed over where they hide something: they repe
 into an empty one, and fail on an instance that has no start date yet.
 """
 
-import datetime
 import os
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,12 +19,13 @@ from gpubench.infra.clouds import boot, http, vast_offers
 from gpubench.infra.clouds.base import BadKey, CloudError, Need, NoCredit, NoStock, Offer, Pod, PodSpec, State, Vendor
 from gpubench.infra.clouds.http import amount, dig
 from gpubench.infra.clouds.keys import Keys
-from gpubench.infra.config.cards import Listing
+from gpubench.infra.clouds.vast_cards import CARDS
 
 MIN_DISK_GB = 8
 MAX_LABEL_CHARS = 256
 PAGE_ROWS = 25  # the most that the server gives
-LOG_WAIT_S = 8.0
+SSH_PORT = 10022
+LOG_WAIT_S = 20.0
 STATES: dict[str, State] = {
     "running": "running",
     "frozen": "stopped",
@@ -37,21 +39,18 @@ BAD_KEY = re.compile(r"invalid user key|session expired|auth_error|two.factor", 
 NO_INSTANCE = re.compile(r"\b(no_such_instance|not_found)\b")
 COUNTER_GB = 1024 / 1e9  # the unit of `inet_up_billed` and `inet_down_billed`, by users' bills; it is not documented
 # For docker/start.sh. A stopped instance still pays for its disk, so deleting gets a whole minute.
-ON_POD = r"""
-key=$CONTAINER_API_KEY path=/api/v0/instances/$CONTAINER_ID/ cloud_serves_ssh=1
-end_pod() {
-  ask DELETE "$path" {}
-  ((asked > 14)) && ask PUT "$path" '{"state":"stopped"}'
-}
+# Vast.ai's images keep their Python, and PyTorch, in /venv/main.
+ON_POD = f"""
+key=$CONTAINER_API_KEY path=/api/v0/instances/$CONTAINER_ID/ port={SSH_PORT} PATH=/venv/main/bin:$PATH
+end_pod() {{
+  ask DELETE "$path" {{}}
+  ((asked > 14)) && ask PUT "$path" '{{"state":"stopped"}}'
+}}
 """
-CARDS = {
-    "rtx3060": Listing("RTX 3060", community=0.1, date=datetime.date(2026, 10, 3)),
-    "rtx3090": Listing("RTX 3090"),
-    "rtx4090": Listing("RTX 4090"),
-    "rtx5090": Listing("RTX 5090"),
-    "a100": Listing("A100 SXM4"),
-    "h100": Listing("H100 SXM"),
-}
+# Hosts keep these images' lower layers. Neither has sshd, which the start script installs.
+IMAGES = boot.Images(
+    "vastai/base-image:cuda-12.8.1-cudnn-devel-ubuntu22.04", "vastai/pytorch:2.8.0-cuda-12.8.1-py312-24.04"
+)
 
 Id = Annotated[int, msgspec.Meta(gt=0)]
 
@@ -74,7 +73,10 @@ class _Row(msgspec.Struct):
     intended_status: Any = None
     next_state: Any = None
     status_msg: Any = None
+    image_runtype: Any = None
     dph_total: Any = None
+    dph_base: Any = None
+    disk_usage: Any = None
     inet_up_billed: Any = None
     inet_down_billed: Any = None
     inet_up_cost: Any = None
@@ -100,17 +102,13 @@ class _Page(msgspec.Struct):
     total_instances: int = 0
 
 
-class _Search(msgspec.Struct):
-    offers: list[Any]
-
-
 class Vast:
     name = "vast"
     can_rename = True
 
     def __init__(self) -> None:
         self._key, self._key_source = VENDOR.keys.find()
-        self._wire = http.Wire("Vast.ai", self._key, "VAST_URL", "https://console.vast.ai")
+        self._wire = vast_offers.wire(self._key)
         self.key_id = self._wire.key_id
 
     @property
@@ -132,7 +130,7 @@ class Vast:
             raise CloudError(f"Vast.ai needs a diskGb of at least {MIN_DISK_GB}.")
         doing = f"search for the {need.card.title}"
         reply = self._call(doing, "post", "/bundles/", json_data=vast_offers.query(need))
-        return vast_offers.ranked(self._wire.decode(doing, reply, _Search).offers, need, self._wire)
+        return vast_offers.ranked(self._wire.decode(doing, reply, vast_offers.Search).offers, need, self._wire)
 
     def create(self, offer: Offer, spec: PodSpec) -> Pod:
         from vastai.api.instances import build_create_instance_payload
@@ -141,13 +139,15 @@ class Vast:
         if spec.upload_key:
             self._wire.secrets.add(spec.upload_key)
         body = build_create_instance_payload(
-            image=boot.image(spec.need),
+            image=boot.image(spec.need, IMAGES),
             disk=spec.need.disk_gb,
             label=_label(spec.name),
-            env=boot.environment(spec, offer, self._wire.url),
-            onstart_cmd=boot.command(ON_POD),
-            ssh=True,
-            direct=True,
+            env={**boot.environment(spec, offer, self._wire.url), f"-p {SSH_PORT}:{SSH_PORT}": "1"},
+            # Our script is the entry point. In SSH mode it would wait for Vast.ai's launcher, which can fail for good.
+            runtype="args",
+            onstart_cmd="/bin/bash",
+            args=["-c", boot.command(ON_POD)],
+            user="root",
             cancel_unavail=True,  # else a machine that is busy leaves a stopped instance, which pays for its disk
         )
         reply = self._send(doing, "put", f"/asks/{int(offer.id)}/", json_data=body)
@@ -160,11 +160,7 @@ class Vast:
         raise self._wire.unanswered(doing, "it named no instance")
 
     def authorize(self, pod_id: str, public_key: str) -> None:
-        """Through the API, because Vast.ai rewrites authorized_keys and drops what a start script added."""
-        doing = f"add our SSH key to instance {pod_id}"
-        reply = self._send(doing, "post", f"{_path(pod_id)}ssh/", json_data={"ssh_key": public_key.strip()})
-        if "already associated" not in (self._reason(reply) or "").lower():
-            self._confirm(doing, reply)
+        """The start script has done it."""
 
     def get(self, pod_id: str) -> Pod | None:
         doing = f"show instance {pod_id}"
@@ -196,15 +192,20 @@ class Vast:
         raise self._wire.unanswered(doing, "its pages do not come to an end")
 
     def logs(self, pod_id: str) -> str:
-        """The host uploads the log on request, to an address that must not be sent our key."""
+        """Both logs: a failed pull is in the daemon's, and a failed start script in the container's."""
+        with ThreadPoolExecutor(2) as pool:
+            return "\n".join(dict.fromkeys(pool.map(partial(self._log, pod_id), ({"daemon_logs": "true"}, {}))))
+
+    def _log(self, pod_id: str, source: dict[str, str]) -> str:
+        """The host uploads it on request, to an address that must not be sent our key."""
         doing = "show the instance's log"
         try:
-            body = {"tail": "100", "daemon_logs": "true"}
+            body = {"tail": "100", **source}
             reply = self._call(doing, "put", f"/instances/request_logs/{int(pod_id)}/", json_data=body)
             url = dig(http.parsed(reply, dict), "result_url")
             if not isinstance(url, str) or not url.startswith(("https://", f"{self._wire.url}/")):
                 return "Vast.ai has no log for the instance."
-            return self._wire.log(self._wire.bounded(doing, lambda: _download_log(url)).splitlines())
+            return self._wire.log(self._wire.bounded(doing, lambda: _download_log(url)).splitlines()[-10:])
         except CloudError as error:
             return str(error)
 
@@ -240,6 +241,11 @@ class Vast:
         if reply.status_code == 200 and outcome and outcome.success in (True, None) and not outcome.error:
             return
         reason = self._reason(reply)
+        if reply.status_code < 500 and "spend_rate_limit" in (reason or reply.text[:1000]):
+            raise NoCredit(
+                "The Vast.ai account has reached its spending limit, which is near zero until its email is verified. "
+                "Verify it, or choose a cheaper card, or wait a few hours."
+            )
         if reason and reply.status_code < 500:
             if "search_quota_exceeded" in reason:
                 raise CloudError("This Vast.ai account has used up its searches until midnight UTC.")
@@ -274,17 +280,25 @@ class Vast:
         elif row.cur_state == row.intended_status == row.next_state == "stopped":
             state = "stopped"
         user = os.environ.get("GPUBENCH_VAST_USER", "root")  # a stand-in that is not root cannot serve root's login
-        direct = http.address(row.public_ipaddr, dig(row.ports, "22/tcp", 0, "HostPort"), user)
+        ours, launchers = (
+            http.address(row.public_ipaddr, dig(row.ports, f"{port}/tcp", 0, "HostPort"), user)
+            for port in (SSH_PORT, 22)
+        )
+        # An instance that was rented in SSH mode has Vast.ai's own server, and its proxy.
+        proxy = http.address(row.ssh_host, row.ssh_port, user) if "ssh" in self._wire.text(row.image_runtype) else ()
+        rate = amount(row.dph_total)
+        progress = message, amount(row.disk_usage), amount(row.inet_down_billed)
         return Pod(
             id=str(row.id),
             name=self._wire.text(row.label),
             state=state,
             status=": ".join(filter(None, (status or "scheduling", message))),
-            usd_per_hour=amount(row.dph_total),
+            pull=" ".join(map(str, filter(None, progress))) if state == "starting" else "",
+            usd_per_hour=rate,
+            waived_usd_per_hour=min(amount(row.dph_base) or 0, rate or 0) if status == "loading" else 0.0,
             traffic_usd=_traffic_usd(row),
             created=amount(row.start_date),
-            # A direct port can be closed, so the slower proxy stays as a second address.
-            addresses=direct + http.address(row.ssh_host, row.ssh_port, user) if state == "running" else (),
+            addresses=ours + launchers + proxy if state == "running" else (),
             machine=self._wire.machine(
                 machine_id=row.machine_id, host_id=row.host_id, gpu_frac=row.gpu_frac, location=row.geolocation
             ),
@@ -296,8 +310,14 @@ def _key_files() -> list[Path]:
     return [config / "vastai" / "vast_api_key", Path.home() / ".vast_api_key"]
 
 
-VENDOR = Vendor(
-    open=Vast, keys=Keys("Vast.ai", "VAST_API_KEY", _key_files), pod_key_variable="CONTAINER_API_KEY", cards=CARDS
+VENDOR: Vendor = Vendor(
+    open=Vast,
+    keys=Keys("Vast.ai", "VAST_API_KEY", _key_files),
+    pod_key_variable="CONTAINER_API_KEY",
+    cards=CARDS,
+    address_variable=vast_offers.ADDRESS_VARIABLE,
+    prices=lambda cards: vast_offers.prices(cards, VENDOR.keys.find()[0]),
+    public_prices=vast_offers.public_prices,
 )
 
 

@@ -1,6 +1,8 @@
 """The cards that can be rented: ours in cards.toml, and a project's own in a cards.toml beside its Pulumi.yaml."""
 
 import datetime
+import difflib
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -11,14 +13,13 @@ import msgspec
 import tomli
 
 from gpubench.errors import GpubenchError, unknown
+from gpubench.files import read_typed
 from gpubench.infra import clouds
 from gpubench.text import plain
 
 BUILT_IN = Path(__file__).with_name("cards.toml")
 MAX_CARDS = 200
 MAX_FILE_BYTES = 1 << 20
-CUDA_IMAGE = "nvidia/cuda:12.8.1-devel-ubuntu22.04"
-ROCM_IMAGE = "rocm/dev-ubuntu-22.04:7.0-complete"
 
 Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e6)]
 Text = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
@@ -51,11 +52,13 @@ class Listing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     name: str
     title: Text
+    aliases: tuple[Text, ...] = ()
     device_pattern: Text
     memory_gb: Positive
     vendor: Literal["nvidia", "amd"] = "nvidia"
     arch: Text | None = None
     l2_mib: Positive | None = None
+    image: Text | None = None  # for a card that the clouds' usual images do not suit
     sheet: Sheet = Sheet()
     listings: dict[str, Listing] = {}  # by cloud
 
@@ -64,10 +67,6 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
             re.compile(self.device_pattern)
         except re.error as error:
             raise ValueError(f"`device_pattern` is not a regular expression: {error}") from None
-
-    @property
-    def image(self) -> str:
-        return CUDA_IMAGE if self.vendor == "nvidia" else ROCM_IMAGE
 
     def listing(self, cloud: str) -> Listing | None:
         return self.listings.get(cloud)
@@ -80,41 +79,70 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
 
 def load_cards(project: Path | None = None) -> dict[str, Card]:
     """Every card by name. A project's card replaces ours of the same name."""
-    sold = {cloud: clouds.vendor(cloud).cards for cloud in clouds.PAID_CLOUDS}
-    cards = {
-        name: msgspec.structs.replace(card, listings={cloud: own[name] for cloud, own in sold.items() if name in own})
-        for name, card in _read(BUILT_IN).items()
-    }
-    if project and (own := project / "cards.toml").exists():
-        cards |= _read(own)
-    return cards
+    return _built_in() | own_cards(project)
+
+
+def own_cards(project: Path | None) -> dict[str, Card]:
+    return _read(project / "cards.toml") if project and (project / "cards.toml").exists() else {}
 
 
 def find_card(name: str, project: Path | None = None) -> Card:
-    """The card as people spell it: `rtx4090`, `RTX 4090` or `NVIDIA GeForce RTX 4090`."""
-    cards = load_cards(project)
-    wanted = plain(name)
-    if wanted in cards:
-        return cards[wanted]
-    found = [card for card in cards.values() if wanted in _spellings(card)]
-    if len(found) > 1:
-        raise GpubenchError(f"The card {name!r} could be {' or '.join(card.name for card in found)}. Name one.")
-    if not found:
-        raise GpubenchError(f"{unknown('card', name, cards)} Add your own in cards.toml, beside Pulumi.yaml.")
-    return found[0]
+    """The card as people spell it: `rtx4090`, `4090`, `RTX 4090` or `NVIDIA GeForce RTX 4090`."""
+    if card := match(name, project):
+        return card
+    raise GpubenchError(
+        f"Unknown card {name!r:.80}. {nearest(name, load_cards(project))}`fab cards` lists them all. "
+        "Add your own in cards.toml, beside Pulumi.yaml."
+    )
 
 
-def _spellings(card: Card) -> set[str]:
-    return {plain(card.title), *(plain(listing.id) for listing in card.listings.values())}
+def match(name: str, project: Path | None = None) -> Card | None:
+    cards, wanted = load_cards(project), _short(name)
+    if plain(name) in cards:
+        return cards[plain(name)]
+    # One id of a cloud's can cover two cards, so our own spellings decide first.
+    for spellings in (_own_spellings, _cloud_spellings):
+        found = [card for card in cards.values() if wanted in map(_short, spellings(card))]
+        if len(found) > 1:
+            raise GpubenchError(f"The card {name!r} could be {' or '.join(card.name for card in found)}. Name one.")
+        if found:
+            return found[0]
+    return None
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the known names most like this one, or nothing."""
+    by_short = {_short(each): each for each in known}
+    near = [repr(by_short[each]) for each in difflib.get_close_matches(_short(name[:80]), by_short, cutoff=0.5)]
+    return f"Did you mean {', '.join(near[:-1])}{' or ' * (len(near) > 1)}{near[-1]}? " if near else ""
+
+
+def _short(name: str) -> str:
+    return re.sub(r"^(nvidia|amd)?(geforce|instinct|radeon)?(rtx)?", "", plain(name))
+
+
+def _own_spellings(card: Card) -> list[str]:
+    return [card.name, card.title, *card.aliases]
+
+
+def _cloud_spellings(card: Card) -> list[str]:
+    return [listing.id for listing in card.listings.values()]
+
+
+@functools.cache
+def _built_in() -> dict[str, Card]:
+    sold = {cloud: clouds.vendor(cloud).cards for cloud in clouds.PAID_CLOUDS}
+    return {
+        name: msgspec.structs.replace(card, listings={cloud: own[name] for cloud, own in sold.items() if name in own})
+        for name, card in _read(BUILT_IN).items()
+    }
 
 
 def _read(path: Path) -> dict[str, Card]:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
         # Names pasted from a web page bring no-break spaces.
-        tables = tomli.loads(unicodedata.normalize("NFKC", path.read_text(encoding="utf-8-sig")))
-    except (OSError, ValueError, RecursionError) as error:
+        tables = tomli.loads(unicodedata.normalize("NFKC", read_typed(path, MAX_FILE_BYTES)))
+    except (ValueError, RecursionError) as error:
         raise GpubenchError(f"Cannot read {path}: {error}") from None
     if len(tables) > MAX_CARDS:
         raise GpubenchError(f"{path} has {len(tables)} cards; the limit is {MAX_CARDS}.")

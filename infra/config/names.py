@@ -9,6 +9,7 @@ from gpubench.errors import GpubenchError
 _STACK = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
 _TAG = rf"gpubench-(?P<stack>{_STACK})-[0-9a-f]{{8}}"
 _NAME = re.compile(rf"(?P<tag>{_TAG})-(?P<limit>[0-9]{{10}})")
+_GPUS = re.compile(r"\.x([1-9][0-9]{0,3})$")
 _REPLICA = re.compile(r"\.host[0-9]+$")
 
 
@@ -55,3 +56,13 @@ def replica(stack: str, number: int) -> str:
 
 def original(stack: str) -> str:
     return _REPLICA.sub("", stack)
+
+
+def with_gpus(stack: str, count: int) -> str:
+    """The stack that users call `stack:count`. Pulumi allows no colon in a name."""
+    return f"{stack}.x{count}"
+
+
+def without_gpus(stack: str) -> tuple[str, int | None]:
+    found = _GPUS.search(stack)
+    return (stack[: found.start()], int(found[1])) if found else (stack, None)

@@ -6,11 +6,11 @@ import msgspec
 
 from gpubench.errors import GpubenchError
 from gpubench.infra.clock import duration
+from gpubench.infra.clouds.base import USUAL_BOOT_S as USUAL_BOOT_S
 from gpubench.infra.clouds.base import Offer
 from gpubench.infra.config.settings import Settings
 
 RESERVE_S = 60.0  # kept back from every budget, for ending the pod
-USUAL_BOOT_S = 180.0
 USUAL_TEARDOWN_S = 10.0
 RENAMED_LIMIT_S = 24 * 3600.0
 WORST_CASE_NOTE = (
@@ -34,6 +34,10 @@ class Quote(msgspec.Struct, frozen=True, kw_only=True):
     def usd_per_hour(self) -> float:
         return self.offer.usd_per_hour
 
+    @property
+    def boot_s(self) -> float:
+        return self.offer.boot_s
+
 
 def cost(usd_per_hour: float, usd_once: float, seconds: float) -> float:
     return usd_once + usd_per_hour * max(seconds, 0.0) / 3600
@@ -46,23 +50,26 @@ def paid_seconds(usd_per_hour: float, usd_once: float, budget_usd: float) -> flo
     return max((budget_usd - usd_once) / usd_per_hour * 3600 - RESERVE_S, 0.0)
 
 
-def run_seconds(settings: Settings) -> float:
+def run_seconds(settings: Settings, boot_s: float = USUAL_BOOT_S) -> float:
     """The usual time from renting to the end of one run."""
-    return min(USUAL_BOOT_S, settings.boot_minutes * 60) + settings.run_minutes * 60
+    return (
+        min(boot_s, settings.boot_minutes * 60 if settings.binds("bootMinutes") else math.inf)
+        + settings.run_minutes * 60
+    )
 
 
 def quote(offer: Offer, settings: Settings, budget_usd: float | None = None) -> Quote:
     """`budget_usd` is what failed hosts have left of the stack's budget."""
     price = offer.usd_per_hour, offer.usd_once
     paid_s = paid_seconds(*price, settings.budget_usd if budget_usd is None else budget_usd)
-    seconds = min(paid_s, settings.max_minutes * 60)
+    seconds, run_s = min(paid_s, settings.max_minutes * 60), run_seconds(settings, offer.boot_s)
     return Quote(
         offer=offer,
         seconds=seconds,
-        expected_usd=cost(*price, min(run_seconds(settings), settings.max_minutes * 60) + USUAL_TEARDOWN_S),
+        expected_usd=cost(*price, min(run_s, settings.max_minutes * 60) + USUAL_TEARDOWN_S),
         worst_usd=cost(*price, seconds + RESERVE_S),
-        needed_usd=cost(*price, run_seconds(settings) + RESERVE_S),
-        affordable=paid_s >= run_seconds(settings),
+        needed_usd=cost(*price, run_s + RESERVE_S),
+        affordable=paid_s >= run_s,
     )
 
 

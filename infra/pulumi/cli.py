@@ -11,7 +11,7 @@ import psutil
 
 from gpubench.errors import GpubenchError
 from gpubench.infra.clouds.base import NoStock
-from gpubench.infra.config import names, projects, settings, tools
+from gpubench.infra.config import projects, settings, tools
 from gpubench.infra.pricing.quotes import OverBudget
 from gpubench.infra.pulumi import on_ready
 from gpubench.infra.pulumi.process import Locked, NoStack
@@ -139,8 +139,7 @@ def _update(
     flags: list[str] | None = None,
 ) -> str:
     arguments = [verb, "--yes", "--skip-preview", "--stack", stack, *(flags or [])]
-    if (file := settings.stack_file(project, stack)).exists():
-        arguments += ["--config-file", str(file)]
+    arguments += ["--config-file", str(settings.pulumi_file(project, stack))]
     env = {**(env or {}), tools.HAND_OVER_ENV: "1"}
     try:
         return run(project, *arguments, env=env, cancelled=cancelled, warn=say)
@@ -163,7 +162,7 @@ def _update(
 
 def _create(project: Path, stack: str) -> None:
     run(project, "stack", "init", "--no-select", stack)
-    if stack != names.original(stack):
+    if stack not in settings.stack_names(project):  # Pulumi has left it a file with nothing but a salt
         (project / "stacks" / f"Pulumi.{stack}.yaml").unlink(missing_ok=True)
 
 

@@ -59,10 +59,10 @@ def _settings(project: Path, stack: str) -> Settings:
     except msgspec.MsgspecError as error:
         raise GpubenchError(f"{settings.OVERRIDES_ENV} must be a JSON object of settings: {error}") from None
     # Pulumi passes over a misplaced line and picks between two spellings of one name, in silence.
-    if settings.stack_file(project, stack).exists():
+    if settings.pulumi_file(project, stack) != settings.NO_SETTINGS:
         settings.load(project, stack, overrides)
     config = json.loads(os.environ.get("PULUMI_CONFIG") or "{}")
-    return settings.parse(config.items(), overrides)
+    return settings.resolve(project, stack, config.items(), overrides)
 
 
 def _declare(project: Path, stack: str, chosen: Settings) -> None:

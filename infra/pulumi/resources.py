@@ -13,7 +13,7 @@ from gpubench.errors import GpubenchError
 from gpubench.infra import clock, clouds
 from gpubench.infra.clouds.base import Address, CloudError
 from gpubench.infra.config import names, projects, tools
-from gpubench.infra.config.settings import PAID_CLOUDS, Settings, project_root
+from gpubench.infra.config.settings import PAID_CLOUDS, Settings, built_in, project_root
 from gpubench.infra.pricing import quotes
 from gpubench.infra.pulumi import on_ready, process
 from gpubench.infra.remote import ssh
@@ -28,8 +28,6 @@ FORMAT = 1
 Properties = dict[str, Any]
 Change = Literal["none", "update", "replace"]
 
-# A live pod can take these on. Any other setting is built into it.
-_ADJUSTABLE = ("budgetUsd", "maxMinutes", "bootMinutes", "runMinutes", "settleSeconds", "onReady")
 _CHOSEN_BY_RUN = ("image", "idleMinutes", "budgetUsd")
 
 
@@ -119,7 +117,7 @@ class PodResource(Resource):
     def diff(self, state: Properties, inputs: Properties) -> Change:
         # As settings, not as stored: one that the state's release did not have then takes its default.
         before, after = _settings(state), _settings(_with_runs_choices(state, inputs))
-        if state["tag"] != inputs["tag"] or _built_in(before) != _built_in(after):
+        if state["tag"] != inputs["tag"] or built_in(before) != built_in(after):
             return "replace"
         lease = self._known(state, in_memory=True)
         if not renting.is_alive(lease):
@@ -157,7 +155,7 @@ class PodResource(Resource):
         settings = _settings(inputs)
         wait = not os.environ.get(tools.HAND_OVER_ENV)
         try:
-            if lease.current and _built_in(lease.settings) != _built_in(settings):
+            if lease.current and built_in(lease.settings) != built_in(settings):
                 ending.end(lease, Reason.DESTROYED, self.say, detail="the stack's settings changed")
             new_limits |= bool(lease.current) and _limits(lease.settings) != _limits(settings)
             renting.configure(lease, project_root(), settings)
@@ -265,7 +263,3 @@ def _with_runs_choices(state: Properties, inputs: Properties) -> Properties:
 
 def _limits(settings: Settings) -> tuple[float, float]:
     return settings.budget_usd, settings.max_minutes
-
-
-def _built_in(settings: Settings) -> Properties:
-    return {name: value for name, value in msgspec.to_builtins(settings).items() if name not in _ADJUSTABLE}

@@ -2,7 +2,6 @@
 
 import contextlib
 import secrets
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -27,7 +26,6 @@ from gpubench.infra.rental.store import Lease
 from gpubench.text import Say
 
 MAX_HOSTS = 3
-OFFERS_A_SEARCH = 5
 NOTICED_USD = 0.005  # an hour; less is the rounding of a disk's price
 QUEUE_S = 300.0  # for a cloud's rate limit, and for an earlier `up` to give way
 
@@ -165,29 +163,14 @@ class _Renter:
     def _hire(self) -> Attempt:
         settings = self.settings
         passed = market.Passed(settings, settings.budget_usd - self.lease.spent_usd())
-        # Where hosts cannot be told apart, the only way to avoid a bad one is to try the next tier first.
-        blind = Counter((each.cloud, each.tier) for each in self.failed if "machine_id" not in each.machine)
-        for name, tier in sorted(((c, t) for c in settings.cloud for t in settings.tier), key=blind.__getitem__):
-            need = market.need(Path(self.lease.project), settings, tier)
+        project = Path(self.lease.project)
+        for quoted in market.ranked(project, settings, passed, self._hosts_to_avoid(), self._cloud):
+            need = market.need(project, settings, quoted.offer.tier)
             try:
-                market.check_sold(name, need)
-                if attempt := self._hire_from(self._cloud(name), need, passed):
-                    return attempt
+                return self._queue_for(self._cloud(quoted.offer.cloud), need, quoted, passed.budget_usd)
             except CloudError as error:
                 passed.failed(error)
         raise passed.error()
-
-    def _hire_from(self, cloud: Cloud, need: Need, passed: market.Passed) -> Attempt | None:
-        asked = 0
-        for offer in market.search(cloud, need):
-            quoted = quotes.quote(offer, self.settings, passed.budget_usd)
-            if asked < OFFERS_A_SEARCH and passed.takes(quoted):
-                try:
-                    return self._queue_for(cloud, need, quoted, passed.budget_usd)
-                except NoStock as error:
-                    passed.failed(error)
-                    asked += not isinstance(error, _HostTaken)
-        return None
 
     def _queue_for(self, cloud: Cloud, need: Need, quoted: Quote, budget_usd: float) -> Attempt:
         if cloud.name not in self.accounts:
@@ -246,8 +229,9 @@ class _Renter:
         def edit(lease: Lease) -> None:
             if lease.closed or self.cancelled():
                 raise Interrupted("Interrupted.")
-            if (machine := offer.machine.get("machine_id")) and machine in self._machines_to_avoid():
-                raise _HostTaken(f"The other hosts of {quotes.source(offer)} have failed, or are ours already.")
+            host = market.host(offer.cloud, offer.tier, offer.machine)
+            if "machine_id" in offer.machine and host in self._hosts_to_avoid():
+                raise NoStock(f"The other hosts of {quotes.source(offer)} have failed, or are ours already.")
             lease.skew_s = cloud.skew_s
             now = lease.now()
             deadline, limit = now + quoted.seconds, now + quotes.limit_seconds(quoted, budget_usd, cloud.can_rename)
@@ -284,14 +268,11 @@ class _Renter:
             self.lease.change(edit, must_save=True)
         return self.lease.attempts[-1]
 
-    def _machines_to_avoid(self) -> set[object]:
-        """Hosts that failed, and those that the stack's other replicas hold."""
+    def _hosts_to_avoid(self) -> list[str]:
+        """Hosts that failed, and the machines that the stack's other replicas hold."""
         stack = names.original(self.lease.stack)
         replicas = [each for each in store.everything() if names.original(each.stack) == stack]
         held = [attempt for each in replicas for attempt in each.attempts if attempt.pod_id or attempt.ended is None]
         own = {attempt.name for attempt in self.lease.attempts}
-        return {each.machine.get("machine_id") for each in [*self.failed, *(a for a in held if a.name not in own)]}
-
-
-class _HostTaken(NoStock):
-    """Passed over without asking the cloud."""
+        others = [each for each in held if each.name not in own and "machine_id" in each.machine]
+        return [market.host(each.cloud, each.tier, each.machine) for each in [*self.failed, *others]]

@@ -101,6 +101,12 @@ def test_the_deadline_ends_the_pod_and_not_before(standin):
     assert not rental.container.processes()
 
 
+def test_the_watchdog_starts_on_a_host_whose_launcher_would_fail(vast):
+    vast.flaws = ["launcher"]
+    rental = rent(vast, deadline=time.time())
+    assert wait_for(lambda: rental.ended_by) == "pod"
+
+
 def test_the_watchdog_does_not_wait_for_apt(runpod):
     def no_python_and_apt_hangs(pod):
         pod.tool("python3", "exit 1")
@@ -135,14 +141,12 @@ def test_an_extension_survives_a_restart_and_a_damaged_file(vast):
     offset_s = 0
     rental = booted(vast)
     move_deadline(rental, time.time() + 5000)
-    host_key = (rental.container.home / ".host_key").read_text()
     offset_s = 4000  # past the first deadline
     vast.restart(rental)
     assert survives(rental)
     for damaged in ("", "17", "soon; touch pwned", "0" * 10):
         (rental.folder / "deadline").write_text(damaged)
         assert survives(rental, ticks=1)
-    assert (rental.container.home / ".host_key").read_text() == host_key
     move_deadline(rental, vast.clock())
     assert wait_for(lambda: rental.ended_by) == "pod"
 

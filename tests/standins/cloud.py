@@ -12,6 +12,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpubench.infra.config.cards import Card, load_cards
+from tests.standins import gpu
 from tests.standins.container import Container
 from tests.standins.server import Reply, Server
 
@@ -31,6 +33,23 @@ FAULTS = {
     "false": "Vast.ai only: 200 with success false",
     "leftover": "Vast.ai only: a create that fails and leaves a stopped instance",
 }
+# What can be wrong with a host. Admission finds those of the first group, and passes a power cap.
+FLAWS = {
+    "cuda": "CUDA does not start",
+    "wrong card": "another model",
+    "ecc": "uncorrected memory errors",
+    "busy": "a neighbour on the GPU",
+    "small disk": "less disk than was rented",
+    "missing gpu": "one GPU too few",
+    "power cap": "a lowered power limit",
+    #
+    "no login": "listed as running, and nothing answers on its port",
+    "no address": "running, without a public port",
+    "stuck pull": "its pull never advances",
+    "slow pull": "its pull advances, and takes SLOW_PULL_S",
+    "launcher": "Vast.ai only: in SSH mode, it is listed as running and never runs `onstart`",
+}
+SLOW_PULL_S = 900.0
 
 
 @dataclass
@@ -44,7 +63,12 @@ class Rental:
     created: float
     request: dict = field(default_factory=dict)  # the body of its create
     key: str = field(default_factory=lambda: f"scoped-{secrets.token_hex(8)}")
-    boots: bool = True
+    boots: bool = True  # False until its pull has ended
+    pull_s: float = math.inf
+    waived_usd_per_hour: float = 0.0  # during it
+    flaw: str | None = None
+    card: Card | None = None
+    gpu_count: int = 1
     stopped: bool = False
     gb_up: float = 0.0
     gb_down: float = 0.0
@@ -54,10 +78,22 @@ class Rental:
     touched: list = field(default_factory=list)  # every change that was asked of it
     container: Container | None = None
 
+    def usd(self, until):
+        waived = self.waived_usd_per_hour * min(until - self.created, self.pull_s)
+        return self.traffic_usd + (self.usd_per_hour * (until - self.created) - waived) / 3600
+
     @property
     def folder(self):
         """The pod's ~/.gpubench-pod/<tag>."""
         return self.container.home / ".gpubench-pod" / self.request["env"]["GPUBENCH_TAG"]
+
+
+def sold(cloud):
+    """Each card that the cloud rents out, with a made-up price where it has no list price."""
+    for card in load_cards().values():
+        if card.listing(cloud):
+            known = [price for each in card.listings.values() for price in (each.community, each.secure) if price]
+            yield card, min(known, default=round(card.memory_gb / 70, 2))
 
 
 class StandIn(Server):
@@ -76,6 +112,9 @@ class StandIn(Server):
         self.credit = True
         self.price_factor = 1.0  # the billed rate over the quoted one
         self.never_boot = 0  # so many of the next hosts never start their container
+        self.flaws = []  # those of the next hosts; None is a good one
+        self.flaw_of = lambda rental: None  # asked once that list is empty
+        self.pull_s = 0.0
         self.direct_ports = True
         self.list_lag_s = 0.0  # a new pod is missing from listings for so long
         self.delete_lag_s = 0.0  # an ended pod stays in them for so long
@@ -104,10 +143,7 @@ class StandIn(Server):
 
     def spent_usd(self, rentals=None):
         now = self.clock()
-        return sum(
-            each.traffic_usd + each.usd_per_hour * ((each.ended or now) - each.created) / 3600
-            for each in rentals or self.ledger
-        )
+        return sum(each.usd(each.ended or now) for each in rentals or self.ledger)
 
     def move(self, rental, gb_up=0.0, gb_down=0.0):
         """The pod sends and receives so much more. The cloud's counters and the container's own both show it."""
@@ -176,6 +212,7 @@ class StandIn(Server):
         if fault and fault not in ("lost", "late-500", "leftover"):
             return self._spoilt(fault)
         with self._lock:
+            self._finish_pulls()
             reply = self._answer(operation, request, own, arguments)
             if fault == "leftover":
                 self.stop(self.ledger[-1])
@@ -215,18 +252,32 @@ class StandIn(Server):
     def _new_id(self):
         return str(next(self._ids))
 
-    def _rent(self, request, name, quoted):
-        rate = quoted * self.price_factor
-        rental = Rental(
-            self._new_id(), name, request.account, rate, self.clock(), request.json, boots=not self.never_boot
-        )
+    def _rent(self, request, name, quoted, card=None, gpu_count=1):
+        rate, now = quoted * self.price_factor, self.clock()
+        rental = Rental(self._new_id(), name, request.account, rate, now, request.json, boots=False)
+        rental.card, rental.gpu_count = card, gpu_count
+        self._place(rental)
+        rental.flaw = self.flaws.pop(0) if self.flaws else self.flaw_of(rental)
+        assert rental.flaw in (None, *FLAWS), rental.flaw
+        pull_s = {"stuck pull": math.inf, "slow pull": SLOW_PULL_S}.get(rental.flaw, self.pull_s)
+        rental.pull_s = math.inf if self.never_boot else pull_s
         self.never_boot = max(0, self.never_boot - 1)
         self.ledger.append(rental)
-        if self.real_pods and rental.boots:
-            rental.container = self.new_container(self._folder / rental.id)
-            self.prepare(rental.container)
-            self._start(rental)
+        self._finish_pulls()
         return rental
+
+    def _place(self, rental):
+        """Put a new rental on its host."""
+
+    def _finish_pulls(self):
+        for rental in self.ledger:
+            if not (rental.boots or rental.stopped) and self.clock() >= rental.created + rental.pull_s:
+                rental.boots = True
+                if self.real_pods and rental.flaw != "no login":
+                    rental.container = self.new_container(self._folder / rental.id)
+                    gpu.install(rental)
+                    self.prepare(rental.container)
+                    self._start(rental)
 
     def _visible(self, request, pod_id, change=None):
         rental = self.find(pod_id)
@@ -246,9 +297,15 @@ class StandIn(Server):
 
     def _port(self, rental):
         """Without a container it is the stand-in's own, so that nothing else on this machine is ever dialled."""
-        return rental.container.port if rental.container else self._http.server_port
+        return rental.container.port if rental.container and rental.container.port else self._http.server_port
+
+    def _pull_progress(self, rental):
+        layer = int((self.clock() - rental.created) // 30) if rental.pull_s < math.inf else None
+        return "Pulling from nvidia/cuda" if layer is None else f"{layer:012x}: Pull complete"
 
     def _host_log(self, rental):
+        if not rental.boots and rental.pull_s < math.inf:
+            return [self._pull_progress(rental)]
         if not rental.boots:
             return ["nvidia-container-cli: requirement error: unsatisfied condition: cuda>=12.8"]
         return ["start container", *(rental.container.log().splitlines() if rental.container else [])]

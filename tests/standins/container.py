@@ -42,6 +42,7 @@ class Container:
         self.folder = Path(folder)
         self.home = self.folder / "home"
         self.tools = self.folder / "bin"  # first on the container's PATH
+        self.admission = self.folder / "admission.sh"  # answers in place of the check, which would find no GPU here
         self.port = None
         self._mark = uuid.uuid4().hex  # in the environment of all that it starts, detached jobs included
         self._inits = []
@@ -144,6 +145,7 @@ class Container:
         self.tool(
             "login",
             'cd "$HOME" || exit\n'
+            f"case $SSH_ORIGINAL_COMMAND in *gpubench-admission*) exec sh {shlex.quote(str(self.admission))};; esac\n"
             f'case $SSH_ORIGINAL_COMMAND in internal-sftp*) exec {shlex.quote(sftp)};; "") exec bash;; esac\n'
             'exec bash -c "$SSH_ORIGINAL_COMMAND"',
         )

@@ -7,11 +7,12 @@ import json
 import re
 from http import HTTPStatus
 
-from tests.standins.cloud import PAGE, StandIn
+from tests.standins.cloud import PAGE, StandIn, sold
 from tests.standins.server import Reply
 
 PROBLEM = {"Content-Type": "application/problem+json"}
-# id: (memory, community price, secure price). The MI300X shows a price for a tier that does not have it.
+# id: (memory, community price, secure price), for the cards that tests count on.
+# The MI300X shows a price for a tier that does not have it.
 GPUS = {
     "NVIDIA GeForce RTX 3090": (24, 0.22, 0.50),
     "NVIDIA GeForce RTX 4090": (24, 0.34, 0.74),
@@ -20,9 +21,12 @@ GPUS = {
     "NVIDIA H100 80GB HBM3": (80, 2.69, 3.49),
     "AMD Instinct MI300X OAM": (192, 0.5, 2.39),
 }
+DATA_CENTRES = {"EU-RO-1": "RO", "US-TX-3": "US"}
+MOST_GPUS = {"secure": 8, "community": 4}
 DISK_USD_PER_GB_HOUR = 0.10 / 720
 SPEC_PATHS = {
     "offers": "/v2/catalog/gpus/{id}",
+    "prices": "/v2/catalog/gpus",
     "create": "/v2/pods",
     "list": "/v2/pods",
     "get": "/v2/pods/{id}",
@@ -40,6 +44,7 @@ class RunPodStandIn(StandIn):
     name = "runpod"
     ROUTES = {
         "offers": "GET /v2/catalog/gpus/(.+)",
+        "prices": "GET /v2/catalog/gpus",
         "create": "POST /v2/pods",
         "list": "GET /v2/pods",
         "get": "GET /v2/pods/([^/]+)",
@@ -55,7 +60,12 @@ class RunPodStandIn(StandIn):
 
     def __init__(self, openapi=None, **options):
         self.spec = _load(openapi) if openapi else None
-        self.gpus = dict(GPUS)
+        self.cards = {card.listings["runpod"].id: card for card, _ in sold("runpod")}
+        self.gpus = {
+            card.listings["runpod"].id: (int(card.memory_gb), price, round(price * 1.3, 2))
+            for card, price in sold("runpod")
+        } | GPUS
+        self.keeps_region = True  # False: `dataCenterIds` is only a wish
         self.graphql_retired = False
         super().__init__(**options)
 
@@ -97,11 +107,18 @@ class RunPodStandIn(StandIn):
             "secure": True,
             "community": not gpu_id.startswith("AMD"),
             "price": {"secure": secure, "community": community},
-            "maxCount": {"secure": 8, "community": 4},
+            "maxCount": MOST_GPUS,
         }
         if "include" in request.query:
-            body["availability"] = "HIGH" if self._in_stock(gpu_id, request.query) else "NONE"
+            countries = request.query.get("countryCodes", ",".join(DATA_CENTRES.values())).split(",")
+            places = [name for name, country in DATA_CENTRES.items() if country in countries]
+            body["availability"] = "HIGH" if places and self._in_stock(gpu_id, request.query) else "NONE"
+            if body["availability"] != "NONE" and request.query.get("cloud") != "COMMUNITY":
+                body["dataCenters"] = [{"id": name, "name": name, "availability": "HIGH"} for name in places]
         return Reply(200, body)
+
+    def on_prices(self, request):
+        return Reply(200, {"gpus": [self.on_offers(request, gpu_id).body for gpu_id in self.gpus]})
 
     def on_create(self, request):
         body = request.json
@@ -112,7 +129,8 @@ class RunPodStandIn(StandIn):
             return problem(402, "Your account balance is too low to rent a pod.")
         if not self._in_stock(gpu_id, body | body["gpu"]):
             return problem(400, "There are no longer any instances available with the requested specifications.")
-        rental = self._rent(request, body["name"], self.gpus[gpu_id][1 if body.get("cloud") == "COMMUNITY" else 2])
+        price, count = self.gpus[gpu_id][1 if body.get("cloud") == "COMMUNITY" else 2], body["gpu"]["count"]
+        rental = self._rent(request, body["name"], price * count, self.cards.get(gpu_id), count)
         rental.usd_per_hour += body["disk"] * DISK_USD_PER_GB_HOUR
         return Reply(201, self._row(rental) | {"status": "PROVISIONING"})
 
@@ -121,8 +139,9 @@ class RunPodStandIn(StandIn):
             return problem(404, "pod not found")
         row = self._row(rental)
         if rental.boots and not rental.stopped:
-            row["runtime"] = {"uptime": int(self.clock() - rental.created)}
-        if rental.boots and not rental.stopped and (self.direct_ports or row["cloud"] == "SECURE"):
+            row["runtime"] = {"uptime": int(self.clock() - rental.created - (rental.pull_s if rental.request else 0))}
+        public = (self.direct_ports or row["cloud"] == "SECURE") and rental.flaw != "no address"
+        if rental.boots and not rental.stopped and public:
             direct = {"host": "127.0.0.1", "port": self._port(rental), "username": getpass.getuser(), "command": "ssh"}
             row["ssh"]["direct"] = direct
         return Reply(200, row)
@@ -170,7 +189,7 @@ class RunPodStandIn(StandIn):
         tier = wanted.get("cloud", "SECURE").lower()
         if gpu_id.startswith("AMD") and (tier == "community" or "minCudaVersion" in wanted):
             return False
-        return self.stock[tier]
+        return self.stock[tier] and int(wanted.get("count", 1)) <= MOST_GPUS[tier]
 
     def _new_id(self):
         return f"pod{super()._new_id()}"
@@ -183,6 +202,7 @@ class RunPodStandIn(StandIn):
     def _row(self, rental):
         """As in a listing: RUNNING whether or not the container ever started, and with no address."""
         asked = rental.request
+        places = (self.keeps_region and asked.get("dataCenterIds")) or list(DATA_CENTRES)
         return {
             "id": rental.id,
             "name": rental.name,
@@ -199,7 +219,7 @@ class RunPodStandIn(StandIn):
             "locked": False,
             "globalNetworking": {"enabled": False},
             "cloud": asked.get("cloud", "SECURE"),
-            "dataCenterId": "EU-RO-1" if rental.boots else None,
+            "dataCenterId": places[0] if rental.boots else None,
             "cudaVersion": "12.8",
             "cost": 0 if rental.stopped else rental.usd_per_hour - asked.get("disk", 20) * DISK_USD_PER_GB_HOUR,
             "ssh": {"proxy": None, "direct": None},

@@ -4,23 +4,16 @@ import getpass
 import itertools
 import operator
 
-from tests.standins.cloud import StandIn
+from tests.standins.cloud import StandIn, sold
 from tests.standins.server import Reply
 
-# name: (memory in MB, default watts, the cheapest host's USD an hour)
-GPUS = {
-    "RTX 3060": (12288, 170, 0.06),
-    "RTX 3090": (24576, 350, 0.17),
-    "RTX 4090": (24564, 450, 0.32),
-    "RTX 5090": (32607, 575, 0.48),
-    "A100 SXM4": (81920, 400, 1.05),
-    "H100 SXM": (81559, 700, 2.20),
-}
+# The cheapest host's USD an hour, for the cards that tests count on.
+PRICES = {"rtx3060": 0.06, "rtx3090": 0.17, "rtx4090": 0.32, "rtx5090": 0.48, "a100": 1.05, "h100": 2.20}
 HOSTS = 5  # of each card; the dearest two are data centres, and the last is a whole machine
-TESTS = {"eq": operator.eq, "gte": operator.ge, "lte": operator.le}
+TESTS = {"eq": operator.eq, "gte": operator.ge, "lte": operator.le, "in": lambda fact, among: fact in among}
 NOT_FILTERS = ("type", "order", "limit", "allocated_storage")
 INTERVALS_S = {"create": 4.5, "delete": 3.0, "get": 2.0, "list": 1.0}  # as documented, per caller
-LIMITS = {"onstart": 4048, "label": 256}
+LIMITS = {"command": 4096, "label": 256}
 
 
 def failure(status, msg, error="server_error"):
@@ -44,7 +37,7 @@ class VastStandIn(StandIn):
         "rename": r"PUT /api/v0/instances/(\d+)/",  # the same route stops an instance
         "authorize": r"POST /api/v0/instances/(\d+)/ssh/",
         "logs": r"PUT /api/v0/instances/request_logs/(\d+)/",
-        "download": r"GET /logs/(\d+)\.log",
+        "download": r"GET /logs/(\d+)-(\w+)\.log",
         "account": "GET /api/v0/users/current/",
     }
     POD_MAY = ("get", "delete", "rename")
@@ -58,7 +51,12 @@ class VastStandIn(StandIn):
 
     def __init__(self, **options):
         ids = itertools.count(31200001)
-        self.hosts = [_host(next(ids), name, rank) for name in GPUS for rank in range(HOSTS)]
+        prices = {card.name: (card, PRICES.get(card.name, round(price * 0.9, 3))) for card, price in sold("vast")}
+        shapes = [(name, rank, 1) for name in dict.fromkeys([*PRICES, *prices]) for rank in range(HOSTS)]
+        shapes += [(name, rank, count) for name in prices for count in (2, 4, 8) for rank in (0, HOSTS - 1)]
+        self.hosts = [_host(next(ids), *prices[name], rank, count) for name, rank, count in shapes]
+        self.cards = {host["id"]: prices[name][0] for host, (name, *_) in zip(self.hosts, shapes, strict=True)}
+        self.spend_limited = False  # as a new account is
         self.filters_work = True  # False: a search returns every host
         self.paced = False  # True: requests that come closer together than INTERVALS_S get a 429
         self._last = {}
@@ -74,27 +72,33 @@ class VastStandIn(StandIn):
         query = request.json
         filters = {name: tests for name, tests in query.items() if name not in NOT_FILTERS and self.filters_work}
         rows = []
-        for host in filter(self._free, self.hosts):
+        card = filters.get("gpu_name", {}).get("eq")
+        for host in (each for each in self.hosts if card in (None, each["gpu_name"]) and self._free(each)):
             facts = host | {"verified": host["verification"] == "verified", "datacenter": host["hosting_type"] > 0}
+            facts["geolocation"] = host["geolocation"][-2:]
             if all(TESTS[test](facts[name], to) for name, tests in filters.items() for test, to in tests.items()):
                 rows.append(host | {"dph_total": _rate(host, query["allocated_storage"])})
         [(column, direction)] = query["order"]
         rows.sort(key=operator.itemgetter(column), reverse=direction == "desc")
-        return Reply(200, {"offers": rows[: min(query["limit"], 64)]})
+        return Reply(200, {"offers": rows[: query["limit"]]})
 
     def on_create(self, request, offer_id):
         body = request.json
-        too_long = [name for name, limit in LIMITS.items() if len(body[name]) > limit]
+        texts = {"command": "".join([body["onstart"], *body.get("args", [])]), "label": body["label"]}
+        too_long = [name for name, limit in LIMITS.items() if len(texts[name]) > limit]
         too_long += [name for name, value in body["env"].items() if len(name) + len(value) > 256]
         if too_long or body["disk"] < 8:
             return failure(400, f"error 400/3467: Invalid args: {too_long or 'disk'}", "invalid_args")
         if not self.credit:
             return failure(400, "Your account lacks credit; see the billing page.", "insufficient_credit")
+        if self.spend_limited:
+            return failure(400, "error 400/3471: spend_rate_limit", "invalid_args")
         host = next((host for host in self.hosts if host["id"] == int(offer_id) and self._free(host)), None)
         if not host:
             return failure(404, f"error 404/3603: no_such_ask Instance type by id {offer_id} is gone.", "invalid_args")
-        rental = self._rent(request, body["label"], _rate(host, body["disk"]))
-        rental.request["host"] = host
+        self._taken = host
+        rate, card = _rate(host, body["disk"]), self.cards.get(host["id"])
+        rental = self._rent(request, body["label"], rate, card, host["num_gpus"])
         return Reply(200, {"success": True, "new_contract": int(rental.id), "instance_api_key": rental.key})
 
     def on_get(self, request, pod_id):
@@ -132,12 +136,15 @@ class VastStandIn(StandIn):
     def on_logs(self, request, pod_id):
         if not self._visible(request, pod_id):
             return failure(404, "Invalid instance id.", "invalid_id")
-        return Reply(200, {"success": True, "result_url": f"{self.url}/logs/{pod_id}.log"})
+        source = "daemon" if request.json.get("daemon_logs") else "container"
+        return Reply(200, {"success": True, "result_url": f"{self.url}/logs/{pod_id}-{source}.log"})
 
-    def on_download(self, request, pod_id):
+    def on_download(self, request, pod_id, source):
         if request.key:
             self.violations.append("a key was sent to the log's storage address")
-        return Reply(200, "\n".join(self._host_log(self.find(pod_id))).encode(), {"Content-Type": "text/plain"})
+        daemon, *container = self._host_log(self.find(pod_id))
+        text = daemon if source == "daemon" else "\n".join(container)
+        return Reply(200, text.encode(), {"Content-Type": "text/plain"})
 
     def on_account(self, request):
         return Reply(200, {"id": int(request.account), "api_key": request.key})
@@ -147,6 +154,8 @@ class VastStandIn(StandIn):
         if self.paced and self.clock() < self._last.get(caller, -interval_s) + interval_s:
             return too_frequent(interval_s)
         self._last[caller] = self.clock()
+        if operation == "offers" and not request.key:
+            return self.on_offers(request)
         return super()._answer(operation, request, own, arguments)
 
     def _change(self, request, pod_id, change, apply):
@@ -161,7 +170,15 @@ class VastStandIn(StandIn):
 
     def _start(self, rental):
         env = {**rental.request["env"], "CONTAINER_ID": rental.id, "CONTAINER_API_KEY": rental.key, **self.pod_env}
-        rental.container.start(["bash", "-c", rental.request["onstart"]], env, own_sshd=True)
+        env = {name: value for name, value in env.items() if not name.startswith("-p ")}
+        if rental.request["runtype"] == "args":
+            rental.container.start([rental.request["onstart"], *rental.request["args"]], env)
+        elif rental.flaw != "launcher":
+            rental.container.start(["bash", "-c", rental.request["onstart"]], env, own_sshd=True)
+
+    def _place(self, rental):
+        rental.request["host"] = self._taken
+        rental.waived_usd_per_hour = self._taken["dph_base"] * self.price_factor
 
     def _row(self, rental):
         intent = "stopped" if rental.stopped else "running"
@@ -172,7 +189,9 @@ class VastStandIn(StandIn):
             "label": rental.name,
             "actual_status": intent if rental.boots or rental.stopped else "loading",
             **dict.fromkeys(("cur_state", "intended_status", "next_state"), intent),
-            "status_msg": None if rental.boots else "Pulling from nvidia/cuda\n",
+            "status_msg": None if rental.boots else f"{self._pull_progress(rental)}\n",
+            "image_runtype": rental.request.get("runtype"),
+            "dph_base": rental.waived_usd_per_hour,
             "start_date": rental.created if rental.boots else None,
             "extra_env": list(map(list, rental.request.get("env", {}).items())),
             "dph_total": rental.usd_per_hour,
@@ -183,8 +202,10 @@ class VastStandIn(StandIn):
             "ssh_host": "localhost",
             "ssh_port": self._port(rental),
         }
-        if row["actual_status"] == "running" and self.direct_ports:
-            row["ports"] = {"22/tcp": [{"HostIp": "0.0.0.0", "HostPort": str(self._port(rental))}]}
+        if row["actual_status"] == "running" and self.direct_ports and rental.flaw != "no address":
+            opened = [name.rpartition(":")[2] for name in rental.request.get("env", {}) if name.startswith("-p ")]
+            mapping = [{"HostIp": "0.0.0.0", "HostPort": str(self._port(rental))}]
+            row["ports"] = {f"{port}/tcp": mapping for port in (opened if row["image_runtype"] == "args" else [22])}
         return row
 
 
@@ -192,32 +213,31 @@ def _rate(host, disk_gb):
     return host["dph_base"] + disk_gb * host["storage_cost"] / 720
 
 
-def _host(offer_id, name, rank):
-    memory, watts, price = GPUS[name]
+def _host(offer_id, card, price, rank, count=1):
     return {
         "id": offer_id,
         "machine_id": offer_id - 31160000,
         "host_id": 9120 + rank,
-        "gpu_name": name,
-        "num_gpus": 1,
-        "gpu_ram": memory,
+        "gpu_name": card.listings["vast"].id,
+        "num_gpus": count,
+        "gpu_ram": int(card.memory_gb * 1019),
         "gpu_frac": 1.0 if rank == HOSTS - 1 else 0.25,
-        "gpu_max_power": watts,
+        "gpu_max_power": card.sheet.watts or 350,
         "compute_cap": 860,
-        "cuda_max_good": 12.8,
+        "cuda_max_good": 13.0,
         "driver_version": "570.133.07",
         "verification": "verified",
         "hosting_type": int(rank >= HOSTS - 2),
         "reliability": 0.994,
         "direct_port_count": 48,
         "disk_space": 310.5,
-        "dph_base": round(price * (1 + rank / 20), 4),
+        "dph_base": round(count * price * (1 + rank / 20), 4),
         "storage_cost": 0.18,
         "inet_down": 850.0,
         "inet_up_cost": 0.002,
         "inet_down_cost": 0.002,
         "duration": 2100000.0,
-        "geolocation": "Norway, NO",
+        "geolocation": "Norway, NO" if rank % 2 == 0 else "Texas, US",
         "rentable": True,
         "rented": False,
         "external": False,

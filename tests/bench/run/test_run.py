@@ -39,6 +39,7 @@ RUN = ("run", "--pack", "mine", "--yes", "--stacks")
 
 
 def test_four_cards_run_at_once_under_one_budget(desk, runpod, vast, tmp_path):
+    vast.hosts = [host for host in vast.hosts if host["gpu_name"] == "RTX 3060"]
     write_pack(desk / "mine", run=held_command(tmp_path), top='image = "example/image:1"')
     mark_proven(desk)
     before = {path: path.read_bytes() for path in desk.glob("stacks/*")}

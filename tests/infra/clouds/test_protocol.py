@@ -153,9 +153,9 @@ def test_a_host_that_never_boots_has_no_address_but_a_log(cloud, standin):
 
 def test_the_clouds_text_comes_back_printable_and_without_secrets(cloud, standin):
     standin.plant("a\x1b[2J\r\nb\u202e")
-    assert cloud.pods()[0].name == "a [2J b"
+    assert cloud.pods()[0].name == "a b"
     standin.on_create = lambda *_: standin.error(422, f"bad {standin.key} \x1b]0;x\x07 upload-secret")
-    with pytest.raises(CloudError, match=r"bad \*\*\* \]0;x \*\*\*"):
+    with pytest.raises(CloudError, match=r"bad \*\*\* \*\*\*"):
         create(cloud, standin, upload_url="https://example.test", upload_key="upload-secret")
 
 

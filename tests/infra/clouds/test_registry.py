@@ -32,7 +32,7 @@ class ToyStandIn(StandIn):
         return {"TOY_URL": self.url, "TOY_TOKEN": self.key}
 
     def on_create(self, request):
-        return Reply(200, self._row(self._rent(request, request.json["name"], 0.25)))
+        return Reply(200, self._row(self._rent(request, request.json["name"], 0.25, need("rtx4090").card)))
 
     def on_list(self, request):
         return Reply(200, list(map(self._row, self._listed(request))))

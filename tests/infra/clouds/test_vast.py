@@ -1,6 +1,6 @@
 import pytest
 
-from gpubench.infra.clouds.base import BadKey, CloudError, RateLimited, Unanswered
+from gpubench.infra.clouds.base import BadKey, CloudError, NoCredit, RateLimited, Unanswered
 from gpubench.infra.clouds.vast import Vast
 from tests.standins.renting import need, rent, spec
 from tests.standins.server import Reply
@@ -9,7 +9,7 @@ from tests.standins.server import Reply
 @pytest.fixture
 def cloud(vast):
     vast.real_pods = False
-    vast.hosts = [host for host in vast.hosts if host["gpu_name"] == "RTX 5090"]
+    vast.hosts = [host for host in vast.hosts if host["gpu_name"] == "RTX 5090" and host["num_gpus"] == 1]
     return Vast()
 
 
@@ -57,9 +57,9 @@ def test_the_cheapest_is_by_the_full_price(cloud, vast):
     assert offers[4].usd_once == pytest.approx(0.321)
 
 
-def test_a_create_asks_for_direct_ssh_now_or_never_and_no_bid(cloud, vast):
+def test_a_create_runs_our_script_itself_now_or_never_and_is_no_bid(cloud, vast):
     body = rent(vast).request
-    assert (body["runtype"], body["cancel_unavail"], body["price"]) == ("ssh_direc ssh_proxy", True, None)
+    assert (body["runtype"], body["cancel_unavail"], body["price"]) == ("args", True, None)
 
 
 def test_a_failed_create_names_what_it_left_and_not_its_key(cloud, vast):
@@ -72,7 +72,7 @@ def test_a_failed_create_names_what_it_left_and_not_its_key(cloud, vast):
     assert cloud.get(rental.id).state == "stopped"
 
 
-@pytest.mark.parametrize("operation", ["list", "get", "delete", "rename", "authorize", "create"])
+@pytest.mark.parametrize("operation", ["list", "get", "delete", "rename", "create"])
 def test_success_false_in_a_200_is_a_failure(cloud, vast, operation):
     pod_id, offer = rent(vast).id, cloud.offers(need())[0]
     vast.fail(operation, "false")
@@ -81,7 +81,6 @@ def test_success_false_in_a_200_is_a_failure(cloud, vast, operation):
         "get": lambda: cloud.get(pod_id),
         "delete": lambda: cloud.terminate(pod_id),
         "rename": lambda: cloud.rename(pod_id, "new"),
-        "authorize": lambda: cloud.authorize(pod_id, "ssh-ed25519 AAAA"),
         "create": lambda: cloud.create(offer, spec(vast)),
     }
     with pytest.raises(Unanswered, match="try again later"):
@@ -111,11 +110,43 @@ def test_an_instance_without_a_start_date_or_label_is_listed(cloud, vast):
     assert (pod.name, pod.created, pod.status) == ("", None, "loading: Pulling from nvidia/cuda")
 
 
-def test_the_direct_port_comes_before_the_proxy(cloud, vast):
+def test_only_an_instance_rented_in_ssh_mode_has_the_proxy(cloud, vast):
+    rental = rent(vast)
+    assert [address.host for address in cloud.get(rental.id).addresses] == ["127.0.0.1"]
+    rental.request["runtype"] = "ssh_direc ssh_proxy"
+    assert [address.host for address in cloud.get(rental.id).addresses] == ["127.0.0.1", "localhost"]
+
+
+@pytest.mark.parametrize("filters_work", [True, False])
+def test_a_region_is_checked_on_each_row(cloud, vast, filters_work):
+    vast.filters_work = filters_work
+    assert {offer.machine["location"] for offer in cloud.offers(need(countries=("US", "CA")))} == {"Texas, US"}
+
+
+def test_a_new_accounts_spending_limit_is_not_blamed_on_its_key(cloud, vast):
+    vast.spend_limited = True
+    with pytest.raises(NoCredit, match="email is verified"):
+        rent(vast)
+    vast.on_create = lambda *_: vast.error(403, "spend_rate_limit")
+    with pytest.raises(NoCredit):
+        rent(vast)
+
+
+def test_a_loading_instance_shows_its_progress_and_pays_for_its_disk_alone(cloud, vast):
+    now = 1_800_000_000
+    vast.clock, vast.pull_s = lambda: now, 100
     pod_id = rent(vast).id
-    assert [address.host for address in cloud.get(pod_id).addresses] == ["127.0.0.1", "localhost"]
-    vast.direct_ports = False
-    assert [address.host for address in cloud.get(pod_id).addresses] == ["localhost"]
+    first = cloud.get(pod_id)
+    now += 60
+    assert first.pull != cloud.get(pod_id).pull
+    assert vast.spent_usd() == pytest.approx((first.usd_per_hour - first.waived_usd_per_hour) / 60)
+    now += 60
+    assert (cloud.get(pod_id).state, cloud.get(pod_id).waived_usd_per_hour) == ("running", 0)
+
+
+def test_the_log_is_the_daemons_and_the_containers(cloud, vast):
+    vast._host_log = lambda _: ["pulled", "gpubench: installing SSH"]
+    assert cloud.logs(rent(vast).id) == "pulled\ngpubench: installing SSH"
 
 
 @pytest.mark.parametrize(

@@ -62,5 +62,9 @@ def _pod(row):
 
 
 VENDOR = Vendor(
-    open=Toy, keys=Keys("Toy", "TOY_TOKEN"), pod_key_variable="TOY_POD_TOKEN", cards={"rtx4090": Listing("big-green")}
+    open=Toy,
+    keys=Keys("Toy", "TOY_TOKEN"),
+    pod_key_variable="TOY_POD_TOKEN",
+    cards={"rtx4090": Listing("big-green")},
+    address_variable="TOY_URL",
 )

@@ -1,12 +1,13 @@
 import re
 
 import pytest
-import yaml
 
 from gpubench.errors import GpubenchError
+from gpubench.infra import clouds
 from gpubench.infra.clouds.base import Need
 from gpubench.infra.clouds.list_prices import list_offer
 from gpubench.infra.config.cards import find_card, load_cards
+from tests.standins import gpu
 
 L4 = """[l4]
 device_pattern = 'NVIDIA L4$'
@@ -23,11 +24,12 @@ DEVICES = {
     "NVIDIA H100 80GB HBM3": ["h100"],
     "gfx942:sramecc+:xnack-": ["mi300x"],
     "Radeon RX 7900 XTX": ["rx7900xtx"],
-    "NVIDIA GeForce RTX 3060 Ti": [],
-    "NVIDIA GeForce RTX 4090 D": [],
+    "NVIDIA GeForce RTX 3060 Ti": ["rtx3060ti"],
+    "NVIDIA GeForce RTX 4090 D": ["rtx4090d"],
     "NVIDIA GeForce RTX 5090 Laptop GPU": [],
-    "NVIDIA A100-SXM4-40GB": [],
-    "NVIDIA H100 PCIe": [],
+    "NVIDIA A100-SXM4-40GB": ["a100sxm40"],
+    "NVIDIA H100 PCIe": ["h100pcie"],
+    "NVIDIA GH200 480GB": [],
 }
 
 
@@ -52,14 +54,39 @@ def test_a_pattern_matches_one_exact_model():
     assert matches == DEVICES
 
 
-def test_every_card_has_a_stack_and_every_rented_one_a_dated_price(checkout):
-    for name, card in load_cards().items():
-        stack = yaml.safe_load((checkout / "stacks" / f"Pulumi.{name}.yaml").read_text())
-        assert stack["encryptionsalt"]
-        assert stack["config"]["gpubench:card"] == name
-        tiers = [Need(card=card, tier=tier) for tier in ("community", "secure")]
-        priced = any(list_offer(cloud, need) for cloud in ("runpod", "vast") for need in tiers)
-        assert priced == (stack["config"]["gpubench:cloud"] != "ssh")
+def test_each_card_is_known_by_its_drivers_name_and_by_no_other_cards():
+    cards = load_cards().values()
+    for card in filter(lambda card: card.listings, cards):
+        name = gpu.device_name(card)
+        assert [each.name for each in cards if re.search(each.device_pattern, name, re.I)] == [card.name]
+        assert find_card(card.title) is find_card(card.name.upper()) is card
+
+
+def test_the_clouds_know_only_our_cards_and_vast_by_its_sdks_names():
+    from vastai.data import query
+
+    assert {name for cloud in clouds.PAID_CLOUDS for name in clouds.vendor(cloud).cards} <= set(load_cards())
+    named = {value for value in vars(query).values() if isinstance(value, str)}
+    assert {listing.id for listing in clouds.vendor("vast").cards.values()} - named == {"B300"}  # gpuhunt has it
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"),
+    [
+        ("4090", "rtx4090"),
+        ("RTX A6000", "a6000"),
+        ("A100-80GB", "a100"),
+        ("A100_SXM4", "a100"),
+        ("a100 40gb", "a100sxm40"),
+        ("H100 SXM", "h100"),
+        ("H100-PCIe", "h100pcie"),
+        ("RTX 6000 Ada", "rtx6000ada"),
+        ("RTX 4070S", "rtx4070super"),
+        ("MI300X", "mi300x"),
+    ],
+)
+def test_the_names_that_people_type(typed, name):
+    assert find_card(typed).name == name
 
 
 @pytest.mark.parametrize(
@@ -96,7 +123,7 @@ def test_a_project_adds_a_card(tmp_path, text):
         (L4.replace(", date = 2026-10-03", ""), "needs its `date`"),
         (L4.replace("L4$", "L4("), "not a regular expression"),
         (L4 + L4.replace("[l4]", "[L4]"), "also called 'l4'"),
-        (L4 + L4.replace("[l4]", "[l4b]"), "could be l4 or l4b"),
+        (L4 + L4.replace("[l4]", "[l4b]\naliases = ['L4']"), "could be l4 or l4b"),
         (L4.replace("[l4]", ""), "heading"),
         ("[l4", "Cannot read"),
         ("".join(f"[c{index}]\n" for index in range(201)), "limit is 200"),

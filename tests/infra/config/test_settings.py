@@ -1,8 +1,10 @@
+import shutil
+
 import pytest
 
 from gpubench.errors import GpubenchError
 from gpubench.harness.spec.request import Request
-from gpubench.infra.config import settings
+from gpubench.infra.config import regions, settings
 from gpubench.infra.config.settings import Settings, parse
 
 CLEAN = "config:\n  gpubench:card: rtx4090\n  gpubench:cloud: [runpod, vast]\n  gpubench:budgetUsd: 0.5\n"
@@ -94,13 +96,14 @@ def test_a_secret_in_the_upload_address_is_refused_without_being_shown():
 
 
 def test_a_card_without_a_cloud_is_rented_and_not_run_here():
-    assert parse([]).cloud == ("local",)
     assert parse([("card", "h100")]).cloud == ("runpod", "vast")
     assert parse([("card", "h100"), ("host", "box")]).cloud == ("ssh",)
 
 
 def test_pulumis_own_spelling_and_overrides():
-    chosen = parse([("gpubench:tier", '["secure"]'), ("gpubench:maxMinutes", "5")], {"maxMinutes": 0.25})
+    chosen = parse(
+        [("card", "l4"), ("gpubench:tier", '["secure"]'), ("gpubench:maxMinutes", "5")], {"maxMinutes": 0.25}
+    )
     assert (chosen.tier, chosen.max_minutes) == (("secure",), 0.25)
 
 
@@ -123,3 +126,69 @@ def test_every_stack_that_we_ship_loads_under_any_spelling(checkout):
 
 def test_the_default_quote_is_for_the_default_suite():
     assert Settings().run_minutes == Request().plan().minutes("standard")
+
+
+@pytest.fixture
+def shipped(tmp_path, checkout):
+    return shutil.copytree(checkout / "stacks", tmp_path / "project" / "stacks").parent
+
+
+@pytest.mark.parametrize(
+    ("typed", "stack", "card", "gpus", "budget"),
+    [
+        ("B200", "b200", "b200", 1, 8),
+        ("b200:2", "b200.x2", "b200", 2, 16),
+        ("H100: 8", "h100.x8", "h100", 8, 4),
+        ("h100:1", "h100", "h100", 1, 4),
+        ("4090", "rtx4090", "rtx4090", 1, 1),
+        ("l4.x2.host3", "l4.x2.host3", "l4", 2, 1),
+    ],
+)
+def test_any_card_and_count_is_a_stack_and_adding_its_file_changes_nothing(shipped, typed, stack, card, gpus, budget):
+    assert settings.find_stack(shipped, typed) == stack
+    chosen = settings.load(shipped, stack)
+    assert (chosen.card, chosen.gpu_count, chosen.budget_usd, chosen.stated) == (card, gpus, budget, ())
+    assert not settings.states(shipped, stack, "maxMinutes")
+    if stack not in settings.stack_names(shipped) and "host" not in stack:
+        # As Pulumi leaves it.
+        shutil.copy(settings.NO_SETTINGS, shipped / "stacks" / f"Pulumi.{stack}.yaml")
+        assert settings.load(shipped, stack) == chosen
+        assert settings.add_stack(shipped, typed) in settings.stack_names(shipped)
+        assert settings.load(shipped, stack) == chosen
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("h1000", "Did you mean 'h100'"),
+        ("l40z", "'l40'.*'l40s'"),
+        ("h100:0", "count in 'h100:0'.*more than 0"),
+        ("h100:1.5", "whole number"),
+        ("h100:", "expected a number"),
+        ("local:2", "is for rented cards"),
+        ("../x", "Unknown stack or card"),
+    ],
+)
+def test_a_bad_stack_names_the_cause(shipped, typed, message):
+    with pytest.raises(GpubenchError, match=message):
+        settings.load(shipped, typed)
+
+
+@pytest.mark.parametrize("text", ["", "config:\n", "# card: rtx4090\n", "config:\n  budgetUsd: 2\n"])
+def test_a_file_that_names_no_machine_does_not_mean_this_one(shipped, text):
+    (shipped / "stacks" / "Pulumi.rtx4090.yaml").write_text(text)
+    with pytest.raises(GpubenchError, match=r"rtx4090\.yaml.*names no `card`, `cloud` or `host`"):
+        settings.load(shipped, "rtx4090")
+
+
+def test_a_region_as_people_type_it():
+    chosen = settings.parse([("card", "l4"), ("region", "North America; uk, no"), ("maxUsdPerHour", "$1.50/h")])
+    assert (regions.countries(chosen.region), chosen.max_usd_per_hour) == (("CA", "GB", "MX", "NO", "US"), 1.5)
+    with pytest.raises(GpubenchError, match="two letters"):
+        settings.parse([("card", "l4"), ("region", "Germany")])
+
+
+def test_stating_a_default_binds_and_does_not_replace_a_pod():
+    free, bound = (settings.parse([("card", "l4")], each) for each in ({}, {"cloud": "runpod,vast", "bootMinutes": 10}))
+    assert (free.binds("cloud"), bound.binds("cloud"), bound.binds("bootMinutes")) == (False, True, True)
+    assert (free, settings.built_in(free)) == (bound, settings.built_in(bound))

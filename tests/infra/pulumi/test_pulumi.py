@@ -54,7 +54,7 @@ def test_a_bare_destroy_means_the_stack_that_was_brought_up(project):
 def test_a_preview_without_a_key_shows_dated_list_prices(project):
     set_up_stack(project, "rtx5090")
     output = pulumi(project, "preview", "--stack", "rtx5090")
-    assert "runpod community: $0.69/h (list price of 2026-10-03), expected $0.11, worst case $0.70" in output
+    assert "runpod community: $0.69/h (list price of 2026-11-25), expected $0.11, worst case $0.70" in output
     assert "RUNPOD_API_KEY" in output
     assert not store.everything()
 

@@ -27,7 +27,7 @@ def test_cost_without_a_key_marks_its_prices_as_dated(project):
         "$0.69",
         "list",
         "price,",
-        "2026-10-03",
+        "2026-11-25",
         "$0.11",
         "$0.70",
         "60",
@@ -42,8 +42,8 @@ def test_cost_is_live_on_both_clouds_and_tiers_and_follows_the_workload(project,
     output = task("cost", "--stacks", "RTX 4090", "--profile", "full")
     assert [(*row[1:4], row[-1] == "yes") for row in rows(output, "rtx4090")] == [
         ("runpod", "community", "$0.34", False),
-        ("runpod", "secure", "$0.74", True),
-        ("vast", "community", "$0.33", False),
+        ("runpod", "secure", "$0.74", False),
+        ("vast", "community", "$0.33", True),
         ("vast", "secure", "$0.37", False),
     ]
     assert "a run of 15 min" in output
@@ -108,7 +108,7 @@ def test_extend_reaches_the_watchdog_the_guard_and_another_machines_reap(standin
 
 
 def test_extend_stays_within_the_name_the_budget_and_what_the_pod_took(runpod, vast, stack, project):
-    stack.up(maxMinutes=10)
+    stack.up(cloud="runpod", maxMinutes=10)
     assert "cannot live past" in task("extend", "--minutes", 11, "--budget", 50, code=2)
     other = Stack(project, "rtx4090")
     other.up(cloud="vast", budgetUsd=0.2)

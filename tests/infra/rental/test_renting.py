@@ -8,8 +8,8 @@ import pytest
 
 from gpubench.errors import GpubenchError
 from gpubench.infra.clouds.base import BadKey, NoCredit, NoKey, NoStock
-from gpubench.infra.config import names, settings
-from gpubench.infra.pricing import market, quotes
+from gpubench.infra.config import names
+from gpubench.infra.pricing import quotes
 from gpubench.infra.rental import renting, store
 from gpubench.infra.rental.booting import Interrupted
 from tests.infra.support import IMPATIENT, STAMP, Stack, leave_run, on_pod
@@ -24,7 +24,7 @@ def watchdogs_deadline(pod):
 
 
 def test_one_pod_from_up_to_a_closed_ledger(standin, stack):
-    assert [stack.up(), stack.up()] == ["create", "none"]
+    assert [stack.up(tier="community, secure"), stack.up()] == ["create", "none"]
     [pod], record = standin.ledger, stack.rental.record()
     assert (record["cloud"], record["pod_id"], record["card"]["name"]) == (standin.name, pod.id, "rtx5090")
     assert record["usd_per_hour"] == pytest.approx(pod.usd_per_hour)
@@ -57,20 +57,10 @@ def test_a_refusal_names_its_cause_and_rents_nothing(standin, stack, monkeypatch
     assert not store.everything()
 
 
-def test_the_first_cloud_and_tier_with_stock_is_taken(runpod, vast, stack, project):
-    def taken(**overrides):
-        return quotes.source(market.quote(project, settings.load(project, "rtx5090", overrides)).offer)
-
-    assert [taken(), taken(cloud="vast, runpod"), taken(tier="secure")] == [
-        "runpod community",
-        "vast community",
-        "runpod secure",
-    ]
-    runpod.stock["community"] = False
-    assert [taken(), taken(budgetUsd=0.09, runMinutes=3)] == ["runpod secure", "vast community"]
-    runpod.stock["secure"] = False
+def test_the_best_offer_that_can_still_be_had_is_taken(runpod, vast, stack):
+    vast.before["create"] = lambda: vast.stock.update(community=False, secure=False)
     stack.up()
-    assert (len(runpod.ledger), len(vast.ledger)) == (0, 1)
+    assert ([each.request["cloud"] for each in runpod.ledger], vast.ledger) == (["SECURE"], [])
 
 
 @pytest.mark.parametrize("fault", ["lost", "late-500"])
@@ -134,7 +124,7 @@ def test_a_community_pod_without_a_port_gives_way_to_a_secure_one(runpod, stack,
     """As reported in runpodctl#31."""
     runpod.direct_ports = False
     runpod.after["create"] = lambda: setattr(runpod.ledger[0], "created", time.time() - 600)
-    stack.up()
+    stack.up(tier="community, secure")
     assert [(pod.request["cloud"], pod.ended is None) for pod in runpod.ledger] == [
         ("COMMUNITY", False),
         ("SECURE", True),
@@ -142,10 +132,9 @@ def test_a_community_pod_without_a_port_gives_way_to_a_secure_one(runpod, stack,
     assert "public SSH port" in stack.output
 
 
-def test_the_key_is_attached_the_path_is_set_and_the_share_recorded(vast, stack):
-    """As reported in skypilot#10730, OneTrainer#807, lambda_vm#754."""
+def test_the_path_is_set_and_the_share_recorded(vast, stack):
+    """As reported in OneTrainer#807, lambda_vm#754."""
     stack.up(wholeMachine=True)
-    assert vast.ledger[0].request["attached"].startswith("ssh-ed25519 ")
     assert stack.rental.record()["machine"]["gpu_frac"] == 1
     assert "env.sh" in stack.rental.ssh_command("nvcc")[-1]
     assert "-t" not in stack.rental.ssh_command("nvcc")
