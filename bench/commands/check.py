@@ -1,10 +1,12 @@
 """`fab check`: run a pack here from the bundle that a pod would get, and say what that did not show."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 from msgspec import structs
@@ -14,13 +16,14 @@ from gpubench.bench.bundle import workload
 from gpubench.bench.commands.task import ExitCode
 from gpubench.bench.results.figures import joined
 from gpubench.bench.results.table import literal
+from gpubench.bench.results.tall import some
 from gpubench.bench.results.terminal import show, show_rows
 from gpubench.errors import GpubenchError
 from gpubench.harness.record.row import unmatched
 from gpubench.harness.record.schema import FORMAT, Measurement, Run, load
 from gpubench.harness.spec.manifest import Manifest
-from gpubench.harness.spec.request import Plan, Request
-from gpubench.text import printable
+from gpubench.harness.spec.request import Pack, Plan, Request
+from gpubench.text import plain, printable
 
 
 def check_run(request: Request, project: Path, keep: Path | None) -> ExitCode:
@@ -55,11 +58,12 @@ def check_run(request: Request, project: Path, keep: Path | None) -> ExitCode:
 
 
 def _verdict(run: Run, plan: Plan, manifests: list[Manifest], code: int, kept: bool) -> ExitCode:
-    # A kernel pack may import what only a pod installs.
-    installs = any(each.pip or each.pip_cuda or each.pip_rocm or each.image for each in manifests)
     for row in run.measurements:
-        if installs and (row.reason or "").startswith("ModuleNotFoundError"):
+        missing = re.match(r"ModuleNotFoundError: No module named '(\w+)", row.reason or "")
+        if missing and any(_may_bring(pack, missing[1]) for pack in plan.packs.values()):
             row.status = "skipped"
+        elif missing:
+            row.reason = f"{row.reason}. Name its package in `pip`; if one there brings it, install that here to check"
     if not run.device:
         return _conclude([], [f"everything but the manifest: {run.reason}"])
     if any(row.status == "ok" and row.stage != "gate" for row in run.measurements):
@@ -81,6 +85,13 @@ def _verdict(run: Run, plan: Plan, manifests: list[Manifest], code: int, kept: b
     if result and not kept:
         print("Add --out DIR to keep the whole log and the program's output.")
     return result
+
+
+def _may_bring(pack: Pack, module: str) -> bool:
+    """Whether a pod would have a module that this machine lacks. A file of ops gets its project's dependencies."""
+    manifest = pack.manifest
+    named = any(plain(module) in plain(each) for each in (*manifest.pip, *manifest.pip_cuda, *manifest.pip_rocm))
+    return named or bool(manifest.image) or pack.origin != "manifest"
 
 
 def check_log(plan: Plan, log: Path) -> ExitCode:
@@ -105,11 +116,14 @@ def _without_pass(manifests: list[Manifest]) -> list[str]:
 
 def _conclude(rows: list[Measurement], unchecked: list[str]) -> ExitCode:
     console = Console(soft_wrap=True)
-    failures = dict.fromkeys(
-        f"{row.pack}: {row.reason}" for row in rows if row.status == "failed" and row.role == "own"
-    )
-    for failure in failures:
-        console.print(literal(f"FAILED {failure}", "red"))
+    failures = defaultdict(list)
+    for row in rows:
+        if row.status == "failed" and row.role == "own":
+            failures[row.pack, row.reason].append(joined([row.case, row.variant], " "))
+    for (pack, reason), cases in failures.items():
+        # A reason that is the whole pack's needs no case.
+        which = f", {some(cases, 0)}" if any(row.status == "ok" and row.stage != "gate" for row in rows) else ""
+        console.print(literal(f"FAILED {pack}{which}: {reason}", "red"))
     if failures:
         return ExitCode.FAILED
     ran = any(row.status == "ok" for row in rows)
