@@ -141,3 +141,30 @@ def test_compare(fab, tmp_path):
     assert (code, "0.900" in out, out.splitlines()[-1]) == (0, True, "B against A: 1 slower.")
     assert fab("compare", "a", "b", "--fail-if-slower", "3%")[0] == 3
     assert fab("compare", "b", "a", "--fail-if-slower", "3%")[0] == 0
+
+
+def test_a_missing_import_fails_the_check_unless_the_pack_installs_it(fab, tmp_path):
+    fab("new", "mine")
+    edit(tmp_path / "mine/pack.py", "import numpy", "import absent_module\nimport numpy")
+    manifest = (tmp_path / "mine/pack.toml").read_text()
+    for package, code in (("other", 1), ("Absent-Module>=1", 0)):
+        (tmp_path / "mine/pack.toml").write_text(f'pip = ["{package}"]\n{manifest}')
+        assert fab("check", "--pack", "mine")[0] == code
+
+
+def test_a_log_shows_each_rows_count_range_and_findings(fab, tmp_path):
+    fab("new", "mine", "--kind", "command")
+    (tmp_path / "log.txt").write_text("100 Mhash/s\n300 Mhash/s\n0.9 Ghash/s\nOVERALL: PASS\n")
+    code, out, _ = fab("check", "--pack", "mine", "--log", "log.txt")
+    assert code == 0
+    assert "300.0 Mhash/s 3 100.0 to 900.0 ⚠ mixed: its 3 matches differ 9-fold" in " ".join(out.split())
+
+
+def test_compare_prints_markdown_or_json_with_the_same_exit_status(fab, tmp_path):
+    save(tmp_path / "results", "a/1", run(row(100), bundle={"commit": "1234567890ab"}))
+    save(tmp_path / "results", "b/1", run(row(80)))
+    code, out, _ = fab("compare", "a", "b", "--fail-if-slower", "3%", "--format", "json")
+    assert (code, json.loads(out)["outcome"], json.loads(out)["a"]) == (3, "slower", "a/1 at 1234567890")
+    code, out, _ = fab("compare", "a", "b", "--format", "MD")
+    assert (code, out.splitlines()[0]) == (0, "**B against A: 1 slower.**")
+    assert fab("compare", "a", "b", "--format", "csv")[0] == 2
