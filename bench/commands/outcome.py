@@ -3,11 +3,13 @@
 from collections import defaultdict
 from contextlib import suppress
 
+from msgspec import structs
 from rich import box
 from rich.columns import Columns
 from rich.table import Table
 
 from gpubench.bench.commands.screen import Screen
+from gpubench.bench.results.figures import standing, trouble
 from gpubench.bench.results.folder import Result
 from gpubench.bench.results.table import literal, one_line
 from gpubench.bench.results.terminal import show_runs
@@ -31,7 +33,7 @@ def show_figures(cards: list[CardRun], plan: Plan, screen: Screen) -> None:
     screen.say("")
     if not plan.suite.columns:
         with suppress(OSError, UnicodeError):
-            show_runs(results, screen)
+            show_runs([each._replace(run=_without_reason(each.run)) for each in results], screen)
     elif 1 < len(results) <= MAX_CARDS_ACROSS and screen.is_terminal:
         screen.put(_side_by_side(results))
     elif screen.is_terminal:
@@ -65,12 +67,11 @@ def show_ending(card: CardRun, detail: Detail, screen: Screen) -> None:
     last = card.results[-1] if card.results else None
     run = last.run if last else None
     if card.problem:
-        # What follows the first line is the end of the program's output, which has been shown.
-        shown_live = detail != "none" and run and run.exit_status is not None
-        screen.say(
-            f"{card.stack}: FAILED: {card.problem.splitlines()[0] if shown_live else card.problem[:4000]}", "red"
-        )
-    elif run and run.status == "complete":
+        problem = card.problem if detail == "none" else card.problem.partition(" The output ended:\n")[0]  # as shown
+        screen.say(f"{card.stack}: {'' if 'FAILED: ' in problem else 'FAILED: '}{problem[:4000]}", "red")
+    elif run and (why := trouble(run)):
+        screen.say(f"{card.stack}: {standing(run)}: {why[:4000]}", "yellow")
+    elif run:
         status = "complete" if run.exit_status is None else f"exit status {run.exit_status}"
         screen.say(f"{card.stack}: {status}, after {card.seconds:.0f} s", "green")
     if last:
@@ -93,6 +94,15 @@ def repeated_gpus(cards: list[CardRun]) -> list[str]:
         for uuid, names in stacks.items()
         if len(names) > 1
     ]
+
+
+def _without_reason(run: Run) -> Run:
+    """The failure that the card's last line gives is not in its table too."""
+    rows = [
+        structs.replace(row, reason=None) if row.status == "failed" and str(row.reason) in (run.reason or "") else row
+        for row in run.measurements
+    ]
+    return structs.replace(run, measurements=rows)
 
 
 def _is_figure(row: Measurement) -> bool:

@@ -29,18 +29,14 @@ from gpubench.harness.record.schema import Measurement, Run
 _STYLES = {"ok": "bold", "skipped": "dim", "failed": "bold red"}
 
 
-def show(run: Run, console: Console | None = None) -> None:
+def show(run: Run, console: Console | None = None, reason: bool = True) -> None:
     """Every figure of one run, with its findings beside it."""
     console = console or Console()
     heading = joined([card_name(run), run.suite, run.profile, run.label, commit(run), f"{run.seconds:.0f} s"])
     console.print(literal(one_line(heading), "bold"))
     show_rows(run, console)
-    _show_trouble(run, "", console)
-
-
-def _show_trouble(run: Run, whose: str, console: Console) -> None:
     if why := trouble(run):
-        console.print(literal(f"{whose}{standing(run)}: {why[:4000]}", "bold red"), soft_wrap=True)
+        console.print(literal(standing(run) + f": {why[:4000]}" * reason, "bold red"), soft_wrap=True)
 
 
 def show_rows(run: Run, console: Console, samples: bool = False) -> None:
@@ -93,13 +89,13 @@ def _notes(row: Measurement) -> list[Styled]:
 
 
 def show_runs(results: Sequence[Result], console: Console) -> None:
-    """The figures of several runs, with a column for each."""
+    """The figures of several runs, with a column for each. The caller says why one is not complete."""
     suites = defaultdict(list)
     for result in results:
         suites[result.run.suite].append(result)
     for group in suites.values():
         if len(group) == 1:
-            show(group[0].run, console)
+            show(group[0].run, console, reason=False)
         else:
             _show_side_by_side(group, console)
 
@@ -123,7 +119,8 @@ def _show_side_by_side(results: Sequence[Result], console: Console) -> None:
     for note in tall.notes(found, names):
         console.print(literal(one_line(f"⚠ {note}", 400), "yellow"), soft_wrap=True)
     for name, result in zip(names, results, strict=True):
-        _show_trouble(result.run, f"{one_line(name)} is ", console)
+        if trouble(result.run):
+            console.print(literal(f"{one_line(name)} is {standing(result.run)}", "bold red"))
 
 
 def _cell(point: tall.Point | None) -> Styled:

@@ -71,12 +71,14 @@ def overrides_for(project: Path, stack: str, schedule: Schedule, options: Option
         if options.minutes + SPARE_MINUTES < least:
             raise GpubenchError(f"On {stack} this takes about {clock.duration(least * 60)}: more than --minutes.")
         wanted = {"runMinutes": options.minutes, "maxMinutes": min(options.minutes + besides, settings.MAX_MINUTES)}
-    elif most + besides > own.max_minutes and own.max_minutes == Settings().max_minutes:
+    elif most + besides > own.max_minutes and not settings.states(project, stack, "maxMinutes"):
         wanted["maxMinutes"] = min(most + besides, settings.MAX_MINUTES)
     if options.disk_gb or (schedule.disk_gb or 0) > own.disk_gb:
         wanted["diskGb"] = options.disk_gb or schedule.disk_gb
     if image := options.image or schedule.ours.image:
         wanted["image"] = image
+    elif schedule.ours.needs_torch and not (own.image or own.free):
+        wanted["image"] = settings.PYTORCH_IMAGE  # its host has it cached, and it saves a download of gigabytes
     return wanted | ({"idleMinutes": 0} if options.keep else {})
 
 
@@ -125,7 +127,7 @@ def _check_fits(rental: Rental, chosen: Settings, overrides: dict[str, object], 
         more = math.ceil(short_s / 60 + SPARE_MINUTES)
         raise GpubenchError(f"{stack} is up, and ends too soon. First: fab extend --stack {stack} --minutes {more}")
     lacks = {
-        f"the image {chosen.image}": "image" in overrides and chosen.image != has.image,
+        f"the image {chosen.image}": overrides.get("image") not in (None, settings.PYTORCH_IMAGE, has.image),
         f"a disk of {chosen.disk_gb} GB": "diskGb" in overrides and chosen.disk_gb > has.disk_gb,
     }
     if not chosen.free and (missing := " or ".join(what for what in lacks if lacks[what])):

@@ -16,12 +16,14 @@ LIMIT = {"against": "HEAD", "fail_if_slower": "3%"}
     [
         ("", "", {}, (60, 20, None, 1)),
         ("minutes = 90\ndisk_gb = 80\nimage = 'a/b:1'", "", {}, (102, 80, "a/b:1", 1)),
+        ("pip = ['torch']", "", {}, (60, 20, "pytorch", 1)),
+        ("pip = ['torch']", "image: a/b", {}, (60, 20, "a/b", 1)),
+        ("minutes = 2", "maxMinutes: 60", LIMIT, (60, 20, None, 1)),
         ("disk_gb = 80", "diskGb: 100", {}, (60, 100, None, 1)),
         ("disk_gb = 80\nimage = 'a/b:1'", "", {"disk": "30GB", "image": "c/d"}, (60, 30, "c/d", 1)),
         ("", "maxMinutes: 30", {"minutes": "90"}, (102, 20, None, 1)),
         ("", "", {"minutes": 5, "budget": "0.25"}, (17, 20, None, 0.25)),
-        ("minutes = 2\n", "maxMinutes: 30", LIMIT, (30, 20, None, 1)),
-        ("minutes = 2\n", "", LIMIT, (92, 20, None, 1)),
+        ("minutes = 2", "", LIMIT, (92, 20, None, 1)),
     ],
 )
 def test_a_flag_comes_before_the_pack_and_the_pack_before_the_stack(

@@ -276,7 +276,12 @@ def test_against_a_commit_both_versions_take_turns_on_one_pod(desk, rent, now, c
     commit(desk)
     write_pack(desk / "mine", run=now)
     rent()
-    fab(desk, *RUN, "local", "--against", "HEAD", "--rounds", "3", "--fail-if-slower", "3%", code=code)
+    words = "fab", *RUN, "local", "--against", "HEAD", "--fail-if-slower", "3%", "--format", "md"
+    document, rest = (running := start(desk, *words, stderr=subprocess.PIPE)).communicate()
+    assert running.returncode == code, rest
+    assert "3 to 20 rounds" in rest
+    assert document.startswith("### local\n\n**")
+    assert document.endswith("Nothing from this run is billing.\n")
     runs = records(desk)
     assert "".join("B" if run.bundle["dirty"] else "A" for run in runs) == ("AB" if code == 5 else "ABBAAB")
     assert len({run.rental["pod_id"] for run in runs}) == 1
