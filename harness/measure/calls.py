@@ -1,9 +1,9 @@
 """Samples of one call each: new buffers, a cold L2, and the card's own times. See docs/ops.md."""
 
 import math
+import operator
 import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
 from time import perf_counter  # bound now, so that a kernel's module cannot replace it
@@ -19,6 +19,8 @@ from gpubench.harness.record.schema import Finding
 
 HOLD_SLACK_S = 200e-6
 MAX_HOLD_S = 0.05
+LONGER_HOLDS = 2  # that are tried, each twice the last, before a call is taken to wait for the card
+WARM_CALLS = 7
 HELD_SHARE = 0.8  # a card may run a fifth above the clock by which the hold is counted
 SUSPECT = 0.9  # a sample under this share of the fastest checked one is checked too
 WAKE_S = 50e-6  # that the host may add to a call by launching it and waking after it
@@ -37,7 +39,7 @@ class Call:
 
 
 class Calls:
-    """One variant's samples. `warm_up` comes first, then `timing`, and within it `sample` and `finish`."""
+    """One variant's samples. In order: `warm_up`, `prepare`, `sample` for each round, and `finish`."""
 
     def __init__(self, variant: Variant, queue: Queue, pace: Pace) -> None:
         self.variant, self.queue, self.pace = variant, queue, pace
@@ -45,7 +47,7 @@ class Calls:
         self.rounds = 0
         self.detail: Detail = {}
         self.findings: list[Finding] = []
-        self._queued_s = self._call_s = 0.0
+        self._call_s = self._busy_s = self._hold_s = 0.0
         self._taken: list[Call] = []
         self._chosen: set[int] = set()
         self._fastest_checked = math.inf
@@ -65,9 +67,22 @@ class Calls:
             queued.append(perf_counter() - started)
             self.queue.sync()
             whole.append(perf_counter() - started)
-        self._queued_s, self._call_s = median(queued), median(whole)
-        self.rounds = self.pace.calls((perf_counter() - began) / len(whole))
-        self._chosen = set(_random.sample(range(self.rounds), 1 + self.rounds // 16))
+        self._call_s, self._busy_s = median(whole), min(map(operator.sub, whole, queued))
+        self._hold_s = min(MAX_HOLD_S, 2 * median(queued) + HOLD_SLACK_S)
+
+    def prepare(self, timer: str) -> None:
+        """Calls with a warm L2. They also show how long a hold must be, and how many samples there is time for."""
+        self.timer, warm, costs, lengthened = timer, list[float](), list[float](), 0
+        while not warm or (len(warm) < WARM_CALLS and sum(costs) < self.pace.calls_s / 4):
+            started, call = perf_counter(), self._time(cold=False)
+            costs.append(perf_counter() - started)
+            if call.waited and lengthened < LONGER_HOLDS:  # a timer slows the host
+                self._hold_s, lengthened = min(MAX_HOLD_S, 2 * self._hold_s), lengthened + 1
+            else:
+                warm.append(call.seconds)
+        self.rounds = self.pace.calls(min(costs))
+        self._chosen = set(_random.sample(range(self.rounds), 1))
+        self.detail = {"timer": timer, "warm_us": median(warm) * 1e6, "call_us": self._call_s * 1e6}
 
     def sample(self, last: bool) -> float:
         call = self._time(cold=True)
@@ -81,10 +96,8 @@ class Calls:
 
     def finish(self) -> None:
         seconds = median(call.seconds for call in self._taken)
-        self.detail = {"timer": self.timer, "warm_us": seconds * 1e6, "call_us": self._call_s * 1e6}
         if self.queue.cold:
-            warm = median(self._time(cold=False).seconds for _ in range(max(1, self.rounds // 4)))
-            self.detail |= {"cold_us": seconds * 1e6, "warm_us": warm * 1e6}
+            self.detail["cold_us"] = seconds * 1e6
         self.detail["kernels"] = list(dict.fromkeys(map(cupti.readable, self.kernels)))[:MAX_KERNELS]
         if self.variant.after:
             self.variant.after()
@@ -111,11 +124,7 @@ class Calls:
 
     def _missed_work(self, seconds: float) -> bool:
         """Events see one stream. The host waited for them all."""
-        return self.timer in ("graph", "events") and bool(self.queue.marker) and seconds < self._busy_s / 2 - WAKE_S
-
-    @property
-    def _busy_s(self) -> float:
-        return self._call_s - self._queued_s
+        return self.timer == "events" and bool(self.queue.marker) and seconds < self._busy_s / 2 - WAKE_S
 
     def _time(self, cold: bool) -> Call:
         queue, launch, count = self.queue, self.variant.launch, 1
@@ -127,14 +136,15 @@ class Calls:
         if cold:
             queue.flush()
         queue.sync()
-        hold_s = min(MAX_HOLD_S, 2 * self._queued_s + HOLD_SLACK_S)
-        started = returned = perf_counter()
+        started = returned = 0.0
 
         def call() -> None:
-            nonlocal returned
+            nonlocal started, returned
+            started = perf_counter()
             launch()
             returned = perf_counter()
 
+        hold_s = self._hold_s
         kernels: tuple[str, ...] = ()
         if self.timer == "host":
             call()
@@ -149,45 +159,26 @@ class Calls:
 
 
 def _traced(queue: Queue, launch: Launch, hold_s: float) -> tuple[float, tuple[str, ...]]:
-    queue.hold(hold_s)
-    launch()
-    queue.sync()
-    work = cupti.after(queue.marker, cupti.trace().drain())
+    with cupti.trace().recording() as activities:
+        queue.hold(hold_s)
+        launch()
+        queue.sync()
+    work = cupti.without(queue.marker, activities)
     if work is None:
         raise Failure("CUPTI's trace is empty. Is a profiler running in this process?")
     seconds = (max(each.end_ns for each in work) - work[0].start_ns) / 1e9 if work else 0
     return seconds, tuple(each.name for each in work)
 
 
-def _why_no_cupti(queue: Queue) -> str | None:
-    try:
-        with cupti.trace().recording():
-            _traced(queue, lambda: None, HOLD_SLACK_S / 10)
-    except DeviceError:
-        raise
-    except Exception as error:  # a missing package, library or permission each raises its own kind
-        return f"{type(error).__name__}: {error}"
-    return None
-
-
-@contextmanager
-def timing(
-    queue: Queue, variants: Sequence[Calls], fit_a_graph: Callable[[], bool], log: Callable[[str], None]
-) -> Iterator[None]:
-    """Give all of a case's variants one timer, the best that works, so that their figures compare."""
-    timer = queue.timers[-1]
+def best_timer(queue: Queue, fit_a_graph: Callable[[], bool], log: Callable[[str], None]) -> str:
+    """One for all of a case's variants, so that their figures compare."""
     if "cupti" in queue.timers:
-        if why := _why_no_cupti(queue):
-            log(f"timing without CUPTI ({why})")
+        try:
+            _traced(queue, lambda: None, 0)
+        except DeviceError:
+            raise
+        except Exception as error:  # a missing package, library or permission each raises its own kind
+            log(f"timing without CUPTI ({type(error).__name__}: {error})")
         else:
-            timer = "cupti"
-    if timer != "cupti" and "graph" in queue.timers and fit_a_graph():
-        timer = "graph"
-    for each in variants:
-        each.timer = timer
-    if timer == "cupti":
-        with cupti.trace().recording():
-            cupti.trace().drain()
-            yield
-    else:
-        yield
+            return "cupti"
+    return "graph" if "graph" in queue.timers and fit_a_graph() else queue.timers[-1]

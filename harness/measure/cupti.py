@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
-BUFFER_BYTES = 512 << 10  # a new one is made after every call, so it is small; CUPTI asks for more if it needs them
+BUFFER_BYTES = 64 << 10  # a new one is made after every call, so it is small; CUPTI asks for more if it needs them
 NAME_CHARS = 120
 _FORCED = 1  # deliver a buffer even if work that it lists is still running
 
@@ -35,20 +35,17 @@ class Trace:
         ]
 
     @contextmanager
-    def recording(self) -> Iterator[None]:
-        """Tracing slows every launch on the host, so it is on only while samples are taken."""
+    def recording(self) -> Iterator[list[Activity]]:
+        """The list is filled at the end. Reading a record costs far more than switching the trace on and off."""
+        activities = self._activities = []
         for kind in self._kinds:
             self._cupti.activity_enable(kind)
         try:
-            yield
+            yield activities
         finally:
             for kind in self._kinds:
                 self._cupti.activity_disable(kind)
-
-    def drain(self) -> list[Activity]:
-        self._cupti.activity_flush_all(_FORCED)
-        activities, self._activities = self._activities, []
-        return activities
+            self._cupti.activity_flush_all(_FORCED)
 
 
 @cache
@@ -56,14 +53,11 @@ def trace() -> Trace:
     return Trace()
 
 
-def after(marker: str, activities: list[Activity]) -> list[Activity] | None:
-    """What ran from the marker's start on, in order; None if the trace lacks it.
-
-    The card was idle when the marker was launched, so this needs no host clock, which may be microseconds off.
-    """
+def without(marker: str, activities: list[Activity]) -> list[Activity] | None:
+    """All but the marker, which was launched first, in order. None if the trace lacks it."""
     ordered = sorted(activities, key=lambda each: each.start_ns)
     mark = next((each for each in ordered if marker in each.name and each.end_ns), None)
-    return mark and [each for each in ordered if each is not mark and each.end_ns > mark.start_ns]
+    return mark and [each for each in ordered if each is not mark and each.end_ns]
 
 
 @cache

@@ -182,17 +182,16 @@ class Trial:
         yield from rows
 
     def _time_calls(self, queue: Queue, pace: Pace) -> None:
-        samplers = [calls.Calls(entry.variant, queue, pace) for entry in self._entries]
-        for entry, sampler in zip(self._entries, samplers, strict=True):
-            entry.calls = sampler
+        for entry in self._entries:
+            entry.calls = calls.Calls(entry.variant, queue, pace)
 
-        def each(step: Callable[[calls.Calls], object]) -> list[object]:
-            return [self._guard(entry, step, entry.calls) for entry in self._standing()]
+        def each(step: Callable[..., object], *arguments: object) -> list[object]:
+            return [self._guard(entry, step, entry.calls, *arguments) for entry in self._standing()]
 
         each(calls.Calls.warm_up)
-        with calls.timing(queue, samplers, lambda: all(each(calls.Calls.fits_a_graph)), self.bench.log):
-            self._rounds(self._standing(), pace)
-            each(calls.Calls.finish)
+        each(calls.Calls.prepare, calls.best_timer(queue, lambda: all(each(calls.Calls.fits_a_graph)), self.bench.log))
+        self._rounds(self._standing(), pace)
+        each(calls.Calls.finish)
 
     def _compare_with_baselines(self) -> None:
         baselines = [entry for entry in self._standing() if entry.row.role == "competitor"]

@@ -32,10 +32,16 @@ SCALED = (Kind(True, 7), Kind(False, 7), Kind(True, 0.5), Kind(False, 0.5))
 SIGNED = Kind(True)  # as well, since a large scale can hide what happens to the negative values
 FEW_ELEMENTS = 64  # an output this small says too little of its usual size in one draw
 MORE_DRAWS = 3
-UNCHECKABLE = "it cannot be checked"
 _OTHER = "the answer to other inputs"
 
 Samples = dict[str, Tensor]
+
+
+class Uncheckable(Skip):
+    """No check could tell a right answer from a wrong one. That is no fault of a candidate."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"it cannot be checked: {why}")
 
 
 @dataclass
@@ -53,7 +59,7 @@ class Calibration:
     _few: bool = False
 
     def run(self) -> None:
-        """Raises Skip if no check could tell right from wrong, and Failure if the op is declared wrongly."""
+        """Raises Uncheckable, or Failure if the op is declared wrongly."""
         fresh = self._first_call()
         self._try(GIVEN)
         if self.reference.op.signed:
@@ -117,7 +123,8 @@ class Calibration:
         if not prove:
             return True
         derived = reference.op.rtol is None and reference.op.atol is None
-        exact = derived and reference.measure_error(arguments, wanted, kind)
+        floats = any(map(is_inexact, samples.values()))
+        exact = derived and floats and reference.measure_error(arguments, wanted, kind)
         limits = {
             name: reference.tolerance(name, each, arguments, kind) if is_inexact(each) else (0.0, 0.0)
             for name, each in samples.items()
@@ -127,7 +134,7 @@ class Calibration:
         rtol = max(each for each, _ in limits.values())
         self.rtol = rtol if kind == GIVEN else self.rtol
         basis = "f64 ran" if exact else "f64 did not run" if derived else "the op's own"
-        self.lines.append(f"the tolerance on {kind} is rtol {rtol:.2g} ({basis})")
+        self.lines += [f"the tolerance on {kind} is rtol {rtol:.2g} ({basis})"] if floats else []
         return True
 
     def _note_sizes(self, kind: Kind, samples: Samples) -> None:
@@ -177,14 +184,12 @@ class Calibration:
         if survivors and (op.rtol is not None or op.atol is not None):
             raise Failure(too_loose(survivors, op.rtol or 0, op.atol or 0))
         if (fresh and not self._depends) or any(each.startswith(_OTHER) for each in survivors):
-            raise Skip(
-                f"{UNCHECKABLE}: its output does not depend on its input"
+            raise Uncheckable(
+                "its output does not depend on its input"
                 + (f", beyond the reference's own error (rtol {self.rtol:.2g})" if self._depends else "")
             )
         if survivors:
-            raise Skip(
-                f"{UNCHECKABLE}: the tolerance that the reference needs (rtol {self.rtol:.2g}) passes {survivors[0]}"
-            )
+            raise Uncheckable(f"the tolerance that the reference needs (rtol {self.rtol:.2g}) passes {survivors[0]}")
         self.lines += [f"the check rejects {each}" for each in self._decoys.rejected]
         if self._bf16_passes:
             self.findings.append(Finding("precision", "a bf16 run of the reference passes this check too", self.rtol))

@@ -17,7 +17,7 @@ import torch
 from gpubench.errors import GpubenchError
 from gpubench.harness.faults import OutOfMemory, Skip
 from gpubench.harness.ops import loading, state, tensors
-from gpubench.harness.ops.calibration import Calibration
+from gpubench.harness.ops.calibration import Calibration, Uncheckable
 from gpubench.harness.ops.declare import Function, Op, Work
 from gpubench.harness.ops.queue import queue_for
 from gpubench.harness.ops.reference import Reference
@@ -93,7 +93,11 @@ class Session:
         except Skip as skip:
             self._queue.sync()
             names = [*op.candidates, *([loading.CANDIDATE] if fault else [])]
-            yield from [Absent(each, str(skip), "own") for each in names] or [Absent("eager", str(skip))]
+            yield from (Absent(each, str(skip), "own") for each in names)
+            if isinstance(skip, Uncheckable):  # the reference is right by definition
+                yield replace(Caller(calibration).variant("eager", op.reference, "competitor"), check=lambda: None)
+            else:
+                yield Absent("eager", str(skip))
             return
         except Exception:
             self._queue.sync()

@@ -161,7 +161,7 @@ class Reference:
 
     def _judge_integers(self, name: str, got: Tensor, right: Tensor, arguments: Arguments, kind: Kind) -> None:
         def nudged() -> Tensor | None:
-            changed = tensors.rescaled(arguments, lambda x: 1 + (torch.rand_like(x) - 0.5) * floor(x, {}))
+            changed = tensors.rescaled(arguments, lambda x: 1 + (2 * torch.rand_like(x) - 1) * floor(x, {}))
             other = self.answer(changed).get(name)
             return other if isinstance(other, Tensor) else None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-NUDGES = 32  # a three-way tie escapes them all twice in a million
+NUDGES = 64  # so many that no tie among millions escapes them all
 
 
 def untied(got: Tensor, wanted: Tensor, inputs: Iterable[Tensor], nudged: Callable[[], Tensor | None]) -> Tensor:

@@ -18,6 +18,8 @@ from gpubench.harness.spec.manifest import WALL_TIME, Stage
 
 _SHOWN = {
     "seconds": "{:.1f} s",
+    "speedup": "{:.2f}x the baseline",
+    "timer": "timer: {}",
     "ceiling_share": "{:.1%} of the ceiling",
     "watts": "{:.0f} W",
     "l2_ratio": "{:.3g}x the L2",
@@ -36,6 +38,7 @@ def describe(row: Measurement) -> str:
     if row.stage == "gate":
         return f"{name}: PASS" + "".join(f"\n    ok  {check}" for check in row.detail.get("checks", ()))
     extras = [form.format(row.detail.get(key)) for key, form in _SHOWN.items() if row.detail.get(key) is not None]
+    extras = [each for each in extras if each != "0.0 s"]
     extras += [f"answer {row.answer}"] if row.answer else []
     extras += [row.detail["pass_line"]] if row.case == WALL_TIME and "pass_line" in row.detail else []
     extras += ["unchecked"] if row.detail.get("checked") is False else []

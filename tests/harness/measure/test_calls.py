@@ -119,7 +119,7 @@ def test_a_call_that_skips_its_work_is_the_one_that_gets_checked(card):
     made = []
 
     def launch():
-        made.append(len(made) == 20)
+        made.append(len(made) == 30)
         card.run("kernel", 1 if made[-1] else 5)
 
     def check():

@@ -42,8 +42,9 @@ def test_an_op_that_proves_nothing_has_no_figure(measure, reference, more, statu
     rows = measure(
         f"@gpubench.op(reference=(f := {reference}), candidates=f, {more})\ndef a(): return torch.rand(9, 99)"
     )
-    (row,) = rows.values()
+    row, *baselines = sorted(rows.values(), key=lambda row: row.role != "own")
     assert row.status == status and words in row.reason
+    assert any(each.value for each in baselines) == ("cannot be checked" in row.reason)
 
 
 def test_what_a_check_cannot_tell_is_a_finding(measure):
