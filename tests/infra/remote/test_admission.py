@@ -1,10 +1,13 @@
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
+import msgspec
 import pytest
 from msgspec import structs
 
+from gpubench.infra.config.cards import load_cards
 from gpubench.infra.remote import admission, probe
 from gpubench.infra.remote.admission import GIB, Expected, Found, Gpu, judge
 
@@ -92,3 +95,14 @@ def test_of_an_amd_hosts_cards_only_those_with_a_device_file_are_ours(tmp_path):
         (tmp_path / name).write_text(f"{text}\n")
     probe.amd(found, str(tmp_path))
     assert [(gpu["memory_bytes"], gpu["uncorrected_errors"], gpu["name"]) for gpu in found["gpus"]] == [(129, 3, None)]
+
+
+@pytest.mark.parametrize("card", ["h100", "h200"])
+def test_real_cards_are_admitted_unless_a_fault_was_planted(checkout, card):
+    lines = re.findall(r"(?m)^admission, ([a-z ]+), .*? s: (.*)", (checkout / f"docs/runs/host/{card}.txt").read_text())
+    listed = load_cards(checkout)[card]
+    expected = Expected(title=listed.title, device_pattern=listed.device_pattern, memory_gb=listed.memory_gb)
+    verdicts = {title: judge(msgspec.json.decode(text, type=Found), expected) for title, text in lines}
+    assert (verdicts["first"].rejection, verdicts["first"].findings) == (None, [])
+    assert "has a neighbour" in verdicts["neighbour"].rejection
+    assert "does not compute" in verdicts["wrong word"].rejection
