@@ -24,7 +24,7 @@ FAULTS = ("uncorrected memory errors", "remapped memory rows")
 
 
 def names(settings: Settings) -> list[str]:
-    return ["cores", "disk write", "disk read"]
+    return ["cores", "disk write", "disk read", "new errors"]
 
 
 def cases(context: Context) -> Iterator[Case]:

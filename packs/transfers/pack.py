@@ -8,12 +8,16 @@ import numpy as np
 from gpubench.harness.backends import registry
 from gpubench.harness.measure import telemetry
 from gpubench.harness.measure.telemetry import PcieLink
-from gpubench.harness.pack import MIB, Case, Context, Device, Launch, Unit, Variant, expect
+from gpubench.harness.pack import MIB, Case, Context, Device, Launch, Settings, Unit, Variant, expect
 from gpubench.harness.record.schema import Finding
 from gpubench.packs.common.arrays import POISON, Array
 
 GB_S = Unit("GB/s", 1e9)
 ON_HOST = {"timer": "host"}
+
+
+def names(settings: Settings) -> list[str]:
+    return [f"{way} {end}" for end in ("the card", *(f"GPU {index}" for index in range(16))) for way in ("to", "from")]
 
 
 def cases(context: Context) -> Iterator[Case]:

@@ -202,7 +202,7 @@ def test_only_takes_every_case_that_a_card_has_given(checkout):
     rows = set()
     for path in checkout.glob("docs/runs/*/*/run.json"):
         run = schema.load(path)
-        if run.suite in ("igneum", "device", "classic"):
+        if run.suite in ("igneum", "device", "classic", "host"):
             timed = [row for row in run.measurements if row.role == "own" and row.stage not in ("gate", "serve")]
             rows |= {(run.suite, row.pack, row.case.removesuffix(" cold")) for row in timed if row.status == "ok"}
     assert {pack for _, pack, _ in rows} == {path.parent.name for path in checkout.glob("packs/*/pack.toml")}
