@@ -123,7 +123,7 @@ class Link:
                     channel = stack.enter_context(transport.open_session(WINDOW_BYTES, 1 << 17, ssh.CONNECT_S))
                     channel.set_combine_stderr(True)  # unread errors would pile up in memory
                     # The login shell may be any shell.
-                    channel.exec_command(shlex.join(["sh", "-c", f"echo {START}\n{script}"]))
+                    ssh.execute(channel, shlex.join(["sh", "-c", f"echo {START}\n{script}"]))
                     channel.settimeout(TICK_S / 2)
                     opened.set_result(channel)
                     while data := self._outbox.get():

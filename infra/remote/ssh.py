@@ -150,7 +150,7 @@ def started(
         with connection.transport.open_session(timeout=CONNECT_S) as channel:
             channel.set_combine_stderr(True)  # unread errors would pile up in memory
             # The login shell may be any shell.
-            _execute(channel, shlex.join(["sh", "-c", f"echo {_START.decode()}{script}"]))
+            execute(channel, shlex.join(["sh", "-c", f"echo {_START.decode()}{script}"]))
             for block in [stdin] if isinstance(stdin, bytes) else stdin:
                 channel.sendall(block)
             channel.shutdown_write()
@@ -170,7 +170,7 @@ def started(
         timer.cancel()
 
 
-def _execute(channel: Channel, command: str) -> None:
+def execute(channel: Channel, command: str) -> None:
     """Paramiko's `exec_command` waits a round trip for the server's consent, before which no input may be sent."""
     import paramiko
 

@@ -6,6 +6,7 @@ import random
 import zlib
 from contextlib import nullcontext, suppress
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -44,7 +45,8 @@ def play(results, start, again=b"", done=(), admit=lambda stamp: None):
     """The pod sends `start`, then `again` for ever."""
     pieces = itertools.chain([f"Welcome!\n{link.START}\n".encode() + start], itertools.repeat(again))
     channel = SimpleNamespace(recv=lambda size: next(pieces), send=len)
-    channel.set_combine_stderr = channel.exec_command = channel.settimeout = lambda _: None
+    channel.set_combine_stderr = channel.settimeout = lambda _: None
+    channel.remote_chanid, channel.transport = 0, Mock()
     connection = SimpleNamespace(transport=SimpleNamespace(open_session=lambda *_: nullcontext(channel)))
     how = {"done": set(done), "admit": admit, "keep_going": lambda _: True, "connection": connection}
     return download.download(Source(None, "pod"), results, **how)
