@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from invoke.context import Context
 from invoke.tasks import Task
 
 from gpubench.bench.commands import compare, money, packs, parser, prices, reports
-from gpubench.bench.commands.task import ExitCode, project_folder, say, task
+from gpubench.bench.commands.task import ExitCode, chosen_stack, project_folder, say, task
 
 if TYPE_CHECKING:
     from gpubench.harness.spec.request import Request
@@ -49,9 +50,16 @@ def bundle(c: Context, request: Request, out: str = "") -> None:
 )
 def collect(c: Context, request: Request, stack: str = "", replace: bool = False, verbose: bool = False) -> ExitCode:
     """Upload, run and download on a pod that is up: a suite, a pack, or `-- COMMAND`. Type it again to re-attach."""
+    from gpubench.infra.rental import rentals
+
+    rental = None
+    with suppress(GpubenchError):  # a mistake in the workload is told first, before anyone rents a pod for it
+        rental = rentals.find(chosen_stack(stack))
+        rental.connect_ahead()  # it takes as long as importing the rest and reading the files
+
     from gpubench.bench.commands import collect
 
-    return collect.collect(request, stack, replace, verbose)
+    return collect.collect(request, stack, rental, replace, verbose)
 
 
 @task(

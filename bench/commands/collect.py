@@ -25,10 +25,10 @@ from gpubench.infra.rental.ending import StillBilling
 from gpubench.infra.rental.rentals import Rental
 
 
-def collect(request: Request, stack: str, replace: bool, verbose: bool) -> ExitCode:
+def collect(request: Request, stack: str, rental: Rental | None, replace: bool, verbose: bool) -> ExitCode:
     project, screen, feed = settings.project_root(), Screen(), Feed(detail_for(request, verbose))
     with workload.prepared(request, project, snapshot=False) as work:
-        rental = rentals.find(chosen_stack(stack), project)
+        rental = rental or rentals.find(chosen_stack(stack), project)
         _check_image(rental, work)
         for line in (*quote.describe(work), *work.notices(), _deadline_notice(rental)):
             screen.say(line)

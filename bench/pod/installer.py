@@ -3,7 +3,6 @@
 import ast
 import importlib.util
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -118,8 +117,9 @@ class Installer:
                 self.say(f"Could not install {self._shown(words)}, so the rows that need it are skipped:\n{why}")
 
     def _shown(self, words: list[str]) -> str:
-        text = shlex.join(self._filled(words))
-        return text if len(text) < 300 else f"{text[:300]}..."
+        text = re.sub(r"(^|, )(-r|--requirement|-e), ", r"\1", ", ".join(self._filled(words)))
+        text = re.sub(r"(^|, )\.(?=$|[,[])", r"\1the project", re.sub(r"(--[\w-]+-(url|links)), ", r"\1 ", text))
+        return text if len(text) < 300 else f"{text[:300].rpartition(', ')[0]} and more"
 
     def _filled(self, words: list[str]) -> list[str]:
         major = str(libraries.cuda_major(self.version)) if any("{cuda}" in word for word in words) else ""

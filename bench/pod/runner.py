@@ -76,7 +76,7 @@ class Runner:
         tree = Tree(job.root / "trees" / order.tree)
         version = tree.update(Store(job.root), order.pages)
         env = machine.environment() | _caches(job.root / "cache")
-        venv = packages.prepare(job.root, Needs(**order.needs), tree.folder, env | order.env, self.say)
+        venv = packages.prepare(job.root, Needs(**order.needs), tree, env | order.env, self.say)
         # The pod's own folder comes last, for the sake of its uv.
         env["PATH"] = os.pathsep.join([str(venv / "bin"), env.get("PATH", os.defpath), str(job.root / "venv" / "bin")])
         env["VIRTUAL_ENV"] = str(venv)

@@ -6,6 +6,7 @@ import contextlib
 import shlex
 import threading
 from collections.abc import Callable, Iterator, Set
+from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,7 @@ class Rental:
         self.stack = lease.stack
         self.cloud = attempt.cloud
         self.results = lease.results  # results/<stack>
+        self._ahead: Future[Connection] | None = None
 
     @property
     def attempt(self) -> Attempt:
@@ -102,14 +104,27 @@ class Rental:
         with contextlib.suppress(GpubenchError, OSError):  # the download meets the same trouble, and reports it
             results.admit(self.lease, stamp)
 
+    def connect_ahead(self) -> None:
+        """Start on the next `connect` now, so that a login's round trips pass while the caller does other work."""
+        self._ahead = ahead = Future()
+
+        def work() -> None:
+            try:
+                ahead.set_result(ssh.connect(self.lease.login(self._attempt)))
+            except Exception as error:
+                ahead.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+
     def connect(self) -> Connection:
         """A new, open connection with the host key pinned.
 
         Raises `ssh.Unreachable`, which is worth a retry, or `ssh.WrongHostKey` or `NotUp`, which are not.
         """
         self._check_up()
+        ahead, self._ahead = self._ahead, None
         try:
-            return ssh.connect(self.lease.login(self.attempt))
+            return ahead.result() if ahead else ssh.connect(self.lease.login(self.attempt))
         except (ssh.Unreachable, ssh.WrongHostKey):
             if listings.relocate(self.lease, self.attempt):
                 return ssh.connect(self.lease.login(self.attempt))

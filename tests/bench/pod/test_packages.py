@@ -7,6 +7,7 @@ import pytest
 
 from gpubench.bench.pod import libraries, machine, overlay, packages
 from gpubench.bench.pod.needs import Needs
+from gpubench.bench.pod.tree import Tree
 from gpubench.errors import GpubenchError
 from tests.bench.helpers import write
 from tests.bench.pod.wheels import project, wheel
@@ -20,7 +21,7 @@ class Pod:
         self.image = overlay.site_packages(overlay.overlay(folder / "image").parents[1])
         self.index.mkdir()
         self.tree = self.root / "tree"
-        self.tree.mkdir(parents=True)
+        Tree(self.tree).marks.mkdir(parents=True)
         monkeypatch.setattr(sys, "path", [str(self.image), *sys.path])
         monkeypatch.setattr(overlay.site, "getsitepackages", lambda: [each for each in sys.path if "site-" in each])
         settings = {"no-index": "1", "find-links": str(self.index)}
@@ -31,7 +32,7 @@ class Pod:
 
     def prepare(self, key="a", **needs):
         self.said.clear()
-        self.env = packages.prepare(self.root, Needs(key, **needs), self.tree, dict(os.environ), self.said.append)
+        self.env = packages.prepare(self.root, Needs(key, **needs), Tree(self.tree), dict(os.environ), self.said.append)
 
     def run(self, program, *words):
         return subprocess.check_output([self.env / "bin" / program, *words], text=True).strip()
@@ -60,7 +61,7 @@ def test_the_images_packages_are_used_and_its_pytorch_is_kept_while_anything_fit
 
     write(pod.tree, {"requirements.txt": "vision\ngadget==2\ntester>=1\n"})
     pod.prepare("kept", pip=["-r", "requirements.txt"])
-    assert (pod.said, pod.installed()) == (["Installing -r requirements.txt."], ["gadget", "vision"])
+    assert (pod.said, pod.installed()) == (["Installing requirements.txt."], ["gadget", "vision"])
     assert pod.versions("torch", "vision", "gadget") == ["2.1a0+nv", "1", "2"]
     assert pod.run("tester", "gadget") == "2"  # the image's program sees this environment
     assert "version = '1'" in (pod.image / "gadget.py").read_text()
@@ -81,9 +82,12 @@ def test_a_project_is_built_again_for_new_sources_and_after_a_failure(pod):
         pod.prepare(projects=["-e", "."], sources=sources)
         seen += pod.versions("mine")
     assert seen == ["one", "one", "two"]
+    for key in "ba":  # each may have left its build in the tree
+        pod.prepare(key, projects=["-e", "."], sources="2")
+        assert pod.said == ["Installing the project."]
     (pod.tree / "native.c").unlink()
     for _ in range(2):
-        with pytest.raises(GpubenchError, match=r"(?s)Could not install -e \.:.*native\.c"):
+        with pytest.raises(GpubenchError, match=r"(?s)Could not install the project:.*native\.c"):
             pod.prepare(projects=["-e", "."], sources="3")
 
 
