@@ -15,6 +15,7 @@ from invoke.tasks import Task
 
 from gpubench.bench.commands import compare, money, packs, parser, prices, reports
 from gpubench.bench.commands.task import ExitCode, chosen_stack, project_folder, say, task
+from gpubench.errors import GpubenchError
 
 if TYPE_CHECKING:
     from gpubench.harness.spec.request import Request

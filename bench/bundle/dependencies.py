@@ -25,6 +25,8 @@ USUAL_MINOR = 12  # the nearest to this is fetched: a newer one often lacks whee
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 # Editing these never calls for building an editable project again.
 NOT_BUILT = (".py", ".md", ".rst", ".ipynb", ".sh", ".yaml", ".yml", ".json", ".csv", ".log", ".png")
+PURE_BACKENDS = ("setuptools", "hatchling", "flit_core", "poetry", "uv_build")
+_BUILD_STEP = re.compile(r"ext-modules|cmdclass|force-include|hooks\.(?!vcs)|poetry\.build|setuptools.rust|\nbuild *=")
 ON_TORCH = {"torch", "torchvision", "torchaudio", "lightning", "pytorch-lightning", "accelerate", "timm", "peft"}
 _IMPORTS_TORCH = re.compile(r"^\s*(import|from) torch\b", re.MULTILINE)
 _INLINE = re.compile(r"^# /// script\n((?:#(?: .*)?\n)*?)# ///$", re.MULTILINE)  # PEP 723
@@ -146,11 +148,19 @@ def _add_projects(reading: Reading, found: Needs, entries: Mapping[str, Entry]) 
             found.build_with += [*tools, "torch"]
         if re.search("setuptools[-_]scm|hatch-vcs", "".join(texts.values())):  # the pod has no .git to ask
             found.env["SETUPTOOLS_SCM_PRETEND_VERSION"] = "0.0.0"
-        # A build may compile Python files too, or list them.
-        plain = NOT_BUILT if editable and not re.search("(?i)cython|mypyc", "".join(texts.values())) else ()
-        inside = (name for name in entries if name.startswith(f"{folder}/"))
-        built |= {name: None if name.endswith(plain) else entries[name] for name in inside}
+        inside = {name: entry for name, entry in entries.items() if name.startswith(f"{folder}/")}
+        built |= _build_inputs(inside, system, texts) if editable else inside
     found.sources = _digest(built) if built else ""
+
+
+def _build_inputs(files: dict[str, Entry], system: dict[str, Any], texts: dict[str, str]) -> dict[str, Entry | None]:
+    """Those files that an editable install depends on: by their content, or with None, only by being there."""
+    settings, backend = "".join(texts.values()), str(system.get("build-backend", "setuptools"))
+    if re.search("(?i)cython|mypyc", settings):
+        return dict(files)
+    if "setup.py" in texts or not backend.startswith(PURE_BACKENDS) or _BUILD_STEP.search(settings):
+        return {name: None if name.endswith(NOT_BUILT) else entry for name, entry in files.items()}
+    return dict.fromkeys(["", *(name for name in files if name.endswith("/__init__.py"))])
 
 
 def _note_named(line: str, folder: str, reading: Reading) -> None:

@@ -51,7 +51,9 @@ def test_an_environment_is_shared_exactly_while_the_dependencies_are_the_same(ne
 
 
 def test_a_project_is_built_again_only_when_an_edit_could_matter(needs):
-    first = needs({"pyproject.toml": BUILDABLE, "k.cu": "1"})
+    pure = needs({"pyproject.toml": BUILDABLE})
+    assert needs({"k.cu": "1"}) == pure != needs({"new/__init__.py": ""})
+    first = needs({"setup.py": ""})
     assert needs({"sub/a.py": "edited"}) == first
     second = needs({"k.cu": "2"})
     assert (second.key, second.sources != first.sources, second.build_with) == (first.key, True, [])
