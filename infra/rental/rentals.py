@@ -106,7 +106,8 @@ class Rental:
 
     def connect_ahead(self) -> None:
         """Start on the next `connect` now, so that a login's round trips pass while the caller does other work."""
-        self._ahead = ahead = Future()
+        ahead: Future[Connection] = Future()
+        self._ahead = ahead
 
         def work() -> None:
             try:

@@ -10,7 +10,10 @@ import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import psutil
 
 from gpubench.infra.clouds.base import Address
 from gpubench.infra.rental import rentals
@@ -53,13 +56,24 @@ def collect(folder, code, *arguments):
     """When it was typed; when each `at` line was printed and when it showed; and the client's peak memory in MiB."""
     typed, lines, said = time.time(), [], []
     client = start(folder, "gpubench", "collect", "--", "python", "-c", code, *arguments)
-    for line in client.stdout:
-        said = [*said[-20:], line]
-        if line.startswith("at "):
-            lines.append((float(line.split()[1]), time.time()))
-    _, status, usage = os.wait4(client.pid, 0)
-    assert status == 0, "".join(said)
-    return typed, lines, usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+    with ThreadPoolExecutor(1) as pool:
+        peak = pool.submit(peak_mib, client)
+        for line in client.stdout:
+            said = [*said[-20:], line]
+            if line.startswith("at "):
+                lines.append((float(line.split()[1]), time.time()))
+    assert client.wait() == 0, "".join(said)
+    return typed, lines, peak.result()
+
+
+def peak_mib(client):
+    """Sampled, since the kernel's own figure starts at that of the process that forked it."""
+    peak = 0
+    with contextlib.suppress(psutil.Error):
+        while client.poll() is None:
+            time.sleep(0.05)
+            peak = max(peak, psutil.Process(client.pid).memory_info().rss)
+    return peak >> 20
 
 
 def measure(folder, paths, relay):
