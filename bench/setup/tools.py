@@ -47,11 +47,13 @@ exec {pulumi} "$@"
 # Destroying an empty stack runs none of our code, and succeeds while another bills. Python, because a shell cannot pass
 # signals to a child in the foreground; and none of our modules, so that no fault in them keeps the CLI from starting.
 DESTROY = """\
-import glob, os, signal, subprocess, sys
+import glob, os, shutil, signal, subprocess, sys
 leases = os.path.expanduser("~/.gpubench/leases")
 tags = {path.split("/")[-2] for path in glob.glob(glob.escape(leases) + "/*/id_ed25519")}
 witness = subprocess.Popen(["/bin/sh", "-c", "read line"], stdin=subprocess.PIPE)
-cli = subprocess.Popen(sys.argv[1:], close_fds=False)
+# On a full disk the CLI would retry for a minute, while the pod bills, and then fail.
+full = tags and shutil.disk_usage(leases).free < 1 << 20
+cli = subprocess.Popen(["/bin/sh", "-c", "exit 255"] if full else sys.argv[1:], close_fds=False)
 def pass_on(number, frame):
     # Ctrl-C reaches the whole group, and the witness dies of it. A second one would make the CLI abort.
     try:
@@ -64,7 +66,7 @@ for number in numbers:
 status = cli.wait()
 witness.communicate()
 if glob.glob(glob.escape(leases) + "/*/lease.json"):
-    words = [str(status), " ".join(tags), os.getcwd(), *sys.argv[2:]]
+    words = ["full" if full else str(status), " ".join(tags), os.getcwd(), *sys.argv[2:]]
     cli = subprocess.Popen([sys.executable, "-m", "gpubench.infra.reminder", *words], cwd="/")
     status = {10: 0, 11: 1}.get(cli.wait(), status)
 if -status in numbers:

@@ -10,6 +10,7 @@ from gpubench.errors import GpubenchError
 from gpubench.infra.config import projects, tools
 from gpubench.infra.pulumi import process
 from gpubench.infra.rental import store
+from gpubench.infra.rental.events import Reason
 from gpubench.text import printable
 
 # Exit statuses that replace the CLI's. Any other leaves it, so that a fault here changes nothing.
@@ -19,11 +20,11 @@ _PARTIAL = ("--preview-only", "--help", "-h", "--target", "-t", "--exclude", "-x
 
 
 def main(words: list[str]) -> int:
-    """`words` are the CLI's exit status, the tags that had a pod before it ran, its folder and its arguments."""
+    """`words` are the CLI's exit status or `full`, the tags that had a pod before, its folder and its arguments."""
     verdict = 0
     try:
         if words:
-            verdict = _judge(int(words[0]), words[1].split(), Path(words[2]), words[3:])
+            verdict = _judge(words[0], words[1].split(), Path(words[2]), words[3:])
     except GpubenchError as error:
         _warn(f"error: {error}")
         verdict = FAIL
@@ -34,25 +35,26 @@ def main(words: list[str]) -> int:
     return verdict
 
 
-def _judge(status: int, tags: list[str], folder: Path, arguments: list[str]) -> int:
+def _judge(outcome: str, tags: list[str], folder: Path, arguments: list[str]) -> int:
     flags = _flags(arguments)
     project = projects.find(folder / flags.cwd)
     billing = [lease for lease in store.of_project(project) if lease.tag in tags and lease.current]
+    if disk_is_full := outcome == "full":
+        _warn(f"The disk of {store.home()} is too full for Pulumi.")
     if not billing or any(word.startswith(_PARTIAL) for word in arguments):
         return 0
     tools.use_projects_programs(project)
-    disk_is_full = shutil.disk_usage(store.home()).free < FULL_BYTES
-    if status and not disk_is_full:
+    if outcome not in ("0", "full"):
         return 0
     stack = (flags.stack or process.run(project, "stack", "--show-name")).strip().rpartition("/")[2]
     if not (meant := [lease for lease in billing if lease.stack == stack]):
         ended_nothing = all((store.root() / tag).exists() for tag in tags)
-        if flags.stack or status or not ended_nothing:
+        if flags.stack or disk_is_full or not ended_nothing:
             return 0
         raise GpubenchError(f"The selected stack, {stack}, had no pod. Name one: pulumi destroy -s {billing[0].stack}")
-    if status and not (flags.yes or _agrees(f"This disk is full. End the pod of {stack} without Pulumi?")):
+    if disk_is_full and not (flags.yes or _agrees(f"End the pod of {stack} without Pulumi?")):
         return 0
-    _warn(f"{'This disk is too full for Pulumi' if status else 'The state had lost the pod'}, so it is ended directly.")
+    _warn(f"{'The pod' if disk_is_full else 'The state had lost the pod, so it'} is ended directly.")
     _end(project, stack, meant)
     return SUCCEED
 
@@ -63,13 +65,16 @@ def _end(project: Path, stack: str, leases: list[store.Lease]) -> None:
     from gpubench.infra.rental import rentals
 
     for lease in leases:
-        rentals.release(lease, _warn)
+        rentals.close(lease, Reason.DESTROYED, _warn)
+        rentals.report(lease, _warn)
+        lease.free_spare_room()
         _warn(f"Billing has stopped: the pod of {stack} is shown to be gone. It cost at most {usd(lease.spent_usd())}.")
         tools.rewrite_table(lease.results.parent)
-    try:
-        cli.clear(project, stack, _warn)
-    except GpubenchError:
-        _warn("Pulumi's state still names it. Once there is room, `fab down` clears that.")
+    if shutil.disk_usage(store.home()).free < FULL_BYTES:
+        raise GpubenchError("Pulumi's state still names it. Once there is room, `fab down` clears that.")
+    cli.clear(project, stack, _warn)
+    for lease in store.of_stack(stack, project):
+        rentals.release(lease, _warn)
 
 
 def _flags(arguments: list[str]) -> argparse.Namespace:

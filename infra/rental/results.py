@@ -60,7 +60,11 @@ def fetch(
         # A second copy on the same full disk would only take the room that the first needs.
         if results != lease.rescued and not (error.errno == errno.ENOSPC and _same_disk(results, lease.folder)):
             with contextlib.suppress(OSError):
-                return into(lease.rescued)
+                report = into(lease.rescued)
+                for run in (run for run in report.runs if run.finished and (results / run.stamp).is_dir()):
+                    with contextlib.suppress(OSError):  # its record came first, and may say that it is complete
+                        download.name_losses(results / run.stamp, f"all of it is in {run.folder}")
+                return report
         raise CannotStore(f"Cannot write to {results}: {error.strerror or error}.") from None
 
 
@@ -70,9 +74,9 @@ def destination(lease: Lease) -> Path:
 
 
 def folder_of(lease: Lease, stamp: str) -> Path:
-    """Where the run was last written."""
+    """Where the run's best copy is."""
     found = [folder for folder in (lease.results / stamp, lease.rescued / stamp) if folder.is_dir()]
-    return max(found, key=lambda folder: folder.stat().st_mtime, default=destination(lease) / stamp)
+    return max(found, key=lambda each: (ran_to_its_end(each), each.stat().st_mtime), default=destination(lease) / stamp)
 
 
 def admit(lease: Lease, stamp: str, results: Path | None = None) -> None:

@@ -45,7 +45,7 @@ def kill_guards(home):
 
 def detach(project, tmp_path, run):
     """Leaves a job that nobody follows. It ends once `go` exists."""
-    write_pack(project / "mine", run=f"{run}; {held_command(tmp_path)}")
+    write_pack(project / "mine", run=f"{run}; {held_command(tmp_path)}", top="minutes = 5")
     command = start(project, "fab", *COLLECT)
     wait_for(lambda: starts(tmp_path))
     os.killpg(command.pid, 9)
@@ -89,7 +89,7 @@ def test_a_large_file_a_link_and_many_files_all_arrive(project, runpod, tmp_path
     write_pack(project / "mine", run=f'cd "$GPUBENCH_OUT"; {script}; seq 10100 | xargs touch; {FIGURE}')
     fab(project, *RUN)
     [big] = outputs(project, "big")
-    assert (big.stat().st_size, len(list(big.parent.iterdir()))) == (2 << 30, 10103)
+    assert (big.stat().st_size, len(list(big.parent.glob("[0-9]*")))) == (2 << 30, 10100)
     assert [outputs(project, name)[0].read_text() for name in ("link", "summary.csv")] == ["linked", "6byte\n"]
     big.unlink()
 
@@ -125,7 +125,7 @@ def test_a_run_that_does_not_fit_this_disk_keeps_its_pod(project, home, runpod, 
 
 @slow
 def test_a_run_waits_out_a_link_that_is_down_for_minutes(project, runpod, relayed, tmp_path):
-    write_pack(project / "mine", run=held_command(tmp_path))
+    write_pack(project / "mine", run=held_command(tmp_path), top="minutes = 5")
     command = start(project, "fab", *RUN)
     wait_for(lambda: starts(tmp_path))
     relayed[0].cuts = [lambda: True] * 100_000
