@@ -55,7 +55,7 @@ class Surroundings:
 class Ran(NamedTuple):
     outcome: Outcome
     tail: str
-    output: bytes  # empty unless it was asked for
+    output: bytes  # empty if there was no room for it
     stdout: bytes
 
 
@@ -119,10 +119,11 @@ class Job:
         line: str,
         env: Mapping[str, str],
         timeout_s: float,
-        room: int | None = None,
+        room: int = 0,
+        needed: bool = False,
         tick: Callable[[], None] = lambda: None,
     ) -> Ran:
-        """With `room`, the output is kept for reading, and a line that prints more than that is stopped."""
+        """Output that fits in `room` is kept for reading. If that is `needed`, a line that prints more is stopped."""
         journal, deadline = self.around.journal, math.inf if self.bare else time.monotonic() + timeout_s
         self.around.files.mkdir(exist_ok=True)
         transcript = None if self.bare else self.around.files / f"{self.slug}-{key}.txt"
@@ -138,7 +139,7 @@ class Job:
 
         def hear(data: bytes, apart: bool = False) -> None:
             show(masks[apart].feed(data))
-            if room is not None and len(kept) <= room:
+            if len(kept) <= room:
                 kept.extend(data)
                 stdout.extend(data if apart else b"")
 
@@ -152,7 +153,7 @@ class Job:
 
         def too_much() -> str | None:
             limit = f"printed more than the limit of {MAX_OUTPUT_BYTES >> 20} MiB; use a file in $GPUBENCH_OUT"
-            return limit if room is not None and len(kept) > room else None
+            return limit if needed and len(kept) > room else None
 
         apart = partial(hear, apart=True) if key == "run" and self.command.results == "-" else None
         held = [self.space.scratch.hold] if self.space.scratch else []
@@ -162,7 +163,7 @@ class Job:
             show(b"".join(each.flush() for each in masks))
             journal.end_line()
         outcome = outcome._replace(stopped=outcome.stopped or too_much())
-        return Ran(outcome, metrics.visible(last), bytes(kept), bytes(stdout))
+        return Ran(outcome, metrics.visible(last), bytes(kept) if len(kept) <= room else b"", bytes(stdout))
 
     def judge(self, key: str, ran: Ran, accepted: list[int]) -> None:
         """Raises Failure, or Skip where the machine and not the pack explains it."""

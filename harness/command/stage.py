@@ -23,6 +23,7 @@ from gpubench.harness.spec.manifest import WALL_TIME, Manifest, Profile, Stage
 from gpubench.masking import SHORTEST_LINE, Mask
 
 FULL_DISK_BYTES = 1 << 20
+GLANCED_BYTES = 2 << 20  # of output that is searched for JSON results that no manifest asked for
 SAVE_FACTOR = 20  # the repeats so far are read and saved once they have run this much longer than that takes
 
 
@@ -137,7 +138,9 @@ class CaseRunner:
         read = manifest.metrics or command.passes or command.fail or command.results == "-"
         timeout_s = runs.timeout_s(manifest, "run") + (self.bounds[1] if self.bounds else 0)
         before = self._result_files(env)
-        ran = self.job.run("run", command.run, env, timeout_s, room if read else None, self._tick)
+        ran = self.job.run(
+            "run", command.run, env, timeout_s, room if read else min(room, GLANCED_BYTES), bool(read), self._tick
+        )
         ended = self.clock()
         self.exit_status = self._detail["exit_status"] = ran.outcome.code
         self.job.judge("run", ran, command.exits)

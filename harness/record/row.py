@@ -1,14 +1,13 @@
 """The results row, worked out from a run's measurements."""
 
 import math
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from msgspec import structs
 
 from gpubench.errors import unknown
 from gpubench.harness.record.schema import ALL, Cell, Finding, Measurement, Run, usual_name
-from gpubench.harness.spec.manifest import Column
+from gpubench.harness.spec.manifest import Column, as_text
 from gpubench.text import plain
 
 _HARMLESS = ("drift", "noisy", "two-humped", "timer", "unknown")
@@ -121,20 +120,14 @@ def _expanded(column: Column, rows: Sequence[Measurement]) -> list[Column]:
     """The column for each case that it stands for, titled so that none is mistaken for the usual one."""
     rows = [row for row in rows if _in_stage(column, row) and row.role == "own" and row.case != ALL]
     cases = dict.fromkeys(row.case for row in rows)
-    # A parameter's name in braces stands for its value.
-    filled = {row.case: _filled(column.title, row.detail.get("params", {})) for row in rows}
-    if set(filled.values()) - {column.title}:
-        titles = {case: title for case, title in filled.items() if column.case in (None, case, usual_name(case))}
-    elif "{case}" in column.title:
+    if "{case}" in column.title:
         titles = {case: column.title.replace("{case}", case) for case in cases}
         titles = titles or {ALL: column.title.replace("{case}", column.pack or column.stage)}
     else:
-        titles = {case: column.title + _size(case) for case in cases if usual_name(case) == column.case}
+        titles = {
+            case: column.title + _size(case) for case in cases if not column.params and usual_name(case) == column.case
+        }
     return [structs.replace(column, title=title, case=case) for case, title in titles.items()] or [column]
-
-
-def _filled(title: str, params: Mapping[str, str]) -> str:
-    return re.sub(r"\{(\w+)\}", lambda found: params.get(found[1], found[0]), title)
 
 
 def _ratio(top: Cell, bottom: Cell) -> Cell:
@@ -153,7 +146,12 @@ def _size(case: str) -> str:
 
 
 def _in_stage(column: Column, row: Measurement) -> bool:
-    return row.stage == column.stage and column.pack in (None, row.pack) and "device" not in row.detail
+    if row.stage != column.stage or column.pack not in (None, row.pack) or "device" in row.detail:
+        return False
+    params = row.detail.get("params", {})
+    return (row.case == ALL and not params) or all(
+        params.get(name) == as_text(value) for name, value in column.params.items()
+    )
 
 
 def _health(title: str, run: Run) -> Cell:
@@ -174,7 +172,7 @@ def _cell(column: Column, run: Run) -> Cell:
     rows = [
         row
         for row in nearby
-        if column.case in (None, row.case)
+        if column.case in (None, row.case, column.params and usual_name(row.case))
         and column.variant in (None, row.variant)
         and row.detail.get("headline", True)
     ]
@@ -189,7 +187,7 @@ def _cell(column: Column, run: Run) -> Cell:
         # With no row of its own, it shares the fate of its case or, failing that, of its stage.
         fate = rows or [row for row in nearby if row.case == column.case] or nearby
         return Cell(title=column.title, text=_absence(fate, _due(run, column.stage) and not rows))
-    title = column.title + (_size(best.case) if column.case is None else "")
+    title = column.title + (_size(best.case) if column.case is None and not column.params else "")
     value = best.detail.get(column.detail) if column.detail else best.value
     if value is None and column.detail == "per_dollar" and run.rental.get("usd_per_hour") == 0:
         value = "free"

@@ -49,9 +49,9 @@ class Commands:
         manifest = pack.manifest.in_stage(stage, self.plan.suite.stages)
         return [
             params
-            for params in runs.combinations(manifest, {**self.plan.env, **self.plan.settings})
+            for params in runs.combinations(manifest, self.plan.variables)
             if stage.kind == "gate"
-            or (names := runs.case_names(manifest, params)) is None
+            or (names := runs.case_names(manifest, stage, params)) is None
             or any(self._wanted(stage, pack, name) for name in names)
         ]
 
@@ -78,7 +78,7 @@ class Commands:
         # One case's files keep their own paths. With more, each would write over the last one's.
         parts = (stage.name, pack.name if len(stage.packs) > 1 else "", runs.label(params))
         folder = _folder_name("-".join(filter(None, parts))) if self._cases > 1 else ""
-        manifest, given = pack.manifest.in_stage(stage, self.plan.suite.stages), {**self.plan.env, **self.plan.settings}
+        manifest, given = pack.manifest.in_stage(stage, self.plan.suite.stages), self.plan.variables
         case = Case(stage, manifest, params, given, self.profile, self._files / folder, self.request.fetch)
         runner = CaseRunner(self._jobs[pack.name], case, self.recorder.clock, self.run.telemetry, publish)
         try:

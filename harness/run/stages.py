@@ -1,6 +1,7 @@
 """Running one stage. This happens in a process of its own, which a kernel may hang or crash."""
 
 import gc
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -107,7 +108,11 @@ class StageRunner:
         return Context(lane.device, pack.folder, self.job.profile, self._settings(pack), group, self.log, self._attempt)
 
     def _settings(self, pack: Pack) -> Settings:
-        return pack.settings(Settings.parse(self.job.request.set), self.stage.effort(self.job.profile))
+        # The client turns a --set that is a credential into a secret.
+        secrets = {name: os.environ[name] for name in self.job.request.secret}
+        return pack.settings(
+            Settings(Settings.parse(self.job.request.set) | secrets), self.stage.effort(self.job.profile)
+        )
 
     def _wanted(self, pack: Pack, case: str | None = None) -> bool:
         only = self.job.request.only

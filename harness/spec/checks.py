@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from msgspec import structs
+
 from gpubench.errors import GpubenchError, unknown
 from gpubench.harness.spec import runs
-from gpubench.harness.spec.manifest import PROFILES, Column, Manifest, Stage, Suite
+from gpubench.harness.spec.manifest import PROFILES, Column, Manifest, Stage, Suite, as_text
 
 MAX_COMBINATIONS = 1000
 
@@ -19,15 +21,41 @@ _COMMAND_KEYS = {
 }
 
 
-def check_suite(path: Path, suite: Suite, manifests: Mapping[str, Manifest]) -> None:
-    """`manifests` are by the names that the stages use."""
+def checked(path: Path, suite: Suite, manifests: Mapping[str, Manifest], given: Mapping[str, str]) -> Suite:
+    """With a column for each value of a parameter that a title names. `manifests` are by the stages' names for them."""
     for stage in suite.stages:
         mine = [manifests[name] for name in stage.packs]
         if problem := _stage_problem(stage, [each for each in mine if each.command], len(mine)):
             raise GpubenchError(f"{path}, stage {stage.name!r}: {problem}")
-    for column in suite.columns:
+    columns = [each for column in suite.columns for each in _for_each_value(column, suite, manifests, given)]
+    suite = structs.replace(suite, columns=columns)
+    for column in columns:
         if problem := _column_problem(column, suite, manifests):
             raise GpubenchError(f"{path}, column {column.title!r}: {problem}")
+    return suite
+
+
+def _for_each_value(
+    column: Column, suite: Suite, manifests: Mapping[str, Manifest], given: Mapping[str, str]
+) -> list[Column]:
+    found: dict[str, Column] = {}
+    for manifest in _staged(column, suite, manifests):
+        for params in [*runs.combinations(manifest, {}), *runs.combinations(manifest, given)]:
+            title, named = (
+                column.title,
+                {name: value for name, value in params.items() if f"{{{name}}}" in column.title},
+            )
+            for name, value in named.items():
+                title = title.replace(f"{{{name}}}", value)
+            found[title] = structs.replace(column, title=title, params={**column.params, **named})
+    return list(found.values()) or [column]
+
+
+def _staged(column: Column, suite: Suite, manifests: Mapping[str, Manifest]) -> list[Manifest]:
+    mine = [
+        manifests[name].in_stage(stage) for stage in suite.stages if stage.name == column.stage for name in stage.packs
+    ]
+    return [each for each in mine if column.pack in (None, each.name)]
 
 
 def _stage_problem(stage: Stage, commands: Sequence[Manifest], packs: int) -> object:
@@ -49,7 +77,7 @@ def _stage_problem(stage: Stage, commands: Sequence[Manifest], packs: int) -> ob
         if (count := runs.count(manifest)) > MAX_COMBINATIONS:
             return f"`params` makes {count:,} combinations, and the limit is {MAX_COMBINATIONS:,}."
         for name, values in manifest.params.items():
-            if len(set(map(runs.as_text, values))) < len(values):
+            if len(set(map(as_text, values))) < len(values):
                 return f"the parameter {name} has one value twice. For repeats, use `repeat`."
     return None
 

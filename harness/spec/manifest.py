@@ -27,8 +27,14 @@ Package = Annotated[str, Meta(pattern=r"^[A-Za-z0-9]")]  # never an installer's 
 Seconds = Annotated[float, Meta(gt=0, le=86400)]
 Minutes = Annotated[float, Meta(gt=0, le=1440)]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
-Params = dict[Variable, Annotated[list[str | bool | int | float], Meta(min_length=1)]]
+Value = str | bool | int | float
+Params = dict[Variable, Annotated[list[Value], Meta(min_length=1)]]
 Statuses = Annotated[list[Annotated[int, Meta(ge=0, le=255)]], Meta(min_length=1)]
+
+
+def as_text(value: Value) -> str:
+    """A parameter's value, as a command gets it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 class Effort(Table):
@@ -71,6 +77,7 @@ class Over(Table):
     pack: str | None = None
     case: str | None = None
     variant: str | None = None
+    params: dict[str, Value] = {}
 
 
 class Column(Table):
@@ -81,6 +88,7 @@ class Column(Table):
     pack: str | None = None
     case: str | None = None
     variant: str | None = None
+    params: dict[str, Value] = {}  # with {NAME} in the title, one column for each value of that parameter
     backend: str | None = None
     role: Literal["own", "competitor", "ceiling", "derived"] | None = None  # by default, own and derived rows
     detail: str | None = None  # show this key of its detail in place of its value
@@ -93,7 +101,7 @@ class Column(Table):
     def denominator(self, columns: Sequence["Column"]) -> "Column | None":
         if isinstance(self.over, Over):
             changed = {key: value for key, value in structs.asdict(self.over).items() if value is not None}
-            return structs.replace(self, over=None, **changed)
+            return structs.replace(self, over=None, **changed | {"params": self.params | self.over.params})
         return next((each for each in columns if each.title == self.over and each.over is None), None)
 
 
@@ -202,15 +210,17 @@ def _read(path: Path) -> dict[str, Any]:
     return dict(_lowered(path, read_toml(path, MAX_FILE_BYTES)))
 
 
-def _lowered(path: Path, value: Any, key: str = "") -> Any:
+def _lowered(path: Path, value: Any, key: str = "", in_column: bool = False) -> Any:
+    """Keys in lower case, and a lone value as a list of one where a list is meant."""
+    in_column = in_column or key == "column"
     if isinstance(value, list):
-        return [_lowered(path, each) for each in value]
-    if isinstance(value, dict) and key == "params":
+        return [_lowered(path, each, "", in_column) for each in value]
+    if isinstance(value, dict) and key == "params" and not in_column:
         return {name: each if isinstance(each, list) else [each] for name, each in value.items()}
     if key == "exit" and not isinstance(value, list):
         return [value]
-    if isinstance(value, dict) and key not in ("set", "settings"):
-        lowered = {name.lower(): _lowered(path, each, name.lower()) for name, each in value.items()}
+    if isinstance(value, dict) and key not in ("set", "settings", "params"):
+        lowered = {name.lower(): _lowered(path, each, name.lower(), in_column) for name, each in value.items()}
         if len(lowered) < len(value):
             raise GpubenchError(f"{path}: two of the keys {', '.join(value)} differ only in letter case.")
         return lowered

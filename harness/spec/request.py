@@ -17,11 +17,10 @@ from gpubench.errors import GpubenchError, unknown
 from gpubench.harness.backends import BACKENDS
 from gpubench.harness.record.schema import usual_name
 from gpubench.harness.spec import bare, ops, runs
-from gpubench.harness.spec.checks import check_suite
+from gpubench.harness.spec.checks import checked
 from gpubench.harness.spec.manifest import (
     PROFILES,
     SILENCE_S,
-    USUAL_MINUTES,
     Column,
     Effort,
     Manifest,
@@ -38,7 +37,6 @@ PACKS = (Path(__file__).parents[2] / "packs").resolve()
 SUITES = PACKS / "suites"
 DEFAULT_SUITE = "igneum"
 STAGE_HOOKS = {"recompile": "fresh", "serve": "miner"}
-FULL_FACTOR = 4  # `full` times each variant nearly seven times as long, and compiles and gates no more
 
 
 @dataclass(frozen=True)
@@ -100,9 +98,7 @@ class Pack:
             raise GpubenchError(f"A stage of the kind {kind!r} needs a function {name}(context) in {module}.")
 
     def case_names(self, given: Settings, effort: Effort) -> list[str] | None:
-        """None where only a run can tell."""
-        if self.manifest.command:
-            return runs.case_names(self.manifest, {})
+        """A kernel pack's. None where only a run can tell."""
         hook = self.hook("names")
         names = hook(self.settings(given, effort)) if hook else None
         return None if names is None else list(names)
@@ -142,33 +138,18 @@ class Plan:
         return any(pack.origin == "command" for pack in self.packs.values())
 
     @property
+    def variables(self) -> dict[str, str]:
+        """What a command is given."""
+        return {**self.env, **self.settings}
+
+    @property
     def users_columns(self) -> list[Column]:
         return [] if self.suite_file and self.suite_file.parent == SUITES else self.suite.columns
 
     def minutes(self, profile: Profile, rounds: int = 1) -> float:
         """What a quote should allow for `rounds` runs of one version on one pod."""
-        if stated := self.suite.minutes.get(profile):
-            return stated * rounds
-        kernels = {name: pack.manifest for name, pack in self.packs.items() if not pack.manifest.command}
-        usual = sum(each.minutes or USUAL_MINUTES for each in kernels.values())
-        usual *= FULL_FACTOR if profile == "full" else 1
-        sustained = sum(
-            bounds[1] / 60 * sum(name in kernels for name in stage.packs)
-            for stage in self.suite.stages
-            if (bounds := runs.sustained_s(stage, profile))
-        )
-        commands = (
-            runs.minutes(
-                pack.manifest,
-                [stage for stage in self.suite.stages if any(self.packs[name] == pack for name in stage.packs)],
-                {**self.env, **self.settings},
-                profile,
-                rounds,
-            )
-            for pack in {each.name: each for each in self.packs.values()}.values()
-            if pack.manifest.command
-        )
-        return rounds * (max(usual, sustained + 1) if sustained else usual) + sum(commands)
+        manifests = {name: pack.manifest for name, pack in self.packs.items()}
+        return runs.suite_minutes(self.suite, manifests, self.variables, profile, rounds)
 
     def validate(self) -> None:
         """Let the packs judge --set and --only. This imports them, and needs no device."""
@@ -191,12 +172,20 @@ class Plan:
 
                 valid += COMPILERS
             for name in stage.packs if stage.kind in ("measure", "sustain") else ():
-                for profile in PROFILES:
-                    if (cases := self.packs[name].case_names(self.settings, stage.effort(profile))) is None:
+                for cases in self._case_names(self.packs[name], stage):
+                    if cases is None:
                         return
-                    valid += cases
-        if plain(usual_name(only)) not in map(plain, valid):
+                    valid += [*cases, *map(usual_name, cases)]
+        # Only a kernel pack's size is open until it runs.
+        sized = not all(pack.manifest.command for pack in self.packs.values())
+        if plain(usual_name(only) if sized else only) not in map(plain, valid):
             raise unknown(f"--only case, pack or stage of {self.suite.name}:", only, valid)
+
+    def _case_names(self, pack: Pack, stage: Stage) -> list[list[str] | None]:
+        if not pack.manifest.command:
+            return [pack.case_names(self.settings, stage.effort(profile)) for profile in PROFILES]
+        manifest = pack.manifest.in_stage(stage, self.suite.stages)
+        return [runs.case_names(manifest, stage, each) for each in runs.combinations(manifest, self.variables)]
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -265,14 +254,13 @@ class Request(Struct, frozen=True, kw_only=True):
             suite = read_suite(path)
             packs = {name: find_pack(name, path.parent) for stage in suite.stages for name in stage.packs}
         _check_names(path, packs)
-        check_suite(path, suite, {name: each.manifest for name, each in packs.items()})
-        settings = Settings.parse(self.set)
+        settings, env = Settings.parse(self.set), Settings.parse(self.env, "--env")
+        suite = checked(path, suite, {name: each.manifest for name, each in packs.items()}, {**env, **settings})
         if not any(pack.manifest.command for pack in packs.values()):
             valid = {key.lower() for pack in packs.values() for key in pack.manifest.settings}
             for key in settings:
                 if key.lower() not in valid:
                     raise unknown(f"--set key for {suite.name}:", key, valid)
-        env = Settings.parse(self.env, "--env")
         secrets = dict.fromkeys([*self.secret, *(name for each in packs.values() for name in each.manifest.secrets)])
         if both := [name for name in secrets if name in env or name in settings]:
             raise GpubenchError(f"{both[0]} is a secret, so its value comes from the shell. Leave it out of the flags.")

@@ -1,12 +1,13 @@
-"""How often a command pack's run line runs, and how long a quote should allow for that."""
+"""How often a command pack's run line runs, and how long a quote should allow for a suite."""
 
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 
 from gpubench.harness.measure.stopping import Pace
-from gpubench.harness.spec.manifest import USUAL_MINUTES, Manifest, Profile, Stage
+from gpubench.harness.spec.manifest import USUAL_MINUTES, WALL_TIME, Manifest, Profile, Stage, Suite, as_text
 
+FULL_FACTOR = 4  # `full` times each variant nearly seven times as long, and compiles and gates no more
 SETUP_MINUTES = 15  # before `setup` is given up, at the least: it may be installing PyTorch
 
 
@@ -22,16 +23,14 @@ def count(manifest: Manifest) -> int:
     return math.prod(map(len, manifest.params.values()))
 
 
-def as_text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def label(params: Mapping[str, str]) -> str:
     return " ".join(f"{name}={value}" for name, value in params.items())
 
 
-def case_names(manifest: Manifest, params: Mapping[str, str]) -> list[str] | None:
+def case_names(manifest: Manifest, stage: Stage, params: Mapping[str, str]) -> list[str] | None:
     """None where only a run can tell."""
+    if stage.metrics == [] and manifest.command and not manifest.command.results:
+        return [f"{WALL_TIME} {label(params)}".strip()]
     if not manifest.metrics or any(each.cases_from_output for each in manifest.metrics):
         return None
     return [f"{each.name} {label(params)}".strip() for each in manifest.metrics]
@@ -51,7 +50,24 @@ def timeout_s(manifest: Manifest, line: str) -> float:
     return max(usual, 60 * max(least, manifest.minutes or 0))
 
 
-def minutes(
+def suite_minutes(
+    suite: Suite, manifests: Mapping[str, Manifest], given: Mapping[str, str], profile: Profile, rounds: int
+) -> float:
+    """`manifests` are by the names that the stages use."""
+    if stated := suite.minutes.get(profile):
+        return stated * rounds
+    commands = kernels = sustained = 0.0
+    for manifest in {each.name: each for each in manifests.values()}.values():
+        stages = [stage for stage in suite.stages for name in stage.packs if manifests[name].name == manifest.name]
+        if manifest.command:
+            commands += _command_minutes(manifest, stages, given, profile, rounds)
+        else:
+            kernels += (manifest.minutes or USUAL_MINUTES) * (FULL_FACTOR if profile == "full" else 1)
+            sustained += sum(bounds[1] / 60 for stage in stages if (bounds := sustained_s(stage, profile)))
+    return commands + rounds * (max(kernels, sustained + 1) if sustained else kernels)
+
+
+def _command_minutes(
     manifest: Manifest, stages: Sequence[Stage], given: Mapping[str, str], profile: Profile, rounds: int
 ) -> float:
     """`minutes` covers set-up, build and the first run. With either of the two, most of it is taken to be theirs."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpubench.harness.record import row
+from gpubench.harness.record import row, schema
 from gpubench.harness.record.schema import Finding, Measurement, Run, StageRecord
 from gpubench.harness.run.folder import describe
 from gpubench.harness.spec.manifest import Column
@@ -99,3 +99,10 @@ def test_a_count_has_no_decimals_and_a_free_pod_no_rate_per_dollar():
         "free",
         "unknown",
     ]
+
+
+def test_a_packs_own_detail_keys_load_whole(tmp_path):
+    detail = {"note": 5, "mine": {"deep": [1, None]}}
+    row = schema.Measurement(stage="raw", pack="p", case="c", status="skipped", detail=detail)
+    (tmp_path / "run.json").write_bytes(schema.encode(schema.Run(format=1, measurements=[row])))
+    assert schema.load(tmp_path / "run.json").measurements[0].detail == detail
