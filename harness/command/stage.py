@@ -193,8 +193,8 @@ class CaseRunner:
             if self.bounds:
                 row.detail["sustained"] = True
             if partial:
-                how = f"after {seconds:.0f} s" if self.bounds else f"after {len(self._done)} of {wanted} repeats"
-                row.findings.append(Finding("partial", f"partial: the run was cut short {how}", len(self._done)))
+                how = f"{seconds:.0f} s of the stage" if self.bounds else f"{len(self._done)} of {wanted} repeats"
+                row.findings.append(Finding("partial", f"partial: from only {how}", len(self._done)))
         return rows
 
     def _read(self, done: Sequence[tuple[Output, float]]) -> list[Measurement]:

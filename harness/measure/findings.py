@@ -33,11 +33,32 @@ def judge(
     row: Measurement, readings: Sequence[Reading], device: Mapping[str, Any], card: Mapping[str, Any] | None
 ) -> list[Finding]:
     """Everything that speaks against one figure. `readings` is the whole run's."""
+    return judge_together([row], readings, device, card)[0]
+
+
+def judge_together(
+    rows: Sequence[Measurement], readings: Sequence[Reading], device: Mapping[str, Any], card: Mapping[str, Any] | None
+) -> list[list[Finding]]:
+    """For rows of one span of time, as the thousands that one run of a program may give."""
+    window = during(rows[0], [each for each in readings if not each.gpu])
+    shared = _of_cards(rows[0], window, readings, device, card)
+    return [
+        [_with_cause(each, window) for each in spread(row.samples) if _resolved(each, row)]
+        + [*unsettled(row), *above_peak(row, device), *above_sheet(row, card), *shared]
+        for row in rows
+    ]
+
+
+def _of_cards(
+    row: Measurement,
+    window: Sequence[Reading],
+    readings: Sequence[Reading],
+    device: Mapping[str, Any],
+    card: Mapping[str, Any] | None,
+) -> list[Finding]:
     others = [_on_other_card(row, readings, gpu, each, card) for gpu, each in enumerate(device.get("others", ()), 1)]
     readings = [each for each in readings if not each.gpu]
-    window = during(row, readings)
-    found = [_with_cause(each, window) for each in spread(row.samples) if _resolved(each, row)]
-    found += [*unsettled(row), *above_peak(row, device), *above_sheet(row, card), *wrong_card(device, card)]
+    found = wrong_card(device, card)
     if device.get("kind") == "gpu":
         found += [*_state(window, readings, device), *unreadable(window, device)]
     return found + [finding for each in others for finding in each]

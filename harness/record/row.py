@@ -1,6 +1,7 @@
 """The results row, worked out from a run's measurements."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec import structs
@@ -46,10 +47,19 @@ def cells(run: Run, columns: Sequence[Column]) -> list[Cell]:
         "profile": " ".join([run.profile, *settings, *only]),
     }
     row = [Cell(title=title, text=text) for title, text in head.items()]
-    columns = [_respelt(column, rows) for column in columns] or _every_case(rows)
-    for each in (each for column in columns for each in _expanded(column, rows)):
-        under = each.denominator(columns) if each.over else None
-        row.append(_ratio(_cell(each, run), _cell(_respelt(under, rows), run)) if under else _cell(each, run))
+    by_case = defaultdict(list)
+    for each in rows:
+        by_case[each.stage, each.case].append(each)
+
+    def cell(column: Column) -> Cell:
+        """From its case's rows, so that thousands of cases do not each search them all."""
+        own = [each for each in by_case[column.stage, column.case or ""] if _is_near(column, each)]
+        return _cell(column, run, own or [each for each in rows if _is_near(column, each)])
+
+    columns = [_respelt(column, rows) for column in columns]
+    for column in [each for stated in columns for each in _expanded(stated, rows)] or _every_case(rows):
+        under = column.denominator(columns) if column.over else None
+        row.append(_ratio(cell(column), cell(_respelt(under, rows))) if under else cell(column))
     row.append(Cell(title="vectors", text=_vectors(run)))
     cost = run.rental.get("cost_usd")
     row.append(Cell(title="cost USD", text="unknown" if cost is None else f"{cost:.3f}", value=cost))
@@ -165,10 +175,13 @@ def _health(title: str, run: Run) -> Cell:
     return Cell(title=title, text="doubtful" if found else "healthy", findings=list(found.values()))
 
 
-def _cell(column: Column, run: Run) -> Cell:
+def _is_near(column: Column, row: Measurement) -> bool:
+    return _in_stage(column, row) and column.backend in (None, row.backend)
+
+
+def _cell(column: Column, run: Run, nearby: Sequence[Measurement]) -> Cell:
     if column.detail == "verdict" and column.stage == "gate":
         return _health(column.title, run)
-    nearby = [row for row in run.measurements if _in_stage(column, row) and column.backend in (None, row.backend)]
     rows = [
         row
         for row in nearby

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 from gpubench.harness.measure import findings
+from gpubench.harness.record import units
 from gpubench.harness.record.detail import from_pack
 from gpubench.harness.record.schema import Measurement, Reading, Run, usual_name
 from gpubench.harness.spec.manifest import WALL_TIME
@@ -21,7 +22,12 @@ def enter(run: Run, row: Measurement, shared: bool = True) -> None:
     if row.stage == "gate":
         _enter_gate(run, row)
     else:
-        _judge(run, row)
+        # The telemetry says nothing of a compile time, or of another device.
+        if row.status == "ok" and "started" in row.detail and "device" not in row.detail:
+            row.findings += findings.judge(row, run.telemetry, run.device, run.rental.get("card"))
+            _add_economy(run, row)
+        else:
+            row.findings += findings.spread(row.samples)
         run.measurements = [*(each for each in run.measurements if not _is_draft_of(row, each)), row]
     mine = (each for each in run.measurements if each.pack == row.pack)
     if shared and (wrong := next((each for each in mine if each.detail.get("mismatch")), None)):
@@ -30,21 +36,14 @@ def enter(run: Run, row: Measurement, shared: bool = True) -> None:
 
 def replace(run: Run, earlier: Sequence[Measurement], rows: Sequence[Measurement]) -> None:
     """A command's rows for one case, in place of those that its first repeats gave."""
-    for row in (each for each in rows if each.stage != "gate"):
-        _judge(run, row)
+    if measured := [row for row in rows if row.status == "ok" and row.stage != "gate"]:
+        judged = findings.judge_together(measured, run.telemetry, run.device, run.rental.get("card"))
+        for row, found in zip(measured, judged, strict=True):
+            # Whoever runs a test suite did not ask how well its wall time is known.
+            row.findings += [each for each in found if each.kind != "unknown" or usual_name(row.case) != WALL_TIME]
+            _add_economy(run, row)
     gone = set(map(id, earlier))
     run.measurements = [*(each for each in run.measurements if id(each) not in gone), *rows]
-
-
-def _judge(run: Run, row: Measurement) -> None:
-    # The telemetry says nothing of a compile time, or of another device.
-    if row.status != "ok" or "started" not in row.detail or "device" in row.detail:
-        row.findings += findings.spread(row.samples)
-        return
-    found = findings.judge(row, run.telemetry, run.device, run.rental.get("card"))
-    # Whoever runs a test suite did not ask how well its wall time is known.
-    row.findings += [each for each in found if each.kind != "unknown" or usual_name(row.case) != WALL_TIME]
-    _add_economy(run, row)
 
 
 def _is_draft_of(row: Measurement, earlier: Measurement) -> bool:
@@ -95,7 +94,8 @@ def enter_cost(run: Run, pod_age_s: float | None) -> None:
 
 def _add_economy(run: Run, row: Measurement) -> None:
     detail = row.detail
-    rate = row.value if row.better == "higher" and (row.unit or "").endswith(("/s", "/sec")) else None
+    unit = units.parse(row.unit or "")
+    rate = row.value / unit.per_size if row.value and row.better == "higher" and unit.is_rate else None  # each second
     # A command's power is that of all the cards that it kept busy.
     cards = range(1 if "launches" in detail else 1 + len(run.device.get("others", ())))
     settled = (_settled([each for each in run.telemetry if each.gpu == gpu], row) for gpu in cards)

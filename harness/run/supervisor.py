@@ -105,7 +105,8 @@ class Supervisor:
             *(f"nothing filled {slip}" for slip in row.unmatched(run, self.plan.users_columns)),
         ]:
             self.say(f"Warning: {warning}")
-        if run.reason and not any(each and run.reason.endswith(each) for each in self._told):
+        told = {each.reason for each in run.measurements if each.status == "failed"} & self._told
+        if run.reason and not any(each and run.reason.endswith(each) for each in told):
             self.say(f"error: {run.reason}")
         self.say(result_line(run))
         return code

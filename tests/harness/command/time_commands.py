@@ -63,14 +63,19 @@ def main():
                 )
         for files in (1000, 50_000):
             record, _, _ = harness(root, folder(root, f"made-{files}"), "--", f"seq {files} | xargs touch")
-            print(
-                f"{files:,} new files are kept {record['seconds'] - record['measurements'][0]['times'][0]:.2f} s after the end"
-            )
+            seconds = record["seconds"] - record["measurements"][0]["times"][0]
+            print(f"{files:,} new files are kept {seconds:.2f} s after the end")
         for repeat in (100, 1000):
             pack = Path(tempfile.mkdtemp(dir=root))
             (pack / "pack.toml").write_text(f"name = 'p'\nrepeat = {repeat}\n[command]\nrun = 'echo 5 x/s'\n{METRIC}")
             record, _, _ = harness(root, f"--pack={pack}")
             print(f"{repeat:,} repeats: {record['measurements'][0]['detail']['seconds'] / repeat * 1e3:.0f} ms each")
+        for count in (1000, 5000):
+            pack = Path(tempfile.mkdtemp(dir=root))
+            results = [{"command": f"c{index}", "times": [1.0], "exit_codes": [0]} for index in range(count)]
+            (pack / "made").write_text(json.dumps({"results": results}))
+            record, _, _ = harness(root, f"--folder={pack}", "--", "cp", "made", "results.json")
+            print(f"A run with {len(record['measurements']):,} rows takes {record['seconds']:.2f} s")
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def test_finished_repeats_outlive_a_stop_or_a_kill(tmp_path, checkout, number, s
         os.killpg(process.pid, number)
     assert samples(record) == [[101, 102, 103]]
     run = schema.load(record)
-    assert (run.status, run.measurements[0].findings[0].text[-22:]) == (status, "after 3 of 100 repeats")
+    assert (run.status, run.measurements[0].findings[0].text) == (status, "partial: from only 3 of 100 repeats")
     assert (tmp_path / "out/files/checkpoint").exists() == (number == signal.SIGTERM)
 
 
