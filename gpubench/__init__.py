@@ -1,7 +1,8 @@
 """Rent GPUs, measure them behind a correctness gate, and prove that billing stopped. See docs/python.md."""
 
 import importlib
-from typing import TYPE_CHECKING
+
+TYPE_CHECKING = False  # importing `typing` would take most of the time of `import gpubench`
 
 if TYPE_CHECKING:
     from gpubench.bench.api import RunError, Verdicts, compare, load, run

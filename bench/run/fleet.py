@@ -19,6 +19,7 @@ from gpubench.errors import GpubenchError
 from gpubench.infra.clouds.base import NoStock
 from gpubench.infra.config import projects
 from gpubench.infra.rental.ending import StillBilling
+from gpubench.infra.rental.events import Reason
 from gpubench.infra.rental.rentals import Rental
 
 BAD_INPUT = 2  # the harness's exit status
@@ -160,7 +161,9 @@ class Fleet:
         finally:
             card.used |= collector.started
             card.stamps += [collector.order.resume] if collector.order.resume else []
-        card.problem = card.problem or card.results[-1].problem
+        if (problem := card.results[-1].problem) and not card.problem:
+            late = rental.attempt.reason is Reason.DEADLINE
+            card.problem = problem + " The pod's deadline had come: --minutes and --budget set it." * late
 
     def _end(self, card: CardRun, error: Exception | None = None) -> None:
         card.phase, card.done, card.activity, rental = "ending", None, "", card.rental

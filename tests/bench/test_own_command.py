@@ -97,8 +97,8 @@ def test_from_a_wheel_each_job_is_one_line(checkout, tmp_path, home, runpod, vas
     _, runs = run(everywhere, "--setup", "cmake -B build", "--", "cmake --build build && build/sum")
     assert all(any(row["case"].startswith("sum") and row["value"] > 0 for row in each["rows"]) for each in runs)
 
-    flags = "--secret", "HF_TOKEN", "--minutes", "90", "--disk", "60"
-    _, runs = run(everywhere, *flags, "--", "python", "train.py", weights_url)
+    flags = "--secret", "HF_TOKEN", "--minutes", "90", "--disk", "60", "--setup", f"python train.py {weights_url}"
+    _, runs = run(everywhere, *flags, "--", "python", "train.py", "no second download")
     for each in runs:
         [checkpoint] = Path(each["folder"]).rglob("checkpoint.txt")
         assert checkpoint.read_text() == f"{WEIGHTS_MIB << 20} bytes seen"

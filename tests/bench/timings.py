@@ -69,6 +69,9 @@ def bulky_pack(folder, mib):
 
 def at_the_desk(desk):
     timed(desk, "gpubench --help", repeat=9)
+    probe = "import time; began = time.perf_counter(); import gpubench; print(time.perf_counter() - began)"
+    imports = [float(finish(start(desk, sys.executable, "-c", probe))) for _ in range(9)]
+    row("import gpubench", f"{1000 * statistics.median(imports):.0f} ms")
     timed(desk, "fab --list", repeat=9)
     timed(desk, "gpubench setup", "gpubench setup, with nothing to do", repeat=3)
     timed(desk, "gpubench new fresh")

@@ -3,8 +3,8 @@ import os
 import shutil
 
 import pytest
-from invoke import Program
 
+from gpubench.bench.cli import Gpubench
 from gpubench.bench.tasks import namespace
 from gpubench.harness.record.schema import load
 from tests.bench.records import row, run, save
@@ -17,7 +17,7 @@ def fab(tmp_path, monkeypatch, capfd):
 
     def call(*argv):
         try:
-            Program(namespace=namespace).run(["fab", *argv])
+            Gpubench(namespace=namespace).run(["fab", *argv])
             code = 0
         except SystemExit as stop:
             code = stop.code
