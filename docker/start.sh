@@ -92,6 +92,9 @@ meter() {
 # After a restart the pid may be another process's, but only the job has its stamp among its arguments.
 running() { [ ! -e "jobs/$1/rc" ] && grep -qF "$1" "/proc/$(cat "jobs/$1/pid")/cmdline"; } 2>/dev/null
 
+# An upload has only the log and the record, so it is the whole run only if the run made no files.
+whole() { [ ! "$(ls -A "runs/$run/files" 2>&-)" ]; }
+
 # Succeeds if ending the pod now would interrupt nobody and lose nothing.
 idle() {
   local run safe=1 before=$logins
@@ -101,7 +104,7 @@ idle() {
   for run in runs/*/; do
     run=$(basename "$run")
     running "$run" && touch active
-    [ -e "jobs/$run/home" ] || [ -e "jobs/$run/uploaded" ] || safe=
+    [ -e "jobs/$run/home" ] || { [ -e "jobs/$run/uploaded" ] && whole; } || safe=
   done
   [ -e ready ] || [ -e failed ] || touch active
   [ "$safe" ] && [ ! "$logins" ] && ((GPUBENCH_IDLE_S && $(date +%s) - $(stat -c %Y active) > GPUBENCH_IDLE_S))
@@ -159,7 +162,7 @@ uploader() {
       [ ! "$over" ] && { [ "$state" = "${sent[$run]}" ] || ((SECONDS < next)); } && continue
       next=$((SECONDS + 20))
       if tail -c 8M "runs/$run/log.txt" | put "$run/log.txt" && put "$run/run.json" <"runs/$run/run.json" &&
-        basename -a runs/*/ | put index.txt; then
+        { [ ! "$over" ] || ! whole || put "$run/whole" <<<1; } && basename -a runs/*/ | put index.txt; then
         sent[$run]=$state
         [ "$over" ] && touch "jobs/$run/uploaded"
       else

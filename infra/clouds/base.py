@@ -154,9 +154,6 @@ class Cloud(Protocol):
     def create(self, offer: Offer, spec: PodSpec) -> Pod:
         """Rent one pod. After `Unanswered`, look for `spec.name` before asking again."""
 
-    def authorize(self, pod_id: str, public_key: str) -> None:
-        """Let the key log in. Call it after creating or adopting a pod; twice is harmless."""
-
     def get(self, pod_id: str) -> Pod | None:
         """None if this key cannot see the pod, which does not prove that it is gone."""
 

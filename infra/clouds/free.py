@@ -26,9 +26,6 @@ class Free(abc.ABC):
     def offers(self, need: Need) -> list[Offer]:
         return [Offer(cloud=self.name, tier=need.tier, id=self.name, usd_per_hour=0.0, stock="your own")]
 
-    def authorize(self, pod_id: str, public_key: str) -> None:  # noqa: B027
-        """`create` has done it."""
-
     def get(self, pod_id: str) -> Pod | None:
         return next(iter(self.pods()), None)
 

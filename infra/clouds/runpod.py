@@ -160,9 +160,6 @@ class RunPod:
             raise NoStock(f"The key in {self._key_source} may not rent this {offer.tier} pod: {self._reason(reply)}")
         return self._pod(self._wire.decode(doing, reply, _Row))
 
-    def authorize(self, pod_id: str, public_key: str) -> None:
-        """The start script has done it."""
-
     def get(self, pod_id: str) -> Pod | None:
         doing = f"show pod {pod_id}"
         reply = self._call(doing, "GET", _path(pod_id), allow=(404,))

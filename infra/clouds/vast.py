@@ -159,9 +159,6 @@ class Vast:
         self._check(doing, reply)
         raise self._wire.unanswered(doing, "it named no instance")
 
-    def authorize(self, pod_id: str, public_key: str) -> None:
-        """The start script has done it."""
-
     def get(self, pod_id: str) -> Pod | None:
         doing = f"show instance {pod_id}"
         reply = self._send(doing, "get", _path(pod_id), query_args={"owner": "me"})

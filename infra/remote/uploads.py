@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from gpubench.errors import GpubenchError
+from gpubench.files import write_whole
 
 STAMP = re.compile(r"[A-Za-z0-9][\w.:+-]{0,99}", re.ASCII)
 MAX_FILE_BYTES = 64 << 20
@@ -20,7 +21,8 @@ TOTAL_S = 120.0
 class Upload(NamedTuple):
     stamp: str
     finished: bool
-    stored: bool  # False: the copy at home was as good
+    stored: bool  # False: the copy here was as good
+    whole: bool  # it has ended, and made no files besides the log and the record
 
 
 class _Record(msgspec.Struct):
@@ -38,12 +40,16 @@ def read_back(url: str, stack: str, results: Path) -> list[Upload]:
     """The runs of the stack's latest pod, oldest first. They are stored in `results` where they add to it."""
     label, until = f"{url}/gpubench-{stack}", time.monotonic() + TOTAL_S
     index = _get(f"{label}/index.txt", until) or b""
+
+    def is_whole(stamp: str) -> bool:
+        return _get(f"{label}/{stamp}/whole", until) is not None
+
     found = []
     for stamp in filter(STAMP.fullmatch, index[-100 * MAX_RUNS :].decode(errors="replace").split()[-MAX_RUNS:]):
         folder = results / stamp
         record_path, log_path = folder / "run.json", folder / "log.txt"
         if record_path.exists() and _finished(record_path.read_bytes()):
-            found.append(Upload(stamp, finished=True, stored=False))
+            found.append(Upload(stamp, finished=True, stored=False, whole=is_whole(stamp)))
             continue
         log, record = (_get(f"{label}/{stamp}/{path.name}", until) for path in (log_path, record_path))
         if log is None or record is None:
@@ -51,10 +57,8 @@ def read_back(url: str, stack: str, results: Path) -> list[Upload]:
         newer = _finished(record) or not log_path.exists() or len(log) > log_path.stat().st_size
         for path, data in ((log_path, log), (record_path, record)) if newer else ():
             folder.mkdir(parents=True, exist_ok=True)
-            draft = folder / ".gpubench-upload"
-            draft.write_bytes(data)
-            draft.replace(path)
-        found.append(Upload(stamp, _finished(record), newer))
+            write_whole(path, data, durable=True)
+        found.append(Upload(stamp, _finished(record), newer, _finished(record) and is_whole(stamp)))
     return found
 
 

@@ -1,16 +1,24 @@
-"""From a rented host to one that we are logged in to. "Running" is only the cloud's opinion."""
+"""From a rented host to one that we are logged in to and have checked. "Running" is only the cloud's opinion."""
 
+import contextlib
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from gpubench.errors import GpubenchError
 from gpubench.infra import clock
-from gpubench.infra.clouds.base import Address, Cloud, CloudError, Pod
-from gpubench.infra.pricing import quotes
-from gpubench.infra.remote import ssh
+from gpubench.infra.clouds.base import Address, Cloud, Pod
+from gpubench.infra.config import cards
+from gpubench.infra.pricing import history, market, quotes
+from gpubench.infra.remote import admission, ssh
+from gpubench.infra.remote.download import Source
 from gpubench.infra.rental import events as on
-from gpubench.infra.rental import listings
+from gpubench.infra.rental import listings, patience
+from gpubench.infra.rental.patience import Blame
 from gpubench.infra.rental.state import Attempt
 from gpubench.infra.rental.store import Lease
 from gpubench.text import Say
@@ -21,6 +29,10 @@ KNOCK_S = 2.0
 
 class BadHost(GpubenchError):
     """This host will not do. Another may."""
+
+    def __init__(self, why: str, blame: Blame = Blame.NOBODY) -> None:
+        super().__init__(why)
+        self.blame = blame
 
 
 class Interrupted(GpubenchError):
@@ -60,14 +72,39 @@ def knock(lease: Lease, attempt: Attempt, address: Address) -> Answer:
         return Answer(ssh.host_key(connection), folder[:1000], state.strip()[:4000])
 
 
+def admit(lease: Lease, attempt: Attempt, card: cards.Card) -> admission.Admission:
+    expected = admission.Expected(
+        title=card.title,
+        device_pattern=card.device_pattern,
+        memory_gb=card.memory_gb,
+        vendor=card.vendor,
+        gpu_count=lease.settings.gpu_count,
+        disk_gb=None if attempt.free else lease.settings.disk_gb,
+        rented=not attempt.free,
+    )
+    return admission.check(Source(lease.login(attempt), attempt.root), expected)
+
+
+@contextlib.contextmanager
+def _hosts_fault() -> Iterator[None]:
+    """A changed host key or an endless reply will not mend, as a broken link may."""
+    try:
+        yield
+    except ssh.Unreachable:
+        raise
+    except GpubenchError as error:
+        raise BadHost(str(error)) from None
+
+
 class _Boot:
     def __init__(self, lease: Lease, attempt: Attempt, cloud: Cloud, say: Say) -> None:
         self.lease, self._attempt, self.cloud, self.say = lease, attempt, cloud, say
+        self.settings = lease.settings
         self.pod: Pod | None = None
-        self.authorized = False
         self.stage = "waiting for the cloud to place it"
         self.said: set[str] = set()
         self.ask_at = 0.0
+        self.watch = patience.Watch()
 
     @property
     def attempt(self) -> Attempt:
@@ -77,19 +114,20 @@ class _Boot:
         lease, started = self.lease, clock.monotonic()
         while True:
             lease.reload()
-            attempt = self.attempt
             if cancelled() or lease.closed:
                 raise Interrupted("Interrupted.")
-            if lease.now() >= (give_up := min(attempt.boot_by or attempt.deadline, attempt.deadline)):
-                minutes = clock.duration(give_up - attempt.created)
-                raise BadHost(f"it was not usable after {minutes} (bootMinutes), still {self.stage}")
             # Asking again after a tenth of the time so far wastes at most a tenth of the boot.
             pause_s = 0.05 + (clock.monotonic() - started) / 10
             if clock.monotonic() >= self.ask_at:
                 fastest, slowest = ASK_CLOUD_S
                 self._ask_cloud(min(max(pause_s * (5 if self.pod and self.pod.addresses else 1), fastest), slowest))
-            if self.authorized and self.pod and self._log_in(self.pod.addresses):
+            if fault := patience.overdue(self.attempt, self.settings, lease.now()):
+                raise BadHost(f"{fault.why}, still {self.stage}", fault.blame)
+            if self.pod and self._log_in(self.pod.addresses):
                 return
+            if not (self.attempt.free or self.attempt.root) and self.watch.running_s >= patience.LOGIN_S:
+                running = clock.duration(self.watch.running_s)
+                raise BadHost(f"it has run for {running} and takes no login, still {self.stage}", Blame.BOOT)
             clock.sleep(min(pause_s, KNOCK_S))
 
     def _ask_cloud(self, pause_s: float) -> None:
@@ -98,14 +136,19 @@ class _Boot:
         except clock.TRANSIENT as error:
             pause_s = max(pause_s, clock.pause_after(error, 1))
         self.ask_at = clock.monotonic() + pause_s
-        lease, attempt = self.lease, self.attempt
+        attempt, rate = self.attempt, quotes.usd(self.attempt.usd_per_hour)
         if not attempt.wanted:
             raise BadHost(attempt.why)
         if self.pod and self.pod.state in ("stopped", "dead"):
-            raise BadHost(f"it is {self.pod.state} ({self.pod.status})")
-        paid_s = quotes.paid_seconds(attempt.usd_per_hour, attempt.once_usd, attempt.budget_usd)
-        if paid_s < quotes.run_seconds(lease.settings):
-            raise BadHost(f"it bills {quotes.usd(attempt.usd_per_hour)}/h, at which the budget cannot pay for one run")
+            raise BadHost(f"it is {self.pod.state} ({self.pod.status})", Blame.BOOT)
+        if (place := attempt.machine.get("location")) and attempt.locations and place not in attempt.locations:
+            raise BadHost(f"it was placed in {place}, outside the region")
+        if attempt.usd_per_hour > attempt.quoted_usd_per_hour:
+            if not market.within_cap(attempt.usd_per_hour, self.settings):
+                raise BadHost(f"it bills {rate}/h, above maxUsdPerHour")
+            paid_s = quotes.paid_seconds(attempt.usd_per_hour, attempt.once_usd, attempt.budget_usd)
+            if paid_s < quotes.run_seconds(self.settings):
+                raise BadHost(f"it bills {rate}/h, at which the budget cannot pay for one run")
 
     def _look(self) -> None:
         lease, attempt, cloud = self.lease, self.attempt, self.cloud
@@ -113,40 +156,51 @@ class _Boot:
         if pod:
             self.pod = pod
             lease.apply(attempt, on.Described(pod))
+            advanced, waived_usd = self.watch.see(pod, clock.monotonic(), lambda: cloud.logs(pod.id))
+            if advanced or waived_usd:
+                boot_by = patience.extended(attempt, self.settings, lease.now() if advanced else None)
+                lease.apply(attempt, on.Pulling(boot_by, waived_usd))
             if not pod.addresses:
                 self._report(f"waiting for an SSH port; the cloud says: {pod.status or pod.state}")
-            if not self.authorized:
-                self._authorize(pod)
         if not pod or not attempt.seen:
             listings.observe(lease, cloud)
 
-    def _authorize(self, pod: Pod) -> None:
-        try:
-            self.cloud.authorize(pod.id, ssh.public_key(self.lease.folder))
-            self.authorized = True
-        except clock.TRANSIENT:
-            raise
-        except CloudError as error:
-            self._report(f"waiting for the cloud to take our SSH key: {error}")
-
     def _log_in(self, addresses: tuple[Address, ...]) -> bool:
-        attempt = self.attempt
         for address in addresses:
             try:
-                answer = knock(self.lease, attempt, address)
+                return self._enter(address)
             except ssh.Unreachable as error:
                 self.stage = f"waiting for an SSH login. {error}"
-                continue
-            except GpubenchError as error:
-                raise BadHost(str(error)) from None
-            if answer.state.startswith("failed"):
-                raise BadHost(f"its start script {answer.state}")
-            logged_in = on.LoggedIn(self.lease.now(), address, answer.host_key, answer.root, answer.state == "ready")
-            attempt = self.lease.apply(attempt, logged_in)
-            if not attempt.ready:
-                self._report("waiting for its start script to install Python")
-            return attempt.ready
         return False
+
+    def _enter(self, address: Address) -> bool:
+        lease = self.lease
+        with _hosts_fault():
+            answer = knock(lease, self.attempt, address)
+        if answer.state.startswith("failed"):
+            raise BadHost(f"its start script {answer.state}", Blame.BOOT)
+        logged_in = on.LoggedIn(lease.now(), address, answer.host_key, answer.root, False)
+        attempt = lease.apply(self.attempt, logged_in)
+        if answer.state != "ready":
+            self._report("waiting for its start script to install Python")
+            return False
+        if lease.card:
+            self._check(attempt)
+        attempt = lease.apply(attempt, replace(logged_in, at=lease.now(), ready=True))
+        if attempt.ready:
+            seconds = lease.now() - attempt.created
+            history.note_boot(attempt.cloud, attempt.tier, attempt.machine, self.settings.image, seconds)
+        return attempt.ready
+
+    def _check(self, attempt: Attempt) -> None:
+        card = cards.find_card(self.settings.card or "", Path(self.lease.project))
+        with _hosts_fault():
+            verdict = admit(self.lease, attempt, card)
+        self.lease.apply(attempt, on.Checked(msgspec.to_builtins(verdict)))
+        if verdict.rejection:
+            raise BadHost(verdict.rejection, Blame.HOST)
+        for finding in verdict.findings:
+            self.say(f"Warning: {finding}.")
 
     def _report(self, stage: str) -> None:
         self.stage = stage

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -93,6 +93,17 @@ class Listed(Event, frozen=True):
     before: Attempt
     pod: Pod | None
     key_id: str
+
+
+class Pulling(Event, frozen=True):
+    """It may boot until `boot_by`. The cloud has waived `waived_usd` more of its rate, as it had not started."""
+
+    boot_by: float
+    waived_usd: float
+
+
+class Checked(Event, frozen=True):
+    admission: dict[str, Any]
 
 
 class LoggedIn(Event, frozen=True):

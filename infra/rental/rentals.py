@@ -80,11 +80,13 @@ class Rental:
             "pod_id": attempt.pod_id,
             "machine": {} if attempt.free else attempt.machine,
             "usd_per_hour": attempt.usd_per_hour,
-            "usd_besides": attempt.once_usd + self.lease.spent_besides_usd(attempt),
+            "usd_besides": attempt.once_usd - attempt.waived_usd + self.lease.spent_besides_usd(attempt),
             "first_run": not self.lease.runs,
             "created": attempt.created,
             "deadline": attempt.deadline,
             "card": self.lease.card,
+            "gpu_count": self.lease.settings.gpu_count,
+            "admission": attempt.admission,
         }
 
     @contextlib.contextmanager

@@ -10,22 +10,24 @@ from msgspec.structs import replace
 
 from gpubench.errors import GpubenchError
 from gpubench.infra import clock, clouds
-from gpubench.infra.clouds.base import Cloud, CloudError, Need, NoStock, PodSpec, RateLimited, Unanswered
+from gpubench.infra.clouds.base import PYTORCH_IMAGE, Cloud, CloudError, Need, NoStock, PodSpec, RateLimited, Unanswered
 from gpubench.infra.config import names
 from gpubench.infra.config.settings import Settings
-from gpubench.infra.pricing import market, quotes
+from gpubench.infra.pricing import history, market, quotes
 from gpubench.infra.pricing.quotes import Quote
 from gpubench.infra.remote import ssh, uploads
-from gpubench.infra.rental import booting, deadlines, ending, guard, listings, locks, store
+from gpubench.infra.rental import booting, deadlines, ending, guard, listings, locks, patience, store
 from gpubench.infra.rental import events as on
 from gpubench.infra.rental.booting import BadHost, Interrupted
 from gpubench.infra.rental.events import Reason
+from gpubench.infra.rental.patience import Blame
 from gpubench.infra.rental.reconcile import Reconciler
 from gpubench.infra.rental.state import Attempt
 from gpubench.infra.rental.store import Lease
 from gpubench.text import Say
 
-MAX_HOSTS = 3
+MAX_HOSTS = 10
+MAX_DOUBTS = 3  # failures that another host may not mend: the stack's own image or limits, or the cloud's prices
 NOTICED_USD = 0.005  # an hour; less is the rounding of a disk's price
 QUEUE_S = 300.0  # for a cloud's rate limit, and for an earlier `up` to give way
 
@@ -101,6 +103,7 @@ class _Renter:
         self.lease, self.say, self.cancelled = lease, say, cancelled
         self.settings = lease.settings
         self.failed: list[Attempt] = []
+        self.doubts = 0
         self.clouds: dict[str, Cloud] = {}
         self.accounts: dict[str, str | None] = {}
 
@@ -142,16 +145,22 @@ class _Renter:
             self.say(f"Warning: the pod has not taken its earlier deadline yet; the guard enforces it. {error}")
 
     def _give_up(self, attempt: Attempt, cloud: Cloud, why: BadHost) -> None:
-        log, attempt = "", self.lease.latest(attempt)
-        if attempt.pod_id and attempt.ended is None:
+        log, attempt, settings = "", self.lease.latest(attempt), self.settings
+        # The host's log can take 20 s, all of them billed, and says nothing of a host that has booted.
+        if attempt.pod_id and attempt.ended is None and why.blame is not Blame.HOST:
             with contextlib.suppress(CloudError):
                 log = "\n".join(cloud.logs(attempt.pod_id).splitlines()[-20:])
         self.say(f"Warning: giving up on {attempt.name}: {why}" + (f"\nThe host's own log:\n{log}" if log else ""))
         ending.abandon(self.lease, attempt, str(why), self.say)
+        if why.blame is not Blame.NOBODY:
+            image = history.ANY_IMAGE if why.blame is Blame.HOST else settings.image
+            history.note_fault(attempt.cloud, attempt.tier, attempt.machine, str(why), image)
         self.failed.append(attempt)
-        if len(self.failed) >= MAX_HOSTS:
+        own_image = settings.image not in (None, PYTORCH_IMAGE)
+        self.doubts += why.blame is Blame.NOBODY or (why.blame is Blame.BOOT and (own_image or settings.free))
+        if len(self.failed) >= MAX_HOSTS or self.doubts >= MAX_DOUBTS:
             raise NoUsableHost(
-                f"None of {MAX_HOSTS} hosts became usable; the last because {why}. All are ended, having cost "
+                f"None of {len(self.failed)} hosts became usable; the last because {why}. All are ended, having cost "
                 f"{quotes.usd(self.lease.spent_usd())}. Try again, or change `cloud`, `tier`, `image` or bootMinutes."
             )
 
@@ -170,7 +179,11 @@ class _Renter:
                 return self._queue_for(self._cloud(quoted.offer.cloud), need, quoted, passed.budget_usd)
             except CloudError as error:
                 passed.failed(error)
-        raise passed.error()
+        refusal = passed.error()
+        if self.failed:
+            spent = f"{quotes.usd(self.lease.spent_usd())} of {quotes.usd(settings.budget_usd)}"
+            refusal.args = (f"{len(self.failed)} host(s) failed and were ended, having cost {spent}. {refusal}",)
+        raise refusal
 
     def _queue_for(self, cloud: Cloud, need: Need, quoted: Quote, budget_usd: float) -> Attempt:
         if cloud.name not in self.accounts:
@@ -251,12 +264,13 @@ class _Renter:
                 usd_once=offer.usd_once,
                 budget_usd=budget_usd,
                 machine=offer.machine,
+                locations=offer.locations,
                 created=now,
                 deadline=deadline,
                 limit=limit,
                 published=deadline,
                 since=now,
-                boot_by=now + settings.boot_minutes * 60,
+                boot_by=now + patience.first_s(settings),
                 settle_s=settle_s,
                 settled=now + settle_s,
             )

@@ -141,6 +141,8 @@ def _read_uploads(lease: Lease, url: str, say: Say) -> None:
     except (GpubenchError, OSError) as error:
         say(f"Warning: could not read the pod's uploads. {error} Try: fab logs --stack {lease.stack}")
         return
+    whole = {run.stamp: True for run in fetched if run.whole}
+    lease.change(lambda lease: setattr(lease, "runs", lease.runs | whole))
     for run in (run for run in fetched if run.stored):
         say(f"Read back the uploaded log and record: {destination(lease) / run.stamp}")
 

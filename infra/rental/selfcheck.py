@@ -8,11 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from gpubench.errors import GpubenchError
 from gpubench.infra import clock, clouds
+from gpubench.infra.clouds import boot
+from gpubench.infra.clouds.base import PYTORCH_IMAGE
 from gpubench.infra.config import names
 from gpubench.infra.config.settings import Settings
-from gpubench.infra.remote import download, ssh, uploads
+from gpubench.infra.pricing import overview
+from gpubench.infra.remote import admission, download, ssh, uploads
 from gpubench.infra.rental import deadlines, ending, listings, rentals, renting, store
 from gpubench.infra.rental.events import Reason
 from gpubench.infra.rental.state import Attempt
@@ -21,6 +26,7 @@ from gpubench.text import Say
 
 STACK = "selfcheck"
 WATCHDOG_S = 90.0
+TRAFFIC_S = 120.0
 _RUN = "19700101T000000Z"
 
 
@@ -42,12 +48,18 @@ def check(project: Path, settings: Settings, say: Say) -> Iterator[Verdict]:
         trial = _Trial(lease, say)
         yield _judge("A new pod is listed, under its name, within the settling time", trial.listed)
         yield _judge("The account's key terminates a pod that is still booting", trial.terminated)
-        yield (booted := _judge("The start script brings up SSH and Python", trial.boots))
+        yield (booted := _judge("The start script brings up SSH and Python, and the host is admitted", trial.boots))
         if not booted.held:
             return
         yield _judge("The cloud names the account, so that a rotated key can prove a pod gone", trial.account)
         yield _judge("The billed rate is the quoted one", trial.rate)
-        yield _judge("The device is the card that was asked for", trial.device)
+        yield _judge("The boot is as quick as quoted", trial.quick)
+        yield _judge("The device is the card that was asked for, and admission can read all of it", trial.device)
+        yield _judge("The image has the compiler", trial.image)
+        yield _judge("The host's log can be read", trial.log)
+        yield _judge("The cloud prices our cards in one listing", trial.prices)
+        if trial.attempt.usd_once:
+            yield _judge("The cloud's count of traffic agrees with the pod's", trial.traffic)
         yield _judge("The pod has a key of its own, and not the account's", trial.no_account_key)
         yield _judge("Results can be downloaded over SSH", trial.copies)
         if settings.upload_url:
@@ -103,10 +115,48 @@ class _Trial:
         return evidence
 
     def device(self) -> str:
-        found = self._ask("nvidia-smi --query-gpu=name --format=csv,noheader || rocminfo | grep 'Marketing Name'")
-        if not re.search((self.lease.card or {})["device_pattern"], found, re.IGNORECASE | re.MULTILINE):
-            raise Broken(f"The pod says: {found!r:.200}")
-        return f"{found!r:.200}"
+        """`boots` has failed already if the check rejected every host."""
+        admitted = msgspec.convert(self.attempt.admission, admission.Admission)
+        if admitted.findings:
+            raise Broken("; ".join(admitted.findings))
+        return ", ".join(gpu.name or "" for gpu in admitted.found.gpus)
+
+    def image(self) -> str:
+        compiler = "nvcc" if (self.attempt.admission or {})["expected"]["vendor"] == "nvidia" else "hipcc"
+        tests = {compiler: f"command -v {compiler}"}
+        if self.lease.settings.image == PYTORCH_IMAGE:
+            tests["PyTorch"] = "python3 -c 'import torch'"
+        if lacking := [name for name, test in tests.items() if not self._ask(f"{test} && echo has").endswith("has")]:
+            raise Broken(f"It lacks {' and '.join(lacking)}.")
+        return f"it has {' and '.join(tests)}"
+
+    def quick(self) -> str:
+        usual_s = boot.seconds(self.lease.settings.image, self.attempt.machine.get("down_mbits"))
+        evidence = f"{clock.duration(self.attempt.since - self.attempt.created)}, against {clock.duration(usual_s)}"
+        if self.attempt.since - self.attempt.created > usual_s:
+            raise Broken(f"{evidence}. Later quotes will allow for that.")
+        return evidence
+
+    def log(self) -> str:
+        if "gpubench: ready" not in (log := self.cloud.logs(self.attempt.pod_id or "")):
+            raise Broken(f"The start script's last line is not in it: {log[-200:]!r}")
+        return "it has the start script's lines"
+
+    def traffic(self) -> str:
+        """The cloud's count also has the image's pull, which the pod cannot see."""
+        attempt, text = self.attempt, self._ask("cat traffic 2>&-")
+        own_usd = int(text) / 3_600_000 * attempt.quoted_usd_per_hour if re.fullmatch(r"[0-9]{1,15}", text) else 0.0
+        self._until(lambda: self.attempt.traffic_usd >= own_usd / 2, TRAFFIC_S, "The cloud had counted too little")
+        evidence = f"${self.attempt.traffic_usd:.5f} by the cloud, ${own_usd:.5f} by the pod"
+        if self.attempt.traffic_usd > 2 * own_usd + 4 * attempt.usd_once:
+            raise Broken(evidence)
+        return evidence
+
+    def prices(self) -> str:
+        known = overview.overviews(Path(self.lease.project))[self.cloud.name]
+        if not known.prices:
+            raise Broken(known.problem or "It lists none.")
+        return f"{len({each.card for each in known.prices})} cards of {len(clouds.vendor(self.cloud.name).cards)}"
 
     def no_account_key(self) -> str:
         """The start script's environment comes here to be searched: the key must not go there."""

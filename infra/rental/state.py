@@ -7,6 +7,7 @@ Times are epoch seconds by the cloud's clock.
 import enum
 import math
 from collections.abc import Set
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -64,6 +65,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     account: str | None = None
     foreign: bool = False  # rented from another machine, which has its SSH key and its guard
     machine: Machine = {}
+    locations: tuple[str, ...] = ()  # where it was to be placed; empty for anywhere
+    admission: dict[str, Any] | None = None  # what was advertised and what was found
     pod_id: str | None = None
     address: Address | None = None
     host_key: str | None = None
@@ -80,6 +83,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     quoted_usd_per_hour: float = 0.0
     usd_once: float = 0.0
     traffic_usd: float = 0.0
+    waived_usd: float = 0.0  # of its rate, while it was loading. The deadline does not count on this
     budget_usd: float = 0.0
     created: float
     deadline: float  # what the budget pays for
@@ -136,7 +140,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     def cost_usd(self, now: float) -> float:
         if not self.pod_id:
             return 0.0
-        return quotes.cost(self.usd_per_hour, self.once_usd, (self.ended or now) - self.created)
+        return quotes.cost(self.usd_per_hour, self.once_usd, (self.ended or now) - self.created) - self.waived_usd
 
 
 def apply(pod: Attempt, event: on.Event) -> Attempt:
@@ -153,6 +157,10 @@ def apply(pod: Attempt, event: on.Event) -> Attempt:
             return _priced(replace(pod, machine=pod.machine | listed.machine), listed)
         case on.Listed():
             return _listed(pod, event)
+        case on.Pulling(boot_by, waived_usd) if pod.phase is Phase.BOOTING:
+            return replace(pod, boot_by=boot_by, waived_usd=pod.waived_usd + waived_usd)
+        case on.Checked(admission):
+            return replace(pod, admission=admission)
         case on.LoggedIn(at, address, host_key, root, ready):
             pod = replace(pod, address=address, host_key=host_key, root=root)
             if ready and pod.phase is Phase.BOOTING:

@@ -49,12 +49,14 @@ def go_idle(rental):
     os.utime(rental.folder / "active", (1, 1))
 
 
-def add_run(rental, **job):
+def add_run(rental, files=(), **job):
     for name, text in job.items():
         (rental.folder / "jobs" / STAMP).mkdir(parents=True, exist_ok=True)
         (rental.folder / "jobs" / STAMP / name).write_text(text)
     run = rental.folder / "runs" / STAMP
-    run.mkdir(parents=True)
+    (run / "files").mkdir(parents=True)
+    for name in files:
+        (run / "files" / name).touch()
     (run / "log.txt").write_text("gate\n")
     (run / "run.json").write_text('{"format": 1}')
     return run
@@ -309,8 +311,18 @@ def test_uploads_follow_a_run_and_then_free_the_pod(watched, intake, job):
     assert intake.files == {
         f"{label}/{STAMP}/log.txt": b"gate\nRESULT\n",
         f"{label}/{STAMP}/run.json": b'{"format": 1}',
+        f"{label}/{STAMP}/whole": b"1\n",
         f"{label}/index.txt": f"{STAMP}\n".encode(),
     }
+
+
+def test_an_upload_does_not_free_a_pod_whose_run_made_files(watched, intake):
+    rental = booted(watched, idle_s=600, upload_url=intake.url, upload_key=intake.key)
+    add_run(rental, rc="0", files=[".checkpoint"])
+    wait_for((rental.folder / "jobs" / STAMP / "uploaded").exists)
+    go_idle(rental)
+    assert survives(rental)
+    assert not any(path.endswith("whole") for path in intake.files)
 
 
 def test_a_run_that_a_restart_cut_short_is_uploaded(runpod, intake):

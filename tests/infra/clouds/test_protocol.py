@@ -26,8 +26,6 @@ def create(cloud, standin, **changes):
 def test_a_pod_is_billed_as_quoted_until_it_is_terminated(cloud, standin):
     offer = cloud.offers(need())[0]
     made = cloud.create(offer, spec(standin))
-    cloud.authorize(made.id, "ssh-ed25519 AAAA test\n")
-    cloud.authorize(made.id, "ssh-ed25519 AAAA test\n")
     [rental], pod = standin.billing(), cloud.get(made.id)
     assert (pod.name, pod.state, pod.addresses[0].host) == (rental.name, "running", "127.0.0.1")
     assert pod.created == pytest.approx(rental.created, abs=0.001)

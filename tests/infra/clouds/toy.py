@@ -34,9 +34,6 @@ class Toy:
         env = boot.environment(spec, offer, self._wire.url)
         return _pod(self._call("POST", "/boxes", name=spec.name, kind=offer.id, env=env, run=boot.command(ON_POD)))
 
-    def authorize(self, pod_id, public_key):
-        """The start script has done it."""
-
     def get(self, pod_id):
         return next((pod for pod in self.pods() if pod.id == pod_id), None)
 

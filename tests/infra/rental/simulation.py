@@ -272,9 +272,6 @@ class Client:
 
         return self._ask(rent)
 
-    def authorize(self, pod_id, public_key):
-        self._ask(lambda: self._visible(pod_id, touch=True))
-
     def get(self, pod_id):
         return self._ask(lambda: (line := self._visible(pod_id)) and self._pod(line))
 

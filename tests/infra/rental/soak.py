@@ -25,7 +25,7 @@ from gpubench.infra import clock, clouds
 from gpubench.infra.config import names, projects, tools
 from gpubench.infra.config.settings import Settings
 from gpubench.infra.pulumi import resources
-from gpubench.infra.remote import download, ssh
+from gpubench.infra.remote import admission, download, ssh
 from gpubench.infra.rental import booting, deadlines, ending, guard, guard_process, locks, reap, rentals, store
 from gpubench.infra.rental.events import Reason
 from tests.infra.rental.simulation import EPOCH, Client, Clock, Clouds, Job, Process, Weather
@@ -34,6 +34,7 @@ STACK = "rtx5090"
 GRACE_S = 60  # the budget's reserve, and the time allowed after a cloud's recovery or a laptop's waking
 CRON_S = 60
 STORY_S = 1500
+HEALTHY = admission.Admission(expected=None, found=None, rejection=None, findings=[])
 FOREIGN_NAMES = [
     "training",
     "gpubench",
@@ -361,7 +362,10 @@ class Schedule:
             projects: {"find": lambda: Path(home), "results": lambda _: Path(home, "results"), "user_folder": Path},
             tools: {"rewrite_table": lambda _: None},
             ssh: {"public_key": lambda lease: "key"},
-            booting: {"knock": lambda _, attempt, __: self._reach(attempt) and booting.Answer("key", "/", "ready")},
+            booting: {
+                "knock": lambda _, attempt, __: self._reach(attempt) and booting.Answer("key", "/", "ready"),
+                "admit": lambda _, attempt, __: self._reach(attempt) and HEALTHY,
+            },
             deadlines: {"write_on_pod": lambda _, attempt, to: setattr(self._reach(attempt), "watchdog_deadline", to)},
             download: {"download": self._download, "name_losses": lambda folder, _: self.named.add(folder.name) or []},
             guard: {

@@ -142,7 +142,7 @@ def test_an_upload_cannot_replace_a_finished_run_or_leave_the_results(intake, tm
     (results / "old" / "run.json").write_text('{"status": "complete"}')
     intake.files = {f"{label}/{run}/{name}": b"{}" for run in ("old", "new", "..") for name in ("log.txt", "run.json")}
     intake.files[f"{label}/index.txt"] = b"old\r\n..\n../x\nmissing\nnew\n"
-    assert uploads.read_back(intake.url, "s", results) == [("old", True, False), ("new", True, True)]
+    assert uploads.read_back(intake.url, "s", results) == [("old", True, False, False), ("new", True, True, False)]
     assert (results / "old" / "run.json").read_text() == '{"status": "complete"}'
     assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 3
 
@@ -186,12 +186,14 @@ def test_two_checkouts_on_one_account(runpod, stack, tmp_path, monkeypatch, home
 def test_selfcheck_tells_which_assumptions_hold(standin, project, intake, monkeypatch, watchdog):
     monkeypatch.setattr("gpubench.infra.rental.selfcheck.WATCHDOG_S", 90 if watchdog else 3)
     standin.watchdog = watchdog
-    standin.prepare = lambda container: container.tool("nvidia-smi", "echo NVIDIA GeForce RTX 3090")
+    standin.prepare = lambda container: container.tool("nvcc", "true")
+    standin.after["get"] = lambda: standin.move(standin.ledger[-1], gb_down=0.05)
     with (project / "stacks" / "Pulumi.rtx3090.yaml").open("a") as file:
         file.write(f"  gpubench:uploadUrl: {intake.url}\n")
     output = task("selfcheck", "--cloud", standin.name, "--yes", code=0 if watchdog else 1)
+    checks = 15 + (standin.name == "vast")
     assert (len(rows(output, "ok")), [row[2] for row in rows(output, "FAILED")]) == (
-        (11, []) if watchdog else (10, ["watchdog"])
+        (checks, []) if watchdog else (checks - 1, ["watchdog"])
     )
     assert len(standin.ledger) == 2
     assert not standin.billing() and not store.everything()

@@ -39,6 +39,8 @@ def events(pod, at):
         *map(on.Described, pods),
         *(listing(pod, at, each) for each in [*pods, None]),
         *(on.LoggedIn(at, Address("h", 22), "key", "/", ready) for ready in (True, False)),
+        on.Pulling(at + 600, 0.0),
+        on.Checked({}),
         on.Prepared("true"),
         on.Moved(pod.deadline + 60, 2.0),
         on.Published(pod.deadline, "b"),
