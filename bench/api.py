@@ -91,19 +91,18 @@ def run(
     )
     with launch.prepared(request, options, Feed(), lambda text: None) as fleet:
         notices = fleet.schedule.ours.notices()
-        fleet.run()
-    runs = [Run(each) for card in fleet.cards for each in card.records]
-    troubles = [
-        f"{card.stack}: {trouble}"
-        for card in fleet.cards
-        for trouble in (
-            None if card.records else card.problem,
-            card.still_billing or (None if card.shared else card.left_up),
+        try:
+            fleet.run()
+        finally:  # a pod that may still bill outranks even Ctrl-C
+            runs = [Run(each) for card in fleet.cards for each in card.records]
+            billing = [f"{card.stack}: {why}" for card in fleet.cards if (why := card.still_billing)]
+            if billing:
+                raise RunError("\n".join(billing), runs)
+    if missing := [card for card in fleet.cards if not card.records]:
+        raise RunError(
+            "\n".join(f"{card.stack}: {card.problem} {card.left_up or ''}".strip() for card in missing), runs
         )
-        if trouble
-    ]
-    if troubles:
-        raise RunError("\n".join(troubles), runs)
+    notices += [card.left_up for card in fleet.cards if card.left_up]
     for each in runs:
         each.warnings = [*notices, *each.warnings]
     return runs

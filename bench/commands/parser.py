@@ -39,8 +39,9 @@ def parse_tasks(program: Any) -> None:
     ours = [each for each in program.tasks if isinstance(program.collection[each.name], StrictTask)]
     if not ours or program.args.complete.value:
         return
-    # The tasks refuse --dry themselves, wherever it stands.
-    if stray := [name for name, each in program.core_via_tasks.flags.items() if each.got_value and name != "--dry"]:
+    # Flags before the task are Fabric's to use, and `gpubench` has no use for any. The tasks refuse --dry themselves.
+    core = program.core[0] if program.namespace else program.core_via_tasks
+    if stray := [name for name, each in core.flags.items() if each.got_value and name not in ("--dry", "--help")]:
         raise ParseError(f"{ours[-1].name} has no flag {stray[0]}. `{ours[-1].name} --help` lists its flags.")
     for context, following in zip(program.tasks, program.tasks[1:], strict=False):
         if context in ours and program.collection[context.name].takes_command:

@@ -17,7 +17,7 @@ from gpubench.infra.pricing.quotes import usd
 def show(fleet: Fleet, options: Options, screen: Screen) -> None:
     schedule, cards = fleet.schedule, fleet.cards
     for line in describe(schedule.ours):
-        screen.say(line)
+        screen.put(literal(line), soft_wrap=True)
     if schedule.until_decided:
         rounds = f"{schedule.least_rounds} to {schedule.most_rounds} rounds, until it is decided or the deadline comes"
         screen.say(f"Against  {options.against}: {rounds}")

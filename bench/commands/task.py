@@ -86,6 +86,7 @@ def confirm(question: str, yes: bool) -> None:
         answer = input(f"{question} [y/N] ")
     except (EOFError, OSError):  # no terminal to answer from
         answer = ""
+        say("")
     if answer.strip().casefold() not in ("y", "yes"):
         raise GpubenchError("Nothing was done. To go ahead without being asked, add --yes.")
 

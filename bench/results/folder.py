@@ -1,6 +1,7 @@
 """The results folder: finding and reading its runs, and deriving `results.md`."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -93,10 +94,18 @@ def newest_first(lines: Iterable[Line]) -> list[Line]:
     return sorted(lines, key=lambda line: (line.started, line.name), reverse=True)
 
 
+def is_users_table(path: Path) -> bool:
+    """A repository may have had a results.md before it became a project."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return not re.match(rb"(# Results\n)?(\Z|\n## (Left out|.*\n\n\| run \| status \|))", file.read(4096))
+
+
 def write_results_md(results_dir: Path) -> list[str]:
     """Derive results.md from the records, and return what was wrong with those that are left out."""
     damaged: list[str] = []
-    if projects.is_guest(results_dir):  # a results.md there may be the user's own
+    if projects.is_guest(results_dir) or is_users_table(results_dir / "results.md"):
         return damaged
     results_dir.mkdir(parents=True, exist_ok=True)
     # Without the lock, the slower of two collects could replace a table that has more runs than its own.

@@ -80,7 +80,8 @@ def provide(project: Path, say: Say, sshd: bool = True, opencl: bool = True) -> 
 def ignore_runs(project: Path, stacks: Iterable[str]) -> None:
     """Has git ignore what we put in `results`, and nothing that the user keeps there. Changes no file of theirs."""
     results = projects.results(project)
-    derived = "" if projects.is_hidden(project) else "/.results.lock\n/results.md\n"
+    ours = ["report.html", *([] if projects.is_hidden(project) else [".results.lock", "results.md"])]
+    derived = "".join(f"/{name}\n" for name in ours if not (results / name).exists())
     if not _claim(results / ".gitignore", f"{_OURS}/*/{_RUN}\n{derived}"):
         for stack in stacks:
             _claim(results / stack / ".gitignore", f"{_OURS}/{_RUN}\n")

@@ -39,6 +39,7 @@ def test_help_is_no_positional_argument(checkout):
         ("run --stacks local pytest -q", 1, "No idea what 'pytest' is! Put a command of your own after `--`"),
         ("run --stacks local check", 1, "run takes no word 'check'"),
         ("run --stacks local -w", 1, "run has no flag --warn-only"),
+        ("-T 5 run --stacks local", 1, "run has no flag --command-timeout"),
         ("run --stacks local --stacks=h100", 2, "--stacks is given 2 times"),
         ("run --stacks local --", 2, "is empty"),
         ("run --stacks local -- ''", 2, "is empty"),

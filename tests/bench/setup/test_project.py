@@ -11,6 +11,7 @@ from gpubench.bench.setup import project, tools
 from gpubench.errors import GpubenchError
 from gpubench.infra.config import projects, settings
 from tests.bench.helpers import commit, finish, git, kill_processes_of, rates, records, start, write, write_pack
+from tests.bench.records import run, save
 
 THREE_COMMANDS = "pulumi up -s local --yes --skip-preview && fab collect --pack mine && pulumi destroy --yes"
 
@@ -63,6 +64,19 @@ def test_git_ignores_our_runs_and_nothing_else_in_results(tmp_path, theirs):
     write_results_md(tmp_path / "results")
     commit(tmp_path)
     assert {name: (tmp_path / name).read_text() for name in git(tmp_path, "ls-files").split()} == theirs
+
+
+@pytest.mark.parametrize("text", ["# Results\n\n## Table 1\n\n| model | loss |\n", "To do."])
+def test_a_projects_table_never_replaces_the_users_own(tmp_path, text):
+    project.init(tmp_path)
+    results = tmp_path / "results"
+    for name in "ab":
+        save(results, f"{name}/1", run())
+        write_results_md(results)
+    assert "b/1" in (results / "results.md").read_text()
+    write(results, {"results.md": text})
+    write_results_md(results)
+    assert (results / "results.md").read_text() == text
 
 
 def test_a_repository_has_one_hidden_project_and_the_home_folder_is_none(home):
