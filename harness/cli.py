@@ -28,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--include", metavar="GLOB", action="append", help="recorded only: it is for an upload")
     run.add_argument("--candidate", metavar="FILE_OR_DIR", help="for KernelBench problems")
     run.add_argument("--setup", metavar="LINE", help="run before the command")
+    run.add_argument("--minutes", metavar="N", type=float, help="how long a pack's command may take")
     run.add_argument("--folder", metavar="DIR", help="where the command starts (default: here)")
     run.add_argument("--root", metavar="DIR", help="what the command sees (default: the folder's repository)")
     run.add_argument("--out", metavar="DIR", type=Path, required=True)

@@ -70,7 +70,8 @@ def overrides_for(project: Path, stack: str, schedule: Schedule, options: Option
     if options.minutes:
         if options.minutes + SPARE_MINUTES < least:
             raise GpubenchError(f"On {stack} this takes about {clock.duration(least * 60)}: more than --minutes.")
-        wanted = {"runMinutes": options.minutes, "maxMinutes": min(options.minutes + besides, settings.MAX_MINUTES)}
+        least = min(max(least, options.minutes), settings.MAX_MINUTES)
+        wanted = {"runMinutes": least, "maxMinutes": min(least + besides, settings.MAX_MINUTES)}
     elif most + besides > own.max_minutes and not settings.states(project, stack, "maxMinutes"):
         wanted["maxMinutes"] = min(most + besides, settings.MAX_MINUTES)
     if options.disk_gb or (schedule.disk_gb or 0) > own.disk_gb:

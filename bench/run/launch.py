@@ -25,6 +25,7 @@ def prepared(request: Request, options: Options, feed: Feed, say: Say) -> Iterat
     """The fleet, quoted. Its stacks are this run's alone until the block ends."""
     project = settings.project_root()
     stacks = budget.stack_names(project, options)
+    request = structs.replace(request, minutes=options.minutes)
     with ExitStack() as held:
         ours, baseline = held.enter_context(workload.prepared(request, project)), None
         if options.against:

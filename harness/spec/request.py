@@ -7,7 +7,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -204,6 +204,7 @@ class Request(Struct, frozen=True, kw_only=True):
     candidate: str | None = None
     command: tuple[str, ...] = ()  # the words after `--`
     setup: str | None = None
+    minutes: float | None = None  # a command may take this long, unless its pack states a `timeout`
     folder: str | None = None  # where the command starts; by default, the current folder
     root: str | None = None  # by default, the repository that holds the folder
 
@@ -254,9 +255,12 @@ class Request(Struct, frozen=True, kw_only=True):
             suite = read_suite(path)
             packs = {name: find_pack(name, path.parent) for stage in suite.stages for name in stage.packs}
         _check_names(path, packs)
+        packs = {name: self._given_time(each) for name, each in packs.items()}
         settings, env = Settings.parse(self.set), Settings.parse(self.env, "--env")
         suite = checked(path, suite, {name: each.manifest for name, each in packs.items()}, {**env, **settings})
         if not any(pack.manifest.command for pack in packs.values()):
+            if self.fetch:
+                raise GpubenchError(f"--fetch chooses among the files of a command, and {suite.name} runs none.")
             valid = {key.lower() for pack in packs.values() for key in pack.manifest.settings}
             for key in settings:
                 if key.lower() not in valid:
@@ -265,6 +269,12 @@ class Request(Struct, frozen=True, kw_only=True):
         if both := [name for name in secrets if name in env or name in settings]:
             raise GpubenchError(f"{both[0]} is a secret, so its value comes from the shell. Leave it out of the flags.")
         return Plan(suite, packs, settings, None if pack else path, self.only, env, tuple(secrets))
+
+    def _given_time(self, pack: Pack) -> Pack:
+        manifest, seconds = pack.manifest, 60 * (self.minutes or 0)
+        if not manifest.command or manifest.timeout or seconds <= runs.timeout_s(manifest, "run"):
+            return pack
+        return replace(pack, manifest=structs.replace(manifest, timeout=seconds))
 
     def _pack(self) -> Pack | None:
         """Each way in but a suite is an adapter that makes a pack."""

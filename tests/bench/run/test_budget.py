@@ -5,6 +5,7 @@ import pytest
 from gpubench.bench.run import launch
 from gpubench.bench.run.feed import Feed
 from gpubench.bench.run.options import checked
+from gpubench.harness.spec import runs
 from gpubench.harness.spec.request import Request
 from tests.bench.helpers import commit, write_pack
 
@@ -39,3 +40,13 @@ def test_a_flag_comes_before_the_pack_and_the_pack_before_the_stack(
     chosen = card.settings
     assert (chosen.max_minutes, chosen.disk_gb, chosen.image, round(chosen.budget_usd, 6)) == expected
     assert card.quote.worst_usd <= chosen.budget_usd
+
+
+@pytest.mark.parametrize(("top", "seconds"), [("", 5400), ("timeout = 30", 30)])
+def test_minutes_give_a_packs_command_the_time_too(desk, monkeypatch, top, seconds):
+    write_pack(desk / "mine", top=top)
+    monkeypatch.chdir(desk)
+    with launch.prepared(Request(pack="mine"), checked("local", minutes=90), Feed(), print) as fleet:
+        work = fleet.schedule.ours
+    assert runs.timeout_s(work.plan.packs["mine"].manifest, "run") == seconds
+    assert "--minutes=90.0" in work.bundle.argv

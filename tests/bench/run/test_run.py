@@ -310,6 +310,7 @@ def test_no_stock_has_its_own_exit_status(desk, runpod):
         ("--yes --stacks rtx4090 --pack long --minutes 30", "more than --minutes"),
         ("--yes --stacks rtx4090 --minutes 600", "give --budget"),
         ("--yes --stacks rtx4090 --minutes soon", "--minutes is 'soon'"),
+        ("--yes --stacks rtx4090 --pack stream --fetch *.json", "runs none"),
         ("--yes --stacks rtx4090 --disk 2", "--disk is '2'"),
         ("--yes --stacks rtx4090 --image a;b", "image's name"),
         ("--yes --stacks rtx4090 --format csv", "Unknown format"),
