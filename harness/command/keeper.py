@@ -25,26 +25,24 @@ def main(report: int, command: list[str]) -> None:
     wake, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-    heard: set[int] = set()
     for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda number, _: heard.add(number))
+        signal.signal(number, lambda *_: None)  # unlike an ignored signal, this is not inherited
     started = time.monotonic()
     shell = os.posix_spawnp(
         command[0],
         command,
         os.environ,
         file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
+        setpgroup=0,  # so that `kill 0` in a script reaches only the script
         setsigdef=[signal.SIGPIPE, signal.SIGXFSZ],
     )
     ended: dict[int, int] = {}
     while _reap(ended) and shell not in ended and 0 not in select.select([0, wake], [], [])[0]:
         os.read(wake, 4096)
     seconds = time.monotonic() - started
-    stopping = bool(heard - {signal.SIGCHLD})  # a signal to the whole group has reached the program too
-    if shell not in ended and not stopping:
+    if shell not in ended:
         _signal_all(signal.SIGTERM)
-    deadline = time.monotonic() + (GRACE_S if stopping or shell not in ended else 0)
+    deadline = time.monotonic() + (0 if shell in ended else GRACE_S)
     while _reap(ended) and time.monotonic() < deadline:
         time.sleep(0.01)
     # Again until none is left, since one may fork meanwhile; bounded, since a driver can hold a killed process.

@@ -1,5 +1,6 @@
 """Running `setup` and `build` only when what they made is out of date."""
 
+import glob
 import hashlib
 import json
 import os
@@ -41,7 +42,7 @@ def set_up(
 
     def key() -> str:
         # What it compiled depends on sources that it need not name, as with a plain `make`.
-        named = {word: _content(space, word) for word in _words(line) if word not in mark.own}
+        named = {word: _content(space, word, mark) for word in _words(line) if word not in mark.own}
         variables = given if mark.compiles else named_variables(space.folder, line, given)
         return _digest(space, env, line, named, variables, space.version if mark.compiles else "")
 
@@ -53,7 +54,7 @@ def set_up(
         before, made = _watched(space, "setup", mark, run)
     finally:
         mark.own = sorted({*mark.own, *(word for word in absent if os.path.exists(space.folder / word))})
-    mark.compiles = mark.compiles or any(_is_compiled(space.root / name) for name in made)
+    mark.compiles = mark.compiles or any(_is_compiled(space.root, name) for name in made)
     # The agent restores a source that the line overwrote. The build may go on with a file that it made.
     mark.products = {name: None for name, facts in mark.products.items() if not facts and (space.root / name).exists()}
     mark.products |= {name: made[name][:2] if name in before and name not in mark.products else None for name in made}
@@ -106,18 +107,29 @@ def _intact(space: Workspace, mark: _Mark) -> bool:
 
 def _words(line: str) -> list[str]:
     """Whatever may be a path: quoted text whole, and `.` of `.[dev]`."""
+    line = re.sub(r"\b(?:echo|printf) [^;&|<>\n$`]*", " ", line)
     quoted = [one or other for one, other in re.findall(r"""'([^']+)'|"([^"]+)\"""", line)]
     return sorted({*quoted, *re.findall(r"""[^\s'"=;&|<>()\[\]]+""", line)})
 
 
-def _content(space: Workspace, word: str) -> object:
+def _content(space: Workspace, word: str, mark: _Mark) -> object:
+    """What tells whether the sources that a word names have changed."""
     path = Path(os.path.normpath(space.folder / word))
     if not path.is_relative_to(space.root):
         return None
-    if os.path.isdir(path) or (re.search(r"[*?]", word) and "://" not in word):
+    if space.folder.is_relative_to(path):
         return space.version
-    small = _small_file(path)
-    return tree.version_of(path) if small is None else hashlib.sha256(small).hexdigest()
+    if os.path.isdir(path):
+        prefix = f"{path.relative_to(space.root)}/"
+        return sorted(
+            (name, facts[:2]) for name, facts in tree.snapshot(path).items() if prefix + name not in mark.products
+        )
+    paths = [path] if os.path.exists(path) else map(Path, glob.glob(os.path.join(glob.escape(str(space.folder)), word)))
+    return [
+        tree.version_of(each) if (small := _small_file(each)) is None else hashlib.sha256(small).hexdigest()
+        for each in sorted(paths)
+        if os.path.relpath(each, space.root) not in mark.products
+    ]
 
 
 def _small_file(path: Path) -> bytes | None:
@@ -127,9 +139,12 @@ def _small_file(path: Path) -> bytes | None:
     return None
 
 
-def _is_compiled(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(4) in _COMPILED
+def _is_compiled(root: Path, name: str) -> bool:
+    """From our sources: what lies in a repository that the line cloned has its own."""
+    with suppress(OSError), (root / name).open("rb") as file:
+        return file.read(4) in _COMPILED and not any(
+            (root / each / ".git").exists() for each in Path(name).parents[:-1]
+        )
     return False
 
 

@@ -22,6 +22,7 @@ from gpubench.harness.command import keeper
 
 TICK_S = 0.1
 BATCH_BYTES = 1 << 18
+LAST_READS = 64
 
 _LIBRARIES = os.pathsep.join(str(Path(each.__file__ or "").parents[1]) for each in (gpubench, psutil))
 # A terminal makes C's stdout write each line at once. These keep a program from drawing on it, or paging.
@@ -73,6 +74,7 @@ def run_line(line: str, folder: Path, env: Mapping[str, str], listener: Listener
                 stdout=stdout,
                 stderr=terminal,
                 pass_fds=[reporter, *held],
+                start_new_session=True,  # it must outlive a kill of our group, to end the line
             )
         assert process.stdin
         stopped = None
@@ -91,14 +93,15 @@ def run_line(line: str, folder: Path, env: Mapping[str, str], listener: Listener
 
 def _pass_on(readers: dict[int, Callable[[bytes], None]], report: int) -> bool:
     """Waits briefly for output, and says whether the line has ended and all of it has been read."""
-    ready = select.select([report, *readers], [], [], TICK_S)[0]
-    waiting = select.select(list(readers), [], [], 0)[0]  # asked after `report`, so that no last word is missed
-    for source in waiting:
-        if data := _read(source):
-            readers[source](data)
-        else:
-            del readers[source]
-    return report in ready and not waiting
+    ended = report in select.select([report, *readers], [], [], TICK_S)[0]
+    # At the end, all that its buffers can hold and no more: a process that got away may print for ever.
+    for _ in range(LAST_READS if ended else 1):
+        for source in select.select(list(readers), [], [], 0)[0]:
+            if data := _read(source):
+                readers[source](data)
+            else:
+                del readers[source]
+    return ended
 
 
 def _read(source: int) -> bytes:

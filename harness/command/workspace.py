@@ -27,10 +27,12 @@ class Scratch:
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="gpubench-command-")).resolve()
-        remove = 'trap "" INT TERM HUP; read _; chmod -R u+w "$0"; rm -rf "$0"'
-        quiet = subprocess.DEVNULL
         self._remover = subprocess.Popen(
-            ["sh", "-c", remove, self.path], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
+            ["sh", "-c", 'read _; chmod -R u+w "$0"; rm -rf "$0"', self.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
         )
 
     @property

@@ -122,7 +122,10 @@ def test_json_results_are_found_in_files_and_in_the_output(repository, measure):
         {"results": [{"command": "sleep", "mean": 2.0, "median": 2.0, "times": [2.0], "exit_codes": [0]}]}
     )
     (repository / "sub/old.json").write_text(document.replace("sleep", "old"))
-    for line in (f"echo '{document}' > new.json; echo '{{}}' > other.json", f"echo '{document}'"):
+    for line in (
+        f"echo '{document}' > new.json; echo '{{}}' > other.json; echo '{{\"cut' > half.json",
+        f"echo '{document}'",
+    ):
         assert [row.case for row in measure("--", line).rows] == ["sleep"]
 
 

@@ -97,6 +97,7 @@ def test_settings_are_variables_and_never_code_and_keys_stay_out(run, out, monke
         ("false\necho 5 x/s", {}, "`run` exited with status 1"),
         ("echo 5 x/s; kill -KILL $$", {}, "`run` was killed"),
         ("echo 5 x/s", {"build": "echo 'main.cu(3): error'; exit 1"}, "main.cu(3): error"),
+        ("echo 5 x/s; kill 0; sleep 60", {}, "`run` was killed: Terminated"),
         ("./mian", {}, "./mian"),
         ("mian", {"kind": "cpu"}, "mian: command not found"),
         ("echo 5 y/s", {}, "pack.toml, metric 'rate': its pattern"),

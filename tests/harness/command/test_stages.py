@@ -108,6 +108,16 @@ def test_a_set_up_that_compiles_follows_the_sources_and_a_failed_one_is_run_agai
         return len(tally())
 
     assert [run(version, "printf '\\177ELF' > main") for version in "112"] == [1, 0, 1]
+    (folder / "vendor").mkdir()
+    cloning = "echo . 'torch==2.*'; touch vendor/made; mkdir -p theirs/.git; printf '\\177ELF' > theirs/main"
+    shutil.rmtree(folder.parent / "marks")
+    assert [run(version, cloning) for version in "12"] == [1, 0]
+    (folder / "needs-1.txt").touch()
+    naming = "touch vendor/made; ls vendor needs-*.txt"
+    assert [run(version, naming) for version in "12"] == [1, 0]
+    for name in ("vendor/new.py", "needs-2.txt"):
+        (folder / name).touch()
+        assert run("3", naming) == 1
     assert [run("2", "false") for _ in "12"] == [1, 1]
 
 
