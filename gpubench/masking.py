@@ -18,7 +18,9 @@ _NAME = re.compile(
 )
 # A language model's special tokens.
 _INNOCENT_NAME = re.compile(r"(?:^|_)(?:BOS|EOS|PAD|UNK|SEP|CLS|MASK|STOP|START|END|PER)_TOKEN$")
-_INNOCENT_VALUE = re.compile(r"(?i:true|false|none|null|auto|enabled|disabled)|[\d.]{1,7}|(?:~|\.{0,2})/[\w./ -]*\.\w+")
+_INNOCENT_VALUE = re.compile(
+    r"(?i:true|false|none|null|auto|enabled|disabled)|[\d.]{1,7}|[\w~./ -]*\.(?:json|txt|pem|key|toml|ya?ml)"
+)
 _WORDS = re.compile(r"[A-Za-z]+(?:[-_,][A-Za-z]+)*")
 _VALUE = re.compile(
     r"(?<![A-Za-z0-9])(?:(?:hf|rpa|gh[pousr]|github_pat|wandb_v1)_\w{20}|(?:sk|glpat|nvapi|xox[a-z])-[\w-]{20}"

@@ -30,6 +30,8 @@ _BUILD_STEP = re.compile(r"ext-modules|cmdclass|force-include|hooks\.(?!vcs)|poe
 ON_TORCH = {"torch", "torchvision", "torchaudio", "lightning", "pytorch-lightning", "accelerate", "timm", "peft"}
 _IMPORTS_TORCH = re.compile(r"^\s*(import|from) torch\b", re.MULTILINE)
 _INLINE = re.compile(r"^# /// script\n((?:#(?: .*)?\n)*?)# ///$", re.MULTILINE)  # PEP 723
+# The first word of each command of a line, and the module of `python -m`.
+_PROGRAM = re.compile(r"(?:(?:^|[;&|(])\s*(?:env\s+)?(?:\w+=\S*\s+)*|\s-m\s+)([\w-]+)")
 _WORD = re.compile(r"[^\s;&|<>()'\"=]+")
 
 
@@ -46,13 +48,17 @@ def needs(packs: list[Placed], selection: Selection, entries: Mapping[str, Entry
     found, reading = Needs(), Reading(selection)
     found.folder = next((pack.folder for pack in packs if pack.folder.startswith("user/")), ".")
     for pack in packs:
-        if pack.line is not None:
-            _add_declared(pack, reading, found)
+        try:
+            if pack.line is not None:
+                _add_declared(pack, reading, found)
+        except GpubenchError as error:
+            way_out = "\nTo run the command with nothing installed, add --setup ''." if pack.manifest.command else ""
+            raise GpubenchError(f"{error}{way_out}") from None
     lists = dict.fromkeys((pack.folder, pack.manifest.name, tuple(pack.manifest.pip)) for pack in packs)
     for folder, name, lines in lists:
         where = f"`pip` of the pack {name}"
         found.pip += reading.words((w for line in lines for w in split(line, where)), folder, found.folder, where)
-    found.own_index = reading.own_index
+    found.indexes = sorted(reading.indexes)
     for pack in packs:
         found.apt += [name for name in pack.manifest.apt if name not in found.apt]
         for key, optional in (("pip_cuda", found.pip_cuda), ("pip_rocm", found.pip_rocm)):
@@ -89,12 +95,13 @@ def _add_declared(pack: Placed, reading: Reading, found: Needs) -> None:
             found.pip += _listed(table.get("dependencies", []), files[name].path, reading)
             found.pythons = _pythons(table, files[name].path)
             return
+    programs = set(_PROGRAM.findall(pack.line or ""))
     for folder in map(str, (PurePosixPath(pack.folder), *PurePosixPath(pack.folder).parents)):
-        if _add_project_files(folder, words, reading, found) or folder == pack.root:
+        if _add_project_files(folder, programs, reading, found) or folder == pack.root:
             return
 
 
-def _add_project_files(folder: str, words: list[str], reading: Reading, found: Needs) -> bool:
+def _add_project_files(folder: str, programs: set[str], reading: Reading, found: Needs) -> bool:
     """Besides the usual ones, any list of extras that has a program of the command, such as pytest."""
     selection = reading.selection
     known = selection.files.keys() | selection.links.keys() | selection.left_out.keys()
@@ -111,15 +118,15 @@ def _add_project_files(folder: str, words: list[str], reading: Reading, found: N
         reading.read(name, folder, name.removeprefix("user/"))
 
     extras = [*_table(metadata, "optional-dependencies", where).values(), *(list(_group(groups, n)) for n in groups)]
-    for extra in extras:
+    for extra in sorted(extras, key=lambda each: len(str(each))):
         trial = Reading(selection)
-        if _listed(extra, where, trial) and set(words[:3]) & (trial.names - reading.names):
+        if _listed(extra, where, trial) and programs & (trial.names - reading.names):
             declared += _listed(extra, where, reading)
     others = re.compile(rf"{re.escape(folder)}/(?:[\w-]*requirements[\w.-]*|requirements/[\w.-]+)\.txt")
     for name in sorted(filter(others.fullmatch, selection.files)):
         with suppress(GpubenchError):
             (trial := Reading(selection)).read(name, folder, name)
-            if set(words[:3]) & (trial.names - reading.names):
+            if programs & (trial.names - reading.names):
                 reading.read(name, folder, name)
                 lists.append(name)
 
@@ -127,6 +134,10 @@ def _add_project_files(folder: str, words: list[str], reading: Reading, found: N
         return False
     found.folder, found.pythons = folder, _pythons(metadata, where)
     found.pip += [word for name in lists for word in ("-r", posixpath.relpath(name, folder))] + declared
+    # Without these, a package of the user's own would be looked for on PyPI.
+    if "sources" in _table(_table(table, "tool", where), "uv", where):
+        found.pip += ["-r", "pyproject.toml"]
+        reading.files.add(project)
     if buildable or "dependencies" in metadata.get("dynamic", ()):
         reading.projects.setdefault(folder, (True, ""))
     return True
@@ -172,7 +183,8 @@ def _note_named(line: str, folder: str, reading: Reading) -> None:
         for each in named:
             trial = Reading(reading.selection)
             with suppress(GpubenchError):  # it may be anything
-                trial.read(each, folder, each) if each.endswith((".txt", ".in")) else None
+                if each.endswith((".txt", ".in")):
+                    trial.read(each, folder, each)
             reading.files |= {each, *trial.files}
             reading.names |= trial.names
 

@@ -15,7 +15,7 @@ from gpubench.masking import SHORTEST_LINE, SHORTEST_SECRET, is_credential
 MAX_FLAG_CHARS = 16_000
 MAX_SECRET_BYTES = 64 << 10  # half of what Linux allows a variable
 
-_ASSIGNMENT = re.compile(r"(?<![\w=-])([A-Z][A-Z0-9_]*)=[\"']?([^\s\"'$`][^\s\"']*)")
+_ASSIGNMENT = re.compile(r"(?<![\w-])([A-Z][A-Z0-9_]*)=[\"']?([^\s\"'$`][^\s\"']*)")
 
 
 def without_credentials(request: Request, keys: AccountKeys) -> tuple[Request, dict[str, str]]:

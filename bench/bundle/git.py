@@ -41,7 +41,7 @@ def files(folder: Path, wanted: bool = False) -> dict[str, bool]:
         _run(Path(empty), "init", "--quiet", "--bare", "--template=")
         Path(empty, "inherited").write_bytes(b"\n".join(_inherited(folder)))
         listing = [f"--git-dir={empty}", "--work-tree=.", *listing, f"--exclude-from={empty}/inherited"]
-        return {line[2:].rstrip("/"): wanted for line in _run(folder, *listing).split("\0") if line}
+        return {line[2:].rstrip("/"): True for line in _run(folder, *listing).split("\0") if line}
 
 
 def _inherited(folder: Path) -> list[bytes]:

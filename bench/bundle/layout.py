@@ -102,7 +102,7 @@ class Layout:
             if pack.built_in:
                 return Placed(pack.manifest, f"gpubench/packs/{pack.folder.name}", "gpubench/packs", None)
             line = pack.manifest.command.run if pack.manifest.command else self._entry(pack).name
-            declared = None if pack.origin == "manifest" else line
+            declared = None if pack.origin == "manifest" or self.request.setup == "" else line
             return Placed(pack.manifest, self.name(pack.folder), self.name(pack.root), declared)
 
         return list(map(one, self.packs))
@@ -146,7 +146,7 @@ class Layout:
     def _add(self, selection: Selection, path: Path, ignored: bool) -> None:
         place = self._place(path)
         self.ignored |= ignored and self.home.folder.is_relative_to(path)
-        lister = sources.everything if place != path else partial(git.files, wanted=ignored)
+        lister = sources.everything if place != path else partial(sources.not_ignored, wanted=ignored)
         selection.add(place, self.name(path), lister, self._follows_links)
 
     def _include(self, selection: Selection, pattern: str) -> None:

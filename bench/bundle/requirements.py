@@ -35,7 +35,7 @@ class Reading:
     files: set[str] = field(default_factory=set)  # whose content decides what is installed
     projects: dict[str, tuple[bool, str]] = field(default_factory=dict)  # folders: whether editable, and the extras
     names: set[str] = field(default_factory=set)
-    own_index: bool = False
+    indexes: set[str] = field(default_factory=set)  # the options that say where packages come from
 
     def words(self, given: Iterable[str], folder: str, start: str, where: str, within: str = "") -> list[str]:
         """The words for an installer in `start`, less the projects. Paths in `given` lead from `folder`.
@@ -55,7 +55,7 @@ class Reading:
                 continue
             elif option:
                 raise GpubenchError(f"{where}: the option {option} is not one that a pod's installer takes.")
-            self.own_index |= option == "--index-url"
+            self.indexes |= {option} & {*INDEXES}
             if option in ("--requirement", "--constraint") and not _URL.match(value):
                 name = _joined(posixpath.dirname(within) or folder, value)
                 self.read(name, folder, f"{where} names {value}, which")

@@ -3,6 +3,7 @@
 import heapq
 import os
 import re
+import shutil
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -107,7 +108,8 @@ class Selection:
             self._take(name, File(str(link), target.stat(), included=included))
 
     def _take(self, name: str, file: File) -> None:
-        self.files[name] = file
+        untracked = self.files[name].untracked if name in self.files else file.untracked or file.included
+        self.files[name] = file if untracked == file.untracked else file._replace(untracked=untracked)
         self.left_out.pop(name, None)
         self.links.pop(name, None)
 
@@ -128,6 +130,15 @@ class Selection:
                 f"The upload would have {len(self.files):,} files, and the limit is {MAX_FILES:,}. "
                 f"Its fullest folders:\n{lines}{advice}"
             )
+
+
+def not_ignored(folder: Path, wanted: bool) -> dict[str, bool]:
+    """As `git.files`. A folder with neither a repository nor a .gitignore can do without git."""
+    if not (shutil.which("git") or git.top_of(folder)):
+        names = list(_walk(str(folder), ""))
+        if ".gitignore" not in map(os.path.basename, names):
+            return dict.fromkeys(names, True)
+    return git.files(folder, wanted)
 
 
 def everything(folder: Path) -> dict[str, bool]:

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from importlib.metadata import Distribution
@@ -80,13 +80,13 @@ class Installer:
             f"The project does not take Python 3.{sys.version_info.minor}, so it gets 3.{minor}, with no packages."
         )
         command = [self._uv, "venv", "--quiet", "--no-project", "--seed", f"--python=3.{minor}", str(self.folder)]
-        if why := machine.failure(command, self._uv_env(own_index=False)):
+        if why := machine.failure(command, self._uv_env([])):
             raise GpubenchError(f"uv could not get Python 3.{minor}. Choose an image that has it.\n{why}")
 
     def _install_users(self, words: list[str], *options: str) -> None:
         self.say(f"Installing {self._shown(words)}.")
         kept = self._as_installed(set(KEPT) - self._own().keys())
-        attempt = partial(self._failure, own_index=self.needs.own_index)
+        attempt = partial(self._failure, indexes=self.needs.indexes)
         why = attempt([*options, *words], kept)
         if why and kept and UNSATISFIABLE in why and not (why := attempt([*options, *words, "--dry-run"], [])):
             self.say(f"These do not take the image's {', '.join(kept)}, so other versions are fetched.")
@@ -125,26 +125,27 @@ class Installer:
         major = str(libraries.cuda_major(self.version)) if any("{cuda}" in word for word in words) else ""
         return [word.replace("{cuda}", major) for word in words]
 
-    def _failure(self, words: list[str], constraints: list[str], own_index: bool = False) -> str | None:
+    def _failure(self, words: list[str], constraints: list[str], indexes: Sequence[str] = ()) -> str | None:
         (self.folder / "constraints.txt").write_text("\n".join(constraints) + "\n", encoding="utf-8")
         command = [self._uv, "pip", "install", "--quiet", f"--python={self.folder / 'bin' / 'python'}"]
         command += ["--constraint", (self.folder / "constraints.txt").as_uri(), *self._filled(words)]
         if self._pip_settings.get("no-index", "").lower() in ("1", "true", "yes", "on"):
             command.append("--no-index")
-        env = self._uv_env(own_index)
+        env = self._uv_env(indexes)
         with overlay.seen_by_uv(self.folder, self.image):
             return machine.failure(command, env, self.start)
 
-    def _uv_env(self, own_index: bool) -> dict[str, str]:
+    def _uv_env(self, indexes: Sequence[str]) -> dict[str, str]:
         """uv is to find packages where pip would."""
         env = {"UV_SYSTEM_CERTS": "1", "UV_NATIVE_TLS": "1", "UV_INDEX_STRATEGY": "unsafe-best-match", "NO_COLOR": "1"}
         env |= {PIP_SETTINGS[name]: value for name, value in self._pip_settings.items() if name in PIP_SETTINGS}
         if "UV_FIND_LINKS" in env:
             env["UV_FIND_LINKS"] = ",".join(env["UV_FIND_LINKS"].split())
-        if own_index:
+        if "--index-url" in indexes:
             env.pop("UV_INDEX_URL", None)  # it would overrule a requirements file's
         # PyPI's PyTorch is built for the newest CUDA, which an older driver cannot run.
-        elif (libraries.has_cuda() or machine.has_rocm()) and not ("torch" in self.image or "UV_INDEX_URL" in env):
+        chosen = "torch" in self.image or "UV_INDEX_URL" in env or indexes
+        if not chosen and (libraries.has_cuda() or machine.has_rocm()):
             env["UV_TORCH_BACKEND"] = "auto"
         return env | self.env
 

@@ -9,7 +9,7 @@ class Needs:
     folder: str = "."  # in the tree; paths start here
     apt: list[str] = field(default_factory=list)
     pip: list[str] = field(default_factory=list)  # words of `pip install`
-    own_index: bool = False  # those words, or a file that they name, say where packages come from
+    indexes: list[str] = field(default_factory=list)  # such options as --index-url, there or in a file that they name
     pip_cuda: list[list[str]] = field(default_factory=list)  # the same, for each that the run can do without
     pip_rocm: list[list[str]] = field(default_factory=list)
     projects: list[str] = field(default_factory=list)  # words that install folders of the tree

@@ -77,8 +77,9 @@ class Runner:
         version = tree.update(Store(job.root), order.pages)
         env = machine.environment() | _caches(job.root / "cache")
         venv = packages.prepare(job.root, Needs(**order.needs), tree, env | order.env, self.say)
-        # The pod's own folder comes last, for the sake of its uv.
-        env["PATH"] = os.pathsep.join([str(venv / "bin"), env.get("PATH", os.defpath), str(job.root / "venv" / "bin")])
+        # After the environment's programs come the image's, and last the uv that we installed.
+        programs = [venv / "bin", env.get("PATH", os.defpath), Path(sys.executable).parent, job.root / "venv" / "bin"]
+        env["PATH"] = os.pathsep.join(map(str, programs))
         env["VIRTUAL_ENV"] = str(venv)
         self._point_logins_at(tree.folder / order.folder, env)
         context = order.context | {"tree": {"version": version, "marks": str(tree.marks)}}

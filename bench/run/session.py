@@ -7,7 +7,7 @@ import shlex
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 import msgspec
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 SILENCE_S = 20.0  # the agent speaks every two seconds
 SLOWEST_BYTES_PER_S = 50_000
+IN_FLIGHT_BYTES = 2 << 20  # OpenSSH's window
 MAX_EVENT_BYTES = 1 << 18
 TOO_OLD = 99
 
@@ -83,16 +84,35 @@ class Event(msgspec.Struct):
     rc: int = 0
 
 
+class _Watch:
+    """Cuts a connection that takes no more of the upload, or says nothing after it."""
+
+    def __init__(self, connection: Connection, seconds: float) -> None:
+        self.connection, self.seconds = connection, seconds
+        self.timer: threading.Timer | None = None
+
+    def over(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        for block in blocks:
+            self.cancel()
+            self.timer = threading.Timer(self.seconds, self.connection.transport.close)
+            self.timer.daemon = True
+            self.timer.start()
+            yield block
+
+    def cancel(self) -> None:
+        if self.timer:
+            self.timer.cancel()
+
+
 def converse(
     rental: Rental, connection: Connection, upload: Upload, data: Iterable[bytes], on_event: Callable[[Event], None]
 ) -> Event:
     """Passes on the events of progress, and returns the last one. Raises `ssh.Unreachable` if the link breaks."""
-    first_word = threading.Timer(SILENCE_S + upload.due_bytes / SLOWEST_BYTES_PER_S, connection.transport.close)
-    first_word.daemon = True
-    first_word.start()
+    watch = _Watch(connection, SILENCE_S + min(upload.due_bytes, IN_FLIGHT_BYTES) / SLOWEST_BYTES_PER_S)
     noise: deque[str] = deque(maxlen=5)
+    script = _script(rental, upload.agent_id)
     try:
-        with ssh.started(connection, _script(rental, upload.agent_id), data, MAX_MINUTES * 60) as (
+        with ssh.started(connection, script, watch.over(data), MAX_MINUTES * 60) as (
             output,
             channel,
         ):
@@ -101,7 +121,7 @@ def converse(
                 if not line.startswith(MARK.encode()):
                     noise.append(line[:300].decode(errors="replace").strip())
                     continue
-                first_word.cancel()
+                watch.cancel()
                 event = _decode(line)
                 if event.kind in get_args(Last):
                     return event
@@ -111,7 +131,7 @@ def converse(
             if not noise or not connection.transport.is_active():
                 raise EOFError
     finally:
-        first_word.cancel()
+        watch.cancel()
     return Event("error", text="\n".join(noise))
 
 

@@ -52,6 +52,15 @@ def test_git_says_what_is_ignored_wherever_the_rule_stands(tmp_path, home, repos
     assert set(contents(build(tmp_path, pack=pack))) == kept | (set() if repository else {"local.txt"})
 
 
+def test_without_git_only_a_folder_that_ignores_nothing_goes(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    pack = write_pack(tmp_path / "mine")
+    assert set(contents(build(tmp_path, pack=pack))) == {"pack.toml"}
+    write(pack, {"sub/.gitignore": "private"})
+    with pytest.raises(GpubenchError, match="is not installed"):
+        build(tmp_path, pack=pack)
+
+
 def test_a_repository_that_git_cannot_read_is_not_sent_unfiltered(tmp_path):
     write(tmp_path, {".git": "gitdir: /nowhere"})
     with pytest.raises(GpubenchError, match="Git cannot read"):

@@ -23,7 +23,7 @@ def needs(tmp_path):
 
     def after(files, command="python a.py", **flags):
         write(repo, files)
-        return build(tmp_path, command=tuple(command.split()), folder=repo / "sub", **flags).needs
+        return build(tmp_path, command=(command,), folder=repo / "sub", **flags).needs
 
     return after
 
@@ -31,12 +31,13 @@ def needs(tmp_path):
 def test_the_nearest_declaration_is_the_one_installed(needs):
     assert needs({"pyproject.toml": "[tool.ruff]"}).pip == []
     assert needs({"pyproject.toml": PROJECT}).pip == ["numpy >= 1"]
-    assert needs({}, "python -m pytest -q").pip == ["numpy >= 1", "pytest", "hypothesis"]
+    assert needs({}, "make && A=1 python -m pytest -q sphinx").pip == ["numpy >= 1", "pytest", "hypothesis"]
     found = needs({"pyproject.toml": BUILDABLE + "[dependency-groups]\ndev = ['ruff']", "requirements.txt": "scipy"})
     assert (found.folder, found.projects) == ("user/mine", ["-e", "."])
     assert found.pip == ["-r", "requirements.txt", "numpy >= 1", "ruff"]
     found = needs({"sub/requirements.txt": "", "sub/requirements-dev.txt": "pytest"}, "pytest")
     assert (found.pip, found.projects) == (["-r", "requirements.txt", "-r", "requirements-dev.txt"], [])
+    assert needs({}, setup="").pip == []
     found = needs({"sub/a.py": SCRIPT})
     assert (found.pip, found.pythons[0]) == (["rich"], 12)
 
@@ -75,7 +76,7 @@ def test_pip_takes_what_pip_takes(tmp_path):
     )
     found = build(tmp_path, pack=pack).needs
     assert found.pip == ["--requirement", "./req.txt", "--index-url", "https://index.test/simple", lines[-1]]
-    assert (found.projects, found.own_index, found.pip_cuda) == (["..[fast]"], True, [["b{cuda}"], ["c"]])
+    assert (found.projects, found.indexes, found.pip_cuda) == (["..[fast]"], ["--index-url"], [["b{cuda}"], ["c"]])
 
 
 @pytest.mark.parametrize(
