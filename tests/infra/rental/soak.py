@@ -447,6 +447,9 @@ class Schedule:
     def _excuse(self, line, job):
         weather, budget_usd = self.weather, self.budgets.get(line.rented_by) or self.settings.budget_usd
         earlier = [each for each in self._ours() if each.rented_by is line.rented_by and each.created < line.created]
+        # An `up` that takes over a boot takes over its budget too.
+        first = min(each.created for each in (*earlier, line))
+        earlier = [each for each in self._ours() if not each.jobs and first - 90 < each.ended <= first] + earlier
         # The client counts a failed host until its end is proved, which is before the next is rented.
         starts = [*(each.created for each in earlier), line.created]
         spent_usd = sum(
