@@ -1,1 +1,1 @@
-"""At the desk: tasks, the bundle, reading results, tables and charts."""
+"""The client: tasks, the bundle, reading results, tables and charts."""

@@ -39,7 +39,7 @@ def account_home() -> str:
 
 
 def rewrite_table(results: Path) -> None:
-    """Have the desk's program derive results.md again. A failure loses nothing: the next collect writes it too."""
+    """Have the client derive results.md again. A failure loses nothing: the next collect writes it too."""
     command = [sys.executable, "-m", "gpubench.bench.results.folder", str(results)]
     if results.is_dir():
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
