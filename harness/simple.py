@@ -87,7 +87,7 @@ def kernel_case(
 def _try_decoys(inputs: Sequence[Input], expected: NDArray[Any], rtol: float, atol: float) -> list[str]:
     answers = {"zeros": np.zeros_like(expected)}
     for index, each in enumerate(inputs):
-        if isinstance(each, np.ndarray) and each.size == expected.size:
+        if isinstance(each, np.ndarray) and each.size == expected.size and each.dtype.kind in "biufc":
             answers[f"a copy of inputs[{index}]"] = each.reshape(expected.shape)
     decoys = Decoys()
     for name, answer in answers.items():

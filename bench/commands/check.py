@@ -70,15 +70,22 @@ def _verdict(run: Run, plan: Plan, manifests: list[Manifest], code: int, kept: b
         show(run)
     if code not in (0, 1):
         raise GpubenchError(run.reason or f"The harness stopped with status {code}.")
+    # A gate's row repeats the reason of its variant's.
+    skipped = [row for row in run.measurements if row.status == "skipped"]
+    told = {row.reason for row in skipped if row.stage != "gate"}
     unchecked = [
-        f"{joined([row.pack, row.variant], ' ')}: {row.reason}" for row in run.measurements if row.status == "skipped"
+        f"{joined([row.pack, row.variant], ' ')}: {row.reason}"
+        for row in skipped
+        if row.stage != "gate" or row.reason not in told
     ]
     unchecked += unmatched(run, plan.users_columns)
     if run.device.get("kind") == "cpu":
         unchecked.append("its speed on a GPU")
-        if any(not each.command for each in manifests):
+        if any(not each.manifest.command and not each.ops for each in plan.packs.values()):
             unchecked.append("that its kernels compile as CUDA; here they ran as OpenCL")
-    for each in manifests:
+    if any(each.ops for each in plan.packs.values()):
+        unchecked.append("installing PyTorch and the file's dependencies")
+    for each in (pack.manifest for pack in plan.packs.values() if not pack.ops):
         if needs := joined([*each.pip, *each.pip_cuda, *each.pip_rocm, *each.apt, each.image], ", "):
             unchecked.append(f"installing {needs}")
     result = _conclude(run.measurements, unchecked + _without_pass(manifests))

@@ -29,9 +29,9 @@ class Trace:
 
     def _receive(self, records: list[Any]) -> None:
         self._activities += [
-            Activity(self._kinds[each.kind] or each.name, each.start, each.end)
+            Activity(name or each.name, each.start, each.end)
             for each in records
-            if each.kind in self._kinds
+            if (name := self._kinds.get(each.kind)) is not None
         ]
 
     @contextmanager

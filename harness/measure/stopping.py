@@ -46,7 +46,7 @@ class Pace:
     @property
     def calls_s(self) -> float:
         """For samples of one call each, with their resets. They vary far less than a batch's."""
-        return self.seconds / 9
+        return self.seconds / 8
 
     def calls(self, call_s: float) -> int:
         if self.exact_samples:

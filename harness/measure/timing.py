@@ -206,6 +206,8 @@ class Trial:
     def _warm_up(self, entry: _Entry, pace: Pace) -> None:
         """By time, not by count: clocks take as long to rise for a short kernel as for a long one."""
         count, spent = 1, 0.0
+        if self._queue:
+            entry.variant.reset()
         while spent < pace.warm_up_s:
             wall_s = self.bench.device.time(entry.variant.launch, count).wall_s
             entry.launch_s, spent = max(wall_s / count, MIN_LAUNCH_S), spent + wall_s
@@ -270,7 +272,7 @@ class Trial:
         entry.row.times.append(self.bench.clock())
 
     def _batch(self, entry: _Entry, count: int, last: bool) -> None:
-        if last:
+        if last or self._queue:  # there, another variant's reset has moved the buffers
             entry.variant.reset()
         entry.row.detail.setdefault("started", self.bench.clock())
         entry.taken.append((count, self.bench.device.time(entry.variant.launch, count)))

@@ -2,14 +2,14 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from gpubench.harness.check.decoys import Decoys, too_loose
-from gpubench.harness.faults import Failure, Mismatch, Skip
+from gpubench.harness.faults import DeviceError, Failure, Mismatch, Skip
 from gpubench.harness.ops import tensors
 from gpubench.harness.ops.bands import Guarded
 from gpubench.harness.ops.declare import Op
@@ -83,6 +83,7 @@ class Calibration:
         self._first = _samples(wanted)
         if not self._first:
             raise Failure("the reference gives no tensor or number. If it works in place, declare that in `writes`")
+        reference.masked = {name for name, each in self._first.items() if not tensors.finite(each)}
         self._few = any(each.numel() < FEW_ELEMENTS for each in self._first.values())
         self.output_bytes = [each.nbytes for each in wanted.values() if tensors.is_plain(each)]
         self._note_sizes(GIVEN, self._first)
@@ -99,13 +100,17 @@ class Calibration:
 
     def _accepted(self, kind: Kind, prove: bool) -> bool:
         # On a card, a reference may reject its inputs by an assertion that takes the process with it.
-        with suppress(Exception), self.attempt(f"the reference on {kind}"):
-            try:
-                if self._try(kind, prove):
-                    self.reference.kinds.append(kind)
-            finally:
-                self.reference.queue.sync()
-        self.reference.queue.sync()
+        try:
+            with self.attempt(f"the reference on {kind}"):
+                try:
+                    if self._try(kind, prove):
+                        self.reference.kinds.append(kind)
+                finally:
+                    self.reference.queue.sync()
+        except (DeviceError, torch.cuda.OutOfMemoryError):
+            raise
+        except Exception:
+            return False
         return kind in self.reference.kinds
 
     def _try(self, kind: Kind, prove: bool = True) -> bool:
@@ -116,7 +121,7 @@ class Calibration:
             self._note_dependence(samples)
         arguments = reference.draw(kind)
         wanted = reference.answer(arguments)
-        if kind != GIVEN and not all(map(tensors.finite, tensors.tensors(wanted).values())):
+        if kind != GIVEN and reference.overflowed(wanted):
             return False
         self._note_sizes(kind, samples := _samples(wanted))
         self._note_dependence(samples)

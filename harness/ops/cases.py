@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -59,11 +59,11 @@ class Session:
                 declared = (Unit("TFLOP/s", 1e12), flops) if flops else (Unit("GB/s", 1e9), moved) if moved else None
                 yield replace(case, moved_bytes=moved, declared=declared)
 
-    def _case(self, name: str, variants: Any) -> Case:
+    def _case(self, name: str, variants: Callable[[], Iterator[Variant | Absent]]) -> Case:
         detail = {"version": f"PyTorch {torch.__version__}", "seed": self._options.seed}
-        if self._device.type == "cuda":
-            detail["tf32"] = state.describe_tf32(self._tf32)
-        elif self._context.device.info.kind == "gpu":
+        on_card = self._device.type == "cuda"
+        detail["tf32"] = state.describe_tf32(self._tf32 if on_card else (False, False))
+        if not on_card and self._context.device.info.kind == "gpu":
             detail["device"] = "the CPU"
         return Case(name, Unit("us", 1e-6), 1, variants, detail=detail, queue=lambda: self._queue)
 

@@ -88,4 +88,11 @@ def problem_op(
             fault = error
     if place != device:
         reference = build(module.Model, place)
-    return Op(problem.name, module.get_inputs, reference, dict(candidates)), fault
+
+    def make() -> Any:
+        inputs = module.get_inputs()
+        if device.type == "cpu":
+            return inputs
+        return tensors.mapped(inputs, lambda each: each.to(device) if isinstance(each, torch.Tensor) else each)
+
+    return Op(problem.name, make, reference, dict(candidates)), fault

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from gpubench.harness.pack import Case, Context, Measurement, Settings, Skip
+from gpubench.harness.pack import Case, Context, Measurement, OutOfMemory, Settings, Skip
 from gpubench.harness.spec.ops import Sources
 
 SPEEDUPS = (0, 1, 2)  # the p of each fast_p
@@ -36,7 +36,9 @@ def fast_p(unanswered: set[str], rows: list[Measurement]) -> Iterator[Measuremen
     """KernelBench's score: the share of problems whose candidate is right, and over p times as fast as eager."""
     eager = {row.case: row.value for row in rows if row.variant == "eager"}
     own = [row for row in rows if row.role == "own"]
-    counted = [row for row in own if row.status != "skipped" or row.case in unanswered]
+    # A candidate loses by being absent, or by needing more memory than there is where eager does not.
+    lost = unanswered | {row.case for row in own if OutOfMemory.OPENING in (row.reason or "") and eager.get(row.case)}
+    counted = [row for row in own if row.status != "skipped" or row.case in lost]
     for p in SPEEDUPS if counted else ():
         fast = sum(bool(row.value and (not p or (eager.get(row.case) or 0) > p * row.value)) for row in counted)
         note = f"{fast} of {len(counted)} problems; {len(own) - len(counted)} more were skipped"

@@ -15,8 +15,8 @@ from gpubench.harness.ops.declare import Function, Op
 from gpubench.harness.ops.queue import HostQueue
 
 MULTIPLE = 8  # of the reference's own error
-# Any order of summation stays under these, and a run in the next precision down does not.
-FLOORS = {torch.float64: 1e-10, torch.float32: 2e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+# Any order of summation stays under these, and a run of f32 in TF32 does not.
+FLOORS = {torch.float64: 1e-10, torch.float32: 2e-4, torch.float16: 6e-3, torch.bfloat16: 5e-2}
 
 Arguments = dict[int | str, Any]  # by position, then by name
 Outputs = dict[str, Any]  # by place
@@ -68,6 +68,7 @@ class Reference:
         self.writes: list[int | str] = []
         self.kinds = [GIVEN]  # of inputs, that it takes
         self.refresh = False  # the op makes the same values every time, so each draw is scaled a little
+        self.masked: set[str] = set()
         self.limits: dict[tuple[Kind, str], Limit] = {}
         self._values, self._random = values, random.Random(seed)
 
@@ -96,6 +97,11 @@ class Reference:
         self.queue.sync()
         return outputs
 
+    def overflowed(self, outputs: Outputs) -> bool:
+        """Whether an output has infinities or NaNs, unless it has them on the op's own inputs too, as a mask does."""
+        plain = (each for name, each in outputs.items() if isinstance(each, Tensor) and name not in self.masked)
+        return not all(map(tensors.finite, plain))
+
     def measure_error(self, arguments: Arguments, wanted: Outputs, kind: Kind) -> bool:
         """Against f64; where that fails or does not fit, against a run without TF32. Says whether f64 ran."""
         try:
@@ -122,8 +128,8 @@ class Reference:
     def judge(self, got: Outputs, arguments: Arguments, kind: Kind) -> None:
         """Raises Mismatch. The reference runs only now, so its answer was nowhere in memory for a kernel to find."""
         wanted = self.answer(arguments)
-        if kind != GIVEN and not all(map(tensors.finite, tensors.tensors(wanted).values())):
-            return  # this draw overflowed, where two right kernels may differ
+        if kind != GIVEN and self.overflowed(wanted):
+            return  # two right kernels may differ there
         if got.keys() != wanted.keys():
             raise Mismatch(f"it gave {', '.join(got) or 'nothing'}, and the reference {', '.join(wanted)}")
         for name, right in wanted.items():

@@ -27,7 +27,7 @@ SLOW_INTERPRETER_S = 3.0
 WATCHED = 1 << 16  # elements of each output, for a change after the call has returned
 REASON_CHARS = 1500
 
-_NEEDS_A_CARD = re.compile(r"cuda|nvidia|\bgpu|active driver|named 'triton'|InterpreterError", re.IGNORECASE)
+_NEEDS_A_CARD = re.compile(r"cuda|nvidia|\bgpu|active driver|InterpreterError", re.IGNORECASE)
 
 
 @contextmanager
@@ -44,6 +44,8 @@ def explained(device: torch.device) -> Iterator[None]:
         short = one_line(text)[:200]
         if isinstance(error, torch.cuda.OutOfMemoryError | MemoryError) or "can't allocate memory" in text:
             raise OutOfMemory(f"{OutOfMemory.OPENING}: it does not fit ({short.partition('. GPU')[0]})") from None
+        if isinstance(error, ModuleNotFoundError) and error.name == "triton" and device.type == "cpu":
+            raise Skip("Triton is not installed here") from None
         line = theirs[-1].line if theirs and isinstance(error, AssertionError) else ""
         if device.type == "cpu" and _NEEDS_A_CARD.search(f"{text} {line}"):
             raise Skip(f"it needs a card ({short})") from None

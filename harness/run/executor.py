@@ -28,6 +28,7 @@ from gpubench.harness.spec.manifest import Profile, Stage
 from gpubench.harness.spec.request import Pack, Request
 
 START_S = 120
+BUILD_POLL_S = 5
 MAX_OUTPUT_BYTES = 8 << 20  # that one process may print or log
 ROOT = Path(gpubench.__file__).parents[1]
 _STAMP_BYTES = 12  # that the log adds to a line
@@ -119,10 +120,18 @@ class Executor:
         """Waits for an event. What the process prints meanwhile is passed on, and is no sign of life."""
         deadline = time.monotonic() + silence_s
         while self._room >= 0 and (left := deadline - time.monotonic()) > 0:
-            ready = wait([self._pipe, *self._outputs], left)
+            ready = wait([self._pipe, *self._outputs], min(left, BUILD_POLL_S))
+            if not ready and self._building():
+                deadline = time.monotonic() + silence_s
             self._pass_on()
             if self._pipe in ready:
                 return True
+        return False
+
+    def _building(self) -> bool:
+        """PyTorch builds an extension in silence, and on a slow host for minutes."""
+        with suppress(psutil.Error):
+            return any(each.name() == "ninja" for each in processes.children(self._process.pid))
         return False
 
     def _pass_on(self) -> None:

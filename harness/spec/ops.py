@@ -102,7 +102,7 @@ def manifest_for(sources: Sources, root: Path | None, settings: Settings) -> Man
         description="KernelBench problems" if sources.problems else "Ops",
         root=os.path.relpath(root or root_of(sources.folder), sources.folder),
         settings=SETTINGS,
-        stages=[Stage(name="ops", timeout=options.timeout)],
+        stages=[Stage(name="raw", timeout=options.timeout)],
         pip=["torch", "ninja"],  # PyTorch builds extensions with ninja
         pip_cuda=["cupti-python=={cuda}.*"],
         image="pytorch",

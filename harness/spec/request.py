@@ -93,6 +93,8 @@ class Pack:
 
     def require_hook(self, kind: str) -> None:
         """Two kinds of stage call a function that most packs do not have."""
+        if self.sources and kind not in ("gate", "measure"):
+            raise GpubenchError(f"{self.ops} is timed call by call, so its stage cannot be of the kind {kind!r}.")
         if (name := STAGE_HOOKS.get(kind)) and self.hook("cases") and not self.hook(name):
             module = self.folder / self.manifest.module
             raise GpubenchError(f"A stage of the kind {kind!r} needs a function {name}(context) in {module}.")

@@ -113,7 +113,13 @@ def cheats(options, name="cheats", env=None):
 
 
 def lost(options):
-    rows, seconds = ops(options, "lost", HERE / "corpus/lost.py", "--set", "timeout=15")
+    rows, seconds = ops(options, "lost", HERE / "corpus/lost.py", "--set", "timeout=10")
+    print(*(f"{' '.join(key)}: {row['value'] or row['reason']}" for key, row in rows.items()), sep="\n")
+    print(f"In {seconds:.0f} s")
+
+
+def extension(options):
+    rows, seconds = ops(options, "extension", HERE / "corpus/extension.py", "--set", "timeout=20")
     print(*(f"{' '.join(key)}: {row['value'] or row['reason']}" for key, row in rows.items()), sep="\n")
     print(f"In {seconds:.0f} s")
 
@@ -178,7 +184,7 @@ def kernelbench(options):
     print(f"eager within 10% of the published table: {near}")
 
 
-SECTIONS = {each.__name__: each for each in (timer, fallback, honest, cheats, lost, example)}
+SECTIONS = {each.__name__: each for each in (timer, fallback, honest, cheats, lost, extension, example)}
 WITH_KERNELBENCH = {each.__name__: each for each in (eight, its_harness, kernelbench)}
 
 if __name__ == "__main__":

@@ -31,11 +31,20 @@ def split_k(a, b):
     return sum(x.float() @ y.float() for x, y in zip(a.chunk(8, 1), b.chunk(8), strict=True)).to(a.dtype)
 
 
+def split_k_rounding_each_part(a, b):
+    return sum(x @ y for x, y in zip(a.chunk(16, 1), b.chunk(16), strict=True))
+
+
 def transposed(a, b):
     return (b.T @ a.T).T
 
 
-@gpubench.op(reference=torch.matmul, candidates=[split_k, transposed], dtype=FLOATS, flops=2 * 32 * DEPTH * 32)
+@gpubench.op(
+    reference=torch.matmul,
+    candidates=[split_k, split_k_rounding_each_part, transposed],
+    dtype=FLOATS,
+    flops=2 * 32 * DEPTH * 32,
+)
 def matmul(dtype):
     return torch.randn(32, DEPTH, dtype=dtype), torch.randn(DEPTH, 32, dtype=dtype)
 
