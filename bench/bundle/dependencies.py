@@ -20,6 +20,7 @@ from gpubench.bench.pod.store import Entry
 from gpubench.errors import GpubenchError
 from gpubench.harness.spec.manifest import Manifest
 
+NO_SETUP = "none"  # as --setup, it leaves what the project declares uninstalled
 MINORS = range(10, 16)  # of the Pythons that the harness runs on
 USUAL_MINOR = 12  # the nearest to this is fetched: a newer one often lacks wheels
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
@@ -52,7 +53,7 @@ def needs(packs: list[Placed], selection: Selection, entries: Mapping[str, Entry
             if pack.line is not None:
                 _add_declared(pack, reading, found)
         except GpubenchError as error:
-            way_out = "\nTo run the command with nothing installed, add --setup ''." if pack.manifest.command else ""
+            way_out = f"\n--setup {NO_SETUP} runs the command with nothing installed." if pack.manifest.command else ""
             raise GpubenchError(f"{error}{way_out}") from None
     lists = dict.fromkeys((pack.folder, pack.manifest.name, tuple(pack.manifest.pip)) for pack in packs)
     for folder, name, lines in lists:

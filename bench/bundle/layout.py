@@ -10,7 +10,7 @@ from msgspec import structs
 
 from gpubench import errors
 from gpubench.bench.bundle import git, sources
-from gpubench.bench.bundle.dependencies import Placed
+from gpubench.bench.bundle.dependencies import NO_SETUP, Placed
 from gpubench.bench.bundle.sources import Selection
 from gpubench.errors import GpubenchError
 from gpubench.harness.spec.manifest import read_manifest
@@ -93,7 +93,8 @@ class Layout:
             return structs.replace(request, pack=pack.folder.name if pack.built_in else self.name(pack.folder))
         request = structs.replace(request, root=self.name(pack.root))
         if pack.origin == "command":
-            return structs.replace(request, folder=self.name(pack.folder))
+            setup = None if request.setup == NO_SETUP else request.setup
+            return structs.replace(request, folder=self.name(pack.folder), setup=setup)
         candidate = self.name(self.candidate) if self.candidate else None
         return structs.replace(request, pack=self.name(self._entry(pack)), candidate=candidate)
 
@@ -102,7 +103,7 @@ class Layout:
             if pack.built_in:
                 return Placed(pack.manifest, f"gpubench/packs/{pack.folder.name}", "gpubench/packs", None)
             line = pack.manifest.command.run if pack.manifest.command else self._entry(pack).name
-            declared = None if pack.origin == "manifest" or self.request.setup == "" else line
+            declared = None if pack.origin == "manifest" or self.request.setup == NO_SETUP else line
             return Placed(pack.manifest, self.name(pack.folder), self.name(pack.root), declared)
 
         return list(map(one, self.packs))

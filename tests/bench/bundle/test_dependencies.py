@@ -37,7 +37,7 @@ def test_the_nearest_declaration_is_the_one_installed(needs):
     assert found.pip == ["-r", "requirements.txt", "numpy >= 1", "ruff"]
     found = needs({"sub/requirements.txt": "", "sub/requirements-dev.txt": "pytest"}, "pytest")
     assert (found.pip, found.projects) == (["-r", "requirements.txt", "-r", "requirements-dev.txt"], [])
-    assert needs({}, setup="").pip == []
+    assert needs({}, setup="none").pip == []
     found = needs({"sub/a.py": SCRIPT})
     assert (found.pip, found.pythons[0]) == (["rich"], 12)
 
