@@ -56,6 +56,9 @@ def build(layout: Layout, reader: Reader, results: Path, output: Path | None) ->
         commit, dirty = (None, None) if layout.ignored else version.result()
     for path in layout.named():
         _check_it_goes(path, layout.name(path), selection)
+    files = [file for name, file in selection.files.items() if name.startswith("user/")]
+    if commit and not layout.export:  # git's own answer leaves out what it ignores, and we may not have
+        dirty = dirty or any(file.untracked for file in files)
     placed = layout.placed()
     folder = next((each.folder for each in placed if each.folder.startswith("user/")), "gpubench")
     left_out = dict(selection.left_out[name] for name in sorted(selection.left_out))
@@ -74,7 +77,7 @@ def build(layout: Layout, reader: Reader, results: Path, output: Path | None) ->
         tree=layout.tree,
         folder=folder,
         root=Path(os.path.commonpath(layout.roots)) if layout.roots else layout.suite,
-        files=[file for name, file in selection.files.items() if name.startswith("user/")],
+        files=files,
         left_out=left_out,
     )
 

@@ -43,6 +43,8 @@ class Layout:
         if self.suite:
             _check_paths(self.suite, plan)
         self.candidate = _full(request.candidate) if request.candidate else None
+        if self.candidate:
+            _check_not_home("--candidate", self.candidate)
         self.roots = sorted({pack.root for pack in self.own})
         paths = [*self.roots, *filter(None, (self.suite, self.candidate))]
         self.base = Path(os.path.commonpath([path.parent for path in paths] or [Path("/")]))
@@ -163,11 +165,15 @@ def _full(path: str) -> Path:
     return Path(path).expanduser().resolve()
 
 
-def _check_root(pack: Pack) -> None:
-    if Path.home().resolve().is_relative_to(pack.root):
+def _check_not_home(subject: str, folder: Path) -> None:
+    if Path.home().resolve().is_relative_to(folder):
         raise GpubenchError(
-            f"{pack.name} would upload {pack.root}, which holds all of your home folder. Give it a folder of its own."
+            f"{subject} would upload {folder}, which holds all of your home folder. Give it a folder of its own."
         )
+
+
+def _check_root(pack: Pack) -> None:
+    _check_not_home(pack.name, pack.root)
     if not pack.folder.is_relative_to(pack.root) or Path(pack.manifest.root).is_absolute():
         raise GpubenchError(
             f"{pack.folder / 'pack.toml'}: `root` must lead up from the pack's folder, as '../..' does."

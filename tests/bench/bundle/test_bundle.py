@@ -201,6 +201,8 @@ def test_it_names_the_commit_and_whether_the_tree_was_dirty(tmp_path):
     write(pack, {"new.cu": ""})
     dirty = build(tmp_path, pack=pack)
     assert [(clean.commit, clean.dirty), (dirty.commit, dirty.dirty)] == [(head, False), (head, True)]
+    write(tmp_path / "repo", {".git/info/exclude": "new.cu"})
+    assert [build(tmp_path, pack=pack, include=each).dirty for each in ((), ("new.cu",))] == [False, True]
 
 
 def test_another_commit_brings_its_own_sources_and_packages(tmp_path):
