@@ -3,19 +3,19 @@
 import math
 import operator
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 from time import perf_counter  # bound now, so that a kernel's module cannot replace it
 
 from gpubench.harness.backends.device import Launch
 from gpubench.harness.faults import DeviceError, Failure
-from gpubench.harness.measure import cupti
+from gpubench.harness.measure import cupti, findings
 from gpubench.harness.measure.queue import Queue
 from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.pack import Variant
 from gpubench.harness.record.detail import Detail
-from gpubench.harness.record.schema import Finding
+from gpubench.harness.record.schema import Finding, Measurement
 
 HOLD_SLACK_S = 200e-6
 MAX_HOLD_S = 0.05
@@ -182,3 +182,16 @@ def best_timer(queue: Queue, fit_a_graph: Callable[[], bool], log: Callable[[str
         else:
             return "cupti"
     return "graph" if "graph" in queue.timers and fit_a_graph() else queue.timers[-1]
+
+
+def add_speedups(timed: Sequence[tuple[Measurement, tuple[str, ...]]]) -> None:
+    """Of each own row over the best competitor. Each row comes with the kernels that it ran."""
+    baselines = [(row, kernels) for row, kernels in timed if row.role == "competitor"]
+    best = Measurement.best(row for row, _ in baselines)
+    for row, kernels in timed:
+        if best and best.value and row.value and row.role == "own":
+            row.detail["speedup"] = row.value / best.value if row.better == "higher" else best.value / row.value
+            doubts = [each for each in findings.resolved_spread(best) if abs(each.value or 0) > findings.NOISE]
+            row.findings += [Finding(each.kind, f"its baseline: {each.text}", each.value) for each in doubts]
+            if same := next((other for other, its in baselines if kernels and its == kernels), None):
+                row.findings.append(Finding("library", f"it runs the very kernels of {same.variant}"))

@@ -43,7 +43,7 @@ def judge_together(
     window = during(rows[0], [each for each in readings if not each.gpu])
     shared = _of_cards(rows[0], window, readings, device, card)
     return [
-        [_with_cause(each, window) for each in spread(row.samples) if _resolved(each, row)]
+        [_with_cause(each, window) for each in resolved_spread(row)]
         + [*unsettled(row), *above_peak(row, device), *above_sheet(row, card), *shared]
         for row in rows
     ]
@@ -83,8 +83,9 @@ def _on_other_card(
     return [Finding(each.kind, f"GPU {device['index']}: {each.text}", each.value) for each in found]
 
 
-def _resolved(finding: Finding, row: Measurement) -> bool:
-    return abs(finding.value or 0) * row.detail.get("cold_us", math.inf) > RESOLUTION_US
+def resolved_spread(row: Measurement) -> list[Finding]:
+    microseconds = row.detail.get("cold_us", math.inf)
+    return [each for each in spread(row.samples) if abs(each.value or 0) * microseconds > RESOLUTION_US]
 
 
 def during(row: Measurement, readings: Sequence[Reading]) -> list[Reading]:

@@ -16,7 +16,7 @@ from gpubench.harness.measure.queue import Queue
 from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.pack import Absent, Case, Variant
 from gpubench.harness.record.detail import from_pack
-from gpubench.harness.record.schema import Finding, Measurement
+from gpubench.harness.record.schema import Measurement
 
 TRIAL_ROUNDS = 3
 SUSTAINED_SAMPLE_S = 0.5
@@ -178,7 +178,7 @@ class Trial:
                 share = row.value / ceiling.value
                 row.detail["ceiling_share"] = share if row.better == "higher" else 1 / share
         if self._queue:
-            self._compare_with_baselines()
+            calls.add_speedups([(entry.row, entry.calls.kernels) for entry in self._standing() if entry.calls])
         yield from rows
 
     def _time_calls(self, queue: Queue, pace: Pace) -> None:
@@ -192,16 +192,6 @@ class Trial:
         each(calls.Calls.prepare, calls.best_timer(queue, lambda: all(each(calls.Calls.fits_a_graph)), self.bench.log))
         self._rounds(self._standing(), pace)
         each(calls.Calls.finish)
-
-    def _compare_with_baselines(self) -> None:
-        baselines = [entry for entry in self._standing() if entry.row.role == "competitor"]
-        best = Measurement.best(entry.row for entry in baselines)
-        for entry in self._standing():
-            row, kernels = entry.row, entry.calls and entry.calls.kernels
-            if best and best.value and row.value and row.role == "own":
-                row.detail["speedup"] = row.value / best.value if row.better == "higher" else best.value / row.value
-                if same := [each.row.variant for each in baselines if each.calls and each.calls.kernels == kernels]:
-                    row.findings += [Finding("library", f"it runs the very kernels of {same[0]}")] if kernels else []
 
     def _warm_up(self, entry: _Entry, pace: Pace) -> None:
         """By time, not by count: clocks take as long to rise for a short kernel as for a long one."""

@@ -1,5 +1,6 @@
 """Single calls on a simulated card, whose trace we write, so that the right figure is known."""
 
+import itertools
 import sys
 from types import SimpleNamespace
 
@@ -128,6 +129,15 @@ def test_a_call_that_skips_its_work_is_the_one_that_gets_checked(card):
 
     (row,) = card.measure(card.variant("a", launch, check))
     assert (row.status, row.reason) == ("failed", "wrong")
+
+
+def test_a_speedup_carries_the_noise_of_its_baseline(card):
+    lengths = itertools.cycle([10, 30, 20, 40, 25])
+    own, _ = card.measure(
+        card.variant("own", lambda: card.run("fused", 2)),
+        card.variant("eager", lambda: card.run("plain", next(lengths)), role="competitor"),
+    )
+    assert [each.text[:19] for each in own.findings] == ["its baseline: noisy"]
 
 
 def test_without_cupti_a_case_shares_the_next_timer_that_sees_all_of_its_work(card, monkeypatch):

@@ -20,14 +20,17 @@ HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[2]
 EIGHT = ["level1/1", "level1/12", "level1/19", "level1/36", "level1/40", "level1/50", "level2/9", "level2/46"]
 ITS_HARNESS = """
-import sys, time
+import sys, time, torch
 from unittest.mock import MagicMock
 sys.modules.update({name: MagicMock() for name in ("dotenv", "openai", "litellm")})  # for its language models
 from kernelbench.eval import eval_kernel_against_ref
-source, started = open(sys.argv[1]).read(), time.perf_counter()
-result = eval_kernel_against_ref(source, source.replace("Model", "ModelNew"), 42, 5, 100, True, device=0)
-assert result.correctness, result
-print(time.perf_counter() - started)
+card, began = torch.device("cuda:0"), time.perf_counter()
+for path in sys.argv[1:]:
+    source, started = open(path).read(), time.perf_counter()
+    copy = source.replace("Model", "ModelNew")
+    result = eval_kernel_against_ref(source, copy, 42, 5, 100, True, device=card)
+    print(path.rpartition("KernelBench/")[2], result.correctness, f"{time.perf_counter() - started:.1f} s", flush=True)
+print(f"Its harness: {time.perf_counter() - began:.0f} s, without starting Python")
 """
 
 
@@ -153,15 +156,9 @@ def eight(options):
 
 
 def its_harness(options):
-    """KernelBench's own: 5 trials of correctness and 100 of timing. Each waits on one core, so they run at once."""
+    """KernelBench's own, on the same eight: 5 trials of correctness and 100 of timing. It needs pydantic."""
     env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(options.kernelbench / "src"), *sys.path])}
-    command = [sys.executable, "-c", ITS_HARNESS]
-    jobs = {
-        place: subprocess.Popen([*command, path], env=env, stdout=subprocess.PIPE)
-        for place, path in _problems(options, EIGHT).items()
-    }
-    seconds = {str(place): float(job.communicate()[0].split()[-1]) for place, job in jobs.items()}
-    print(seconds, f"\nIts harness: {sum(seconds.values()):.0f} s, without starting Python")
+    subprocess.run([sys.executable, "-c", ITS_HARNESS, *_problems(options, EIGHT).values()], env=env)
 
 
 def kernelbench(options):

@@ -58,7 +58,11 @@ def test_what_a_check_cannot_tell_is_a_finding(measure):
         @gpubench.op(reference=torch.square, candidates=torch.square)
         def fixed(): return torch.arange(99)
     """)
-    kinds = {case: [each.kind for each in row.findings] for (case, _), row in rows.items() if row.role == "own"}
+    kinds = {
+        case: [each.kind for each in row.findings if "baseline" not in each.text]
+        for (case, _), row in rows.items()
+        if row.role == "own"
+    }
     assert kinds == {"loose": ["precision"], "tight": [], "fixed": ["same-inputs"]}
 
 
