@@ -7,7 +7,7 @@ BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 
-.PHONY: help setup demo standins test test-slow test-bare soak lint timings bench-renting bench-ops bench-edit constraints
+.PHONY: help setup demo standins test test-slow test-bare soak lint timings bench-renting bench-report bench-ops bench-edit constraints
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s%s\n", $$1, $$2}' Makefile
@@ -41,6 +41,9 @@ lint: .venv/has-dev ## Check style, types and who imports whom
 
 timings: setup .venv/has-dev ## Time every command through each interface, and over a link with 150 ms of delay
 	$(ACTIVATE) python -m tests.bench.timings
+
+bench-report: .venv/has-dev ## Time the report, its page and the history up to 10,000 runs; count the steps found in seeded histories
+	$(ACTIVATE) python -m tests.bench.results.time_report && python -m tests.bench.results.histories
 
 bench-renting: setup .venv/has-dev ## Time preview, up and destroy against an instant stand-in
 	$(ACTIVATE) python -m tests.infra.pulumi.benchmark

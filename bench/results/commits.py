@@ -2,16 +2,19 @@
 
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpubench.bench.results.survey import Summary
 from gpubench.bench.results.table import one_line
 
 
-def subjects(folder: Path, runs: Iterable[Summary]) -> dict[str, str]:
+def subjects(folder: Path, runs: Sequence[Summary]) -> dict[str, str]:
     """Of the runs' commits that the repository round `folder` holds, parents first."""
-    wanted = {run.commit for run in runs if re.fullmatch("[0-9a-f]{40,64}", run.commit)}
+    # The last measured goes first: that breaks git's ties, such as between the commits of a shallow clone.
+    measured = ranks(runs, ())
+    latest_first = sorted(runs, key=lambda run: -measured[run.version])
+    wanted = dict.fromkeys(run.commit for run in latest_first if re.fullmatch("[0-9a-f]{40,64}", run.commit))
     if not wanted:
         return {}
     command = ["git", "-C", str(folder), "rev-list", "--date-order", "--reverse", "--oneline", "--no-abbrev"]

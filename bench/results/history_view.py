@@ -14,6 +14,7 @@ from gpubench.harness.record import markdown
 from gpubench.harness.record.row import figure as digits
 
 MAX_LISTED = 3  # series, for each of their commits to get a line
+MAX_SHOWN = 100  # lines of one table in the terminal
 TREND_POINTS = 24
 
 CAUSES = {
@@ -75,7 +76,7 @@ def _grids(history: History) -> Iterator[Grid]:
                     changes.get(id(point), ""),
                     history.subjects.get(point.run.commit, ""),
                 ]
-                for point in series.points
+                for point in reversed(series.points)
             ]
             yield f"{series.name} on {series.card}", titles, rows
     else:
@@ -87,7 +88,7 @@ def _grids(history: History) -> Iterator[Grid]:
                 *(amount(point.figure.value, series.unit) + _flag(point) for point in _ends(series)),
                 _trend(series),
             ]
-            for series in history.series
+            for series in sorted(history.series, key=lambda series: not series.changes)
         ]
         titles = [*["Card"] * several, "Figure", "Commits", "First", "Latest", "Trend"]
         yield "Every figure (choose one with --pack and --case to see its commits)", titles, rows
@@ -130,9 +131,10 @@ def show(history: History) -> None:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for title in titles:
             table.add_column(title, overflow="fold")
-        for row in rows:
+        for row in rows[:MAX_SHOWN]:
             table.add_row(*map(literal, row))
-        console.print(table, "")
+        more = f"{len(rows) - MAX_SHOWN:,} more lines are in --format md.\n" if len(rows) > MAX_SHOWN else ""
+        console.print(table, more, highlight=False)
     for doubt in _doubts(history):
         console.print(literal(f"⚠ {doubt}", "yellow"), soft_wrap=True)
     console.print(literal(conclusion(history), "bold"), soft_wrap=True)

@@ -12,8 +12,9 @@ from gpubench.bench.results.pairs import SAME_WITHIN
 
 # In standard deviations. Some 1,200 ways to cut 50 commits are tried, so the usual 2 would raise changes all the time.
 SIGNIFICANT = 4.0
-PENALTY = 3.0  # what asv's fit pays for each step
+PENALTY = 3.5  # what asv's fit pays for each step
 MARGIN = 2.5  # of one machine's noise, on top of what hosts may differ by
+WINDOW = 8  # asv fits stretches this long exactly and then joins them, which keeps its time linear
 ENOUGH_HOSTS = 3  # on each side, for a step not to be one host's doing
 
 Cause = Literal["code", "code or host", "host"]
@@ -36,8 +37,6 @@ def scatter(differences: Sequence[float]) -> float:
 
 def find(levels: Sequence[float], hosts: Sequence[str], least_noise: float, *, on_host: bool = False) -> list[Step]:
     """`levels` are logarithms. Those with the same entry in `hosts` owe none of their difference to a machine."""
-    from asv.step_detect import solve_potts_approx
-
     if len(levels) < 2 or max(levels) - min(levels) < SAME_WITHIN:
         return []
     noise = max(least_noise, scatter([b - a for a, b in pairwise(levels)]) / math.sqrt(2))
@@ -46,6 +45,9 @@ def find(levels: Sequence[float], hosts: Sequence[str], least_noise: float, *, o
 
     def weigh(left: range, right: range) -> tuple[float, Cause]:
         """The step as a multiple of the least that counts."""
+        before, after = levels[left.start : left.stop], levels[right.start : right.stop]
+        if (size := _size(before, after)) < SAME_WITHIN:
+            return size, "host"
         sides: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
         for side, indices in enumerate((left, right)):
             for index in indices:
@@ -54,16 +56,15 @@ def find(levels: Sequence[float], hosts: Sequence[str], least_noise: float, *, o
         within = _size(*shared) / max(SAME_WITHIN, SIGNIFICANT * noise * _error(*shared)) if shared else 0
         if within >= 1:
             return within, "code"
-        before, after = levels[left.start : left.stop], levels[right.start : right.stop]
         error = _error(before, after)
-        across = _size(before, after) / max(allowance + MARGIN * least_noise * error, SIGNIFICANT * noise * error)
+        across = size / max(allowance + MARGIN * least_noise * error, SIGNIFICANT * noise * error)
         fewest = min(len({hosts[index] for index in side}) for side in (left, right))
         return max(within, across), "code" if fewest >= ENOUGH_HOSTS else "code or host"
 
     def weigh_edge(index: int) -> tuple[float, Cause]:
         return weigh(range(edges[index - 1], edges[index]), range(edges[index], edges[index + 1]))
 
-    edges = [0, *solve_potts_approx(list(levels), [1.0] * len(levels), gamma=PENALTY * noise)[0]]
+    edges = [0, *_fitted(list(levels), PENALTY * noise)]
     weights = [weigh_edge(index) for index in range(1, len(edges) - 1)]
     while weights and min(weights)[0] < 1:
         weakest = weights.index(min(weights))
@@ -77,6 +78,16 @@ def find(levels: Sequence[float], hosts: Sequence[str], least_noise: float, *, o
         if unproven and weigh(range(first.start, first.at), range(second.at, second.end))[0] < 1:
             steps[index : index + 2] = first._replace(cause="host"), second._replace(cause="host")
     return steps
+
+
+def _fitted(levels: list[float], penalty: float) -> list[int]:
+    """Where the stretches of the best flat-by-pieces fit end."""
+    from asv.step_detect import get_mu_dist, merge_pieces, solve_potts
+
+    weights = [1.0] * len(levels)
+    distances = get_mu_dist(levels, weights)
+    pieces = solve_potts(levels, weights, penalty, max_size=WINDOW, mu_dist=distances)
+    return list(merge_pieces(penalty, *pieces, distances, WINDOW)[0])
 
 
 def _size(before: Sequence[float], after: Sequence[float]) -> float:

@@ -103,7 +103,8 @@ def _digest(reduce: Callable[[Result], T], paths: list[Path]) -> tuple[list[T], 
     return [reduce(result) for result in read(paths, damaged)], damaged
 
 
-def summarise(result: Result) -> Summary:
+def summarise(result: Result, places: dict[Work, list[int]] | None = None) -> Summary:
+    """`places` are its `works`, if the caller has them already."""
     run = result.run
     return Summary(
         path=result.path,
@@ -123,7 +124,7 @@ def summarise(result: Result) -> Summary:
         trouble=one_line(trouble(run)),
         usd_per_hour=number(run.rental.get("usd_per_hour")),
         cost_usd=number(run.rental.get("cost_usd")),
-        works={work: _figures(run, rows) for work, rows in works(run).items()},
+        works={work: _figures(run, rows) for work, rows in (places or works(run)).items()},
     )
 
 

@@ -43,7 +43,8 @@ def gather(places: Iterable[Path], damaged: list[str]) -> list[Kept]:
 
 
 def _keep(result: Result) -> Kept:
-    summary, places = summarise(result), works(result.run)
+    places = works(result.run)
+    summary = summarise(result, places)
     return Kept(summary, doubts.remarks_of(result.run, places), runs.packed(summary, result.run, places, whole=False))
 
 

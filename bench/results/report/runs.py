@@ -126,6 +126,7 @@ def _facts(summary: Summary, run: Run) -> list[tuple[str, object]]:
         ("Host", joined([str(run.host.get(key) or "") for key in ("name", "cpu")], ", ")),
         ("Card's UUID", run.device.get("uuid")),
         ("Bundle", summary.bundle[:16]),
+        ("Lost", "; ".join(f"{each.path or counted(each.files, 'more file')}: {each.reason}" for each in run.lost[:9])),
     ]
 
 

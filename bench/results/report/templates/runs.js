@@ -1,6 +1,7 @@
 // The views of one run and of one figure, made from the run's packed record when it is opened.
 
 const RUNS = JSON.parse(document.getElementById("run-list").textContent);
+const parsed = new Promise((resolve) => addEventListener("DOMContentLoaded", resolve));
 const address = (...parts) => "#" + parts.map(encodeURIComponent).join("/");
 
 // Four significant digits, as in the tables that Python writes.
@@ -32,6 +33,7 @@ function trendTable(block) {
 async function unpack(name) {
   const place = RUNS.findIndex((run) => run[0] === name);
   if (place < 0) return null;
+  await parsed;
   const packed = Uint8Array.from(atob(document.getElementById("packed-" + place).textContent), (each) => each.charCodeAt(0));
   const bytes = new Uint8Array(await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"))).arrayBuffer());
   const end = bytes.indexOf(10);

@@ -80,8 +80,7 @@ def test_one_real_card_opens_on_its_speed_ups_and_doubts(reader, real):
         "Baseline": "cuRAND",
         "Its figure": "1286 GiB/s",
     }
-    reader.chrome.refresh()
-    reader.settle()
+    reader.reload()
     assert reader.rows("Every case")[0] == row
     reader.follow("#doubted a", "All 6 doubts")
     assert len(reader.rows("Every doubt")) == 6
@@ -127,6 +126,7 @@ def test_the_fastest_and_the_cheapest_of_many_cards(reader, invented, tmp_path):
     reader.follow(".annotation-text", "H200")
     assert (reader.facts()["Run"], reader.facts()["Cost"]) == ("card1/miner", "$0.031, at $3.59 an hour")
     reader.chrome.back()
+    reader.until(lambda: reader.address == chosen)
     reader.settle()
     assert (reader.address, reader.texts("section:first-child .annotation-text")) == (chosen, speed)
 
