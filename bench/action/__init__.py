@@ -1,0 +1,1 @@
+"""The steps of the GitHub Action in action.yml. See docs/action.md."""

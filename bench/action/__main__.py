@@ -1,0 +1,5 @@
+import sys
+
+from gpubench.bench.action.steps import main
+
+sys.exit(main(sys.argv[1]))
