@@ -137,7 +137,7 @@ def test_a_speedup_carries_the_noise_of_its_baseline(card):
         card.variant("own", lambda: card.run("fused", 2)),
         card.variant("eager", lambda: card.run("plain", next(lengths)), role="competitor"),
     )
-    assert [each.text[:19] for each in own.findings] == ["its baseline: noisy"]
+    assert [each.text[:24] for each in own.findings] == ["its baseline: two-humped"]
 
 
 def test_without_cupti_a_case_shares_the_next_timer_that_sees_all_of_its_work(card, monkeypatch):
