@@ -15,7 +15,8 @@ from gpubench.infra.config.tools import HAND_OVER_ENV, account_home
 from gpubench.text import Say
 
 PULUMI_INSTALLER = "https://get.pulumi.com"
-PULUMI_PACKAGES = ["pulumi-core", "pulumi-sdk-python"]
+PULUMI_VERSION = "3.125.0"  # the one that the tests run
+PULUMI_PACKAGES = [f"pulumi-core={PULUMI_VERSION}", f"pulumi-sdk-python={PULUMI_VERSION}"]
 
 # A wrapper rather than lines in `activate`, so that it holds in every shell, and in cron.
 PULUMI_WRAPPER = """\
@@ -146,7 +147,7 @@ def _install(packages: list[str], tools: Path, say: Say) -> None:
         _installer([conda, verb, "--quiet", "--yes", "--prefix", str(tools), *channel, *packages], say)
     if not _find("pulumi", tools):
         say("Installing the Pulumi CLI with its own installer.")
-        options = shlex.join(["--install-root", str(tools), "--no-edit-path"])
+        options = shlex.join(["--version", PULUMI_VERSION, "--install-root", str(tools), "--no-edit-path"])
         _installer(["sh", "-c", f"curl -fsSL {PULUMI_INSTALLER} | sh -s -- {options}"], say)
 
 
