@@ -22,8 +22,8 @@ from gpubench.text import printable
 def show_cards(project: Path) -> None:
     overviews = overview.overviews(project)
     rows = [_card_row(card, overviews) for card in cards.load_cards(project).values() if card.listings]
-    print_table(("card", "model", "memory", "an hour", "from", "stock", "also"), rows)
-    notes = ["Prices are for one GPU, without the disk. `fab cost --stacks CARD` quotes a run."]
+    print_table(("card", "model", "memory", "an hour", "from", "stock"), rows)
+    notes = ["Prices are for one GPU, without the disk. `fab cost --stacks CARD` quotes a run on each cloud."]
     for name, each in overviews.items():
         keys, age = clouds.vendor(name).keys, clock.duration(clock.now() - each.time)
         source = {
@@ -50,9 +50,7 @@ def _card_row(card: Card, overviews: dict[str, overview.Overview]) -> tuple[str,
     about = card.name, card.title, f"{card.memory_gb:g} GB"
     if not (cells := sorted(filter(None, found))):
         return *about, "", ", ".join(card.listings), "no offer seen"
-    best, others = cells[0], [each for each in cells[1:] if each.stock != "none"]
-    also = ", ".join(f"{each.place} {usd(each.usd_per_hour)}" for each in others if each.rank[0] == best.rank[0])
-    return *about, usd(best.usd_per_hour), best.place, best.stock, also
+    return *about, usd(cells[0].usd_per_hour), cells[0].place, cells[0].stock
 
 
 def _cell(card: Card, cloud: str, tier: Tier, known: overview.Overview) -> _Cell | None:

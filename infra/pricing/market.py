@@ -180,12 +180,12 @@ def within_cap(usd_per_hour: float, settings: Settings) -> bool:
     return settings.max_usd_per_hour is None or round(usd_per_hour, 2) <= settings.max_usd_per_hour
 
 
-def check_sold(cloud: str, wanted: Need) -> None:
+def _check_sold(cloud: str, wanted: Need) -> None:
     if cloud in PAID_CLOUDS and not wanted.card.listing(cloud):
         raise NotSold(f"{cloud} does not rent out the {wanted.card.title}, or cards.toml lacks its id.")
 
 
-def search(cloud: Cloud, wanted: Need) -> list[Offer]:
+def _search(cloud: Cloud, wanted: Need) -> list[Offer]:
     """At least one offer, cheapest first, though it may be sold out."""
     if not (offers := clock.patiently(partial(cloud.offers, wanted))):
         raise NoStock(f"{cloud.name} {wanted.tier} has no {wanted.card.title} that fits.")
@@ -210,8 +210,8 @@ def _quotes(
 ) -> list[Quote]:
     """At least one, by expected cost."""
     wanted = need(project, settings, tier)
-    check_sold(cloud, wanted)
-    offers, past = search(open_cloud(cloud), wanted), history.History(cloud, settings.image)
+    _check_sold(cloud, wanted)
+    offers, past = _search(open_cloud(cloud), wanted), history.History(cloud, settings.image)
     shunned = {*avoid, *past.faults}
     if not (left := [each for each in offers if "machine_id" not in each.machine or _host_of(each) not in shunned]):
         fault = next((past.faults[name] for name in map(_host_of, offers) if name in past.faults), None)

@@ -53,10 +53,12 @@ class Shape:
 
 
 def choose(length: int, info: Info) -> Shape:
+    # OpenCL tells only what one block may have, which on NVIDIA's cards is far less than a multiprocessor has.
+    room = _MULTIPROCESSOR_BYTES if info.backend == "opencl" else min(info.shared_bytes, _MULTIPROCESSOR_BYTES)
     fitting = []
     for lanes, height, pieces in product((4, 2), (1 << k for k in range(4, 13)), (1 << k for k in range(7))):
         width, rest = divmod(length, 2 * height * pieces)
-        columns, rows = _tile(height, lanes, carries=True), _tile(width, 2, carries=False)
+        columns, rows = _tile(height, lanes, room, carries=True), _tile(width, 2, room, carries=False)
         if rest or not columns or not rows:
             continue
         if max(columns.shared_bytes, rows.shared_bytes) <= min(info.shared_bytes, _MULTIPROCESSOR_BYTES):
@@ -73,7 +75,7 @@ def _drawbacks(shape: Shape) -> tuple[float, ...]:
     return cut, cut and larger > _SMALL_TILE, -shape.columns.lanes, shape.pieces, larger / smaller
 
 
-def _tile(points: int, lanes: int, carries: bool) -> Tile | None:
+def _tile(points: int, lanes: int, room_bytes: int, carries: bool) -> Tile | None:
     last = _UNIT // lanes
     units, rest = divmod(points, last)
     if rest or units < 2:
@@ -82,10 +84,10 @@ def _tile(points: int, lanes: int, carries: bool) -> Tile | None:
     if units > inner * _MAX_RADIX:
         return None
     # Few threads with many registers do best, except that the wait for carries wants more warps to hide it.
-    fit = _MULTIPROCESSOR_BYTES // (16 * (_UNIT + 1) * units)
+    fit = room_bytes // (16 * (_UNIT + 1) * units)
     if units <= 144 or (carries and units <= 256):
         threads = 32 * -(-units // 32)
-        resident = 512 // threads
+        resident = max(1, min(fit, 512 // threads))
     else:
         resident = max(1, min(fit, 4))
         threads = {4: 96, 3: 128, 2: 128, 1: 256}[resident]

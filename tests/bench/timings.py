@@ -184,6 +184,8 @@ def renting(desk):
         with clouds(far) as both:
             for line in ("pulumi preview -s rtx5090", "pulumi up -s rtx5090 --yes", "fab collect --pack sleeper"):
                 timed(desk, line, f"{line}, {link}")
+            timed(desk, "fab cards", f"fab cards, {link}")
+            timed(desk, "fab cards", f"fab cards from its cache, {link}")
             for line in ("fab cost", "fab status", "fab reap --expired --yes", "fab down"):
                 timed(desk, line, f"{line}, {link}")
             earlier = len(both[0].ledger)

@@ -26,7 +26,10 @@ class Chroot(Container):
 
     def start(self, argv, env, own_sshd=False):
         self.port = self.port or free_port()
-        (self.root / "etc/standin_sshd_config").write_text(f"ListenAddress 127.0.0.1:{self.port}\n")
+        config = f"ListenAddress 127.0.0.1:{self.port}\nForceCommand /etc/standin_login\n"
+        (self.root / "etc/standin_sshd_config").write_text(config)
+        login = f"case $SSH_ORIGINAL_COMMAND in *gpubench-admission*) {self.admission.read_text()} exit;; esac\n"
+        script(self.root / "etc/standin_login", f'{login}exec bash -c "$SSH_ORIGINAL_COMMAND"')
         path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
         env = {**self.proxies, **env, "PATH": path, "GPUBENCH_SSHD_CONFIG": "/etc/standin_sshd_config"}
         self._spawn([*NAMESPACES, "sh", "-c", ENTER, self.root, *argv], env)

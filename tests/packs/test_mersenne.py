@@ -22,7 +22,7 @@ from gpubench.packs.mersenne.laps import Laps
 from gpubench.packs.mersenne.shapes import Shape, Tile
 from tests.packs.compiling import compile_for, every_architecture
 
-H100 = SimpleNamespace(name="H100", shared_bytes=227 << 10)
+H100 = SimpleNamespace(name="H100", backend="cuda", shared_bytes=227 << 10)
 
 
 @pytest.fixture(scope="module")
@@ -236,7 +236,7 @@ def test_host_integers_match_plain_ones():
 @pytest.mark.parametrize("kib", [48, 64, 99, 163, 227, 2048])
 def test_every_length_has_a_shape_that_fits(kib):
     for length in lengths.LENGTHS:
-        shape = shapes.choose(length, SimpleNamespace(name="card", shared_bytes=kib << 10))
+        shape = shapes.choose(length, SimpleNamespace(name="card", backend="cuda", shared_bytes=kib << 10))
         assert shape.length == length
         assert shape.columns.radices[0] % 2 == 0
         assert shape.pieces == 1 or kib < 227 or length > 52 << 20
@@ -247,7 +247,7 @@ def test_every_length_has_a_shape_that_fits(kib):
 
 def test_too_little_shared_memory_is_a_skip():
     with pytest.raises(Skip, match="too little shared memory"):
-        shapes.choose(64 << 20, SimpleNamespace(name="card", shared_bytes=16 << 10))
+        shapes.choose(64 << 20, SimpleNamespace(name="card", backend="cuda", shared_bytes=16 << 10))
 
 
 def test_lengths_follow_the_exponent_closely():
@@ -298,3 +298,8 @@ def test_it_compiles(arch):
     compile_for(arch, *columns, kernels=["carry_columns", "to_words", "from_words", "note_lap"])
     compile_for(arch, *rows, kernels=["square_rows", "cut_rows", "join_rows"])
     compile_for(arch, vendor.SOURCE, vendor.DEFINES, kernels=["to_words", "from_words", "square_points", "note_lap"])
+
+
+def test_a_geforce_is_not_planned_more_blocks_than_its_shared_memory_holds():
+    shape = shapes.choose(4 << 20, SimpleNamespace(name="card", backend="cuda", shared_bytes=99 << 10))
+    assert [(tile.resident, tile.threads) for tile in (shape.columns, shape.rows)] == [(1, 256)] * 2

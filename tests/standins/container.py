@@ -43,6 +43,7 @@ class Container:
         self.home = self.folder / "home"
         self.tools = self.folder / "bin"  # first on the container's PATH
         self.admission = self.folder / "admission.sh"  # answers in place of the check, which would find no GPU here
+        self.card_env = {}
         self.port = None
         self._mark = uuid.uuid4().hex  # in the environment of all that it starts, detached jobs included
         self._inits = []
@@ -136,6 +137,7 @@ class Container:
             for name, value in os.environ.items()
             if name.startswith(("POCL_", "OCL_", "OPENBLAS_", "TMPDIR")) or name.lower().endswith("_proxy")
         }
+        kept |= self.card_env
         return {**kept, "HOME": str(self.home), "PATH": ":".join(map(str, path)), "STANDIN_CONTAINER": self._mark}
 
     def _configure_sshd(self):

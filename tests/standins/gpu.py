@@ -1,6 +1,7 @@
 """A stand-in's pod plays the card that was rented, with its host's flaw."""
 
 import shlex
+from pathlib import Path
 
 import msgspec
 
@@ -39,5 +40,7 @@ def found(rental):
 
 def install(rental):
     if rental.card:
+        site = str(Path(__file__).with_name("site"))
+        rental.container.card_env = {"PYTHONPATH": site, "STANDIN_CARD": device_name(rental.card)}
         reply = shlex.quote(msgspec.json.encode(found(rental)).decode())
         rental.container.admission.write_text(f"cat >/dev/null; echo gpubench-output-follows; echo {reply}\n")

@@ -4,7 +4,8 @@ import pytest
 
 from gpubench.infra.config.cards import load_cards
 from gpubench.infra.pricing import overview
-from tests.infra.support import task
+from tests.bench.helpers import make_project
+from tests.infra.support import pulumi, task
 from tests.standins.catalogue import Catalogue
 from tests.standins.fixtures import serving
 
@@ -60,3 +61,11 @@ def test_a_silent_catalogue_is_given_up_and_not_asked_again(catalogue, monkeypat
         assert "list price" in row(output, "mi300x")
         assert "RunPod: list prices only. No prices came" in output
     assert len(catalogue.paths) <= 1
+
+
+def test_a_card_gets_a_stack_that_pulumi_knows(tmp_path, monkeypatch):
+    assert "gpubench init" in task("cards", "--add", "l40s", code=2)
+    monkeypatch.chdir(project := make_project(tmp_path / "project"))
+    assert "pulumi up -s l40s.x2" in task("cards", "--add", "L40S:2")
+    assert pulumi(project, "config", "get", "gpuCount", "-s", "l40s.x2").strip() == "2"
+    assert "has a stack file already" in task("cards", "--add", "h100", code=2)
