@@ -185,7 +185,7 @@ let_in() {
 serve_ssh() {
   mkdir -p /run/sshd 2>/dev/null
   [ -s host_key.pub ] || { rm -f host_key; ssh-keygen -qt ed25519 -N '' -f host_key; }
-  "$(command -v sshd)" -Def "${GPUBENCH_SSHD_CONFIG:-/dev/null}" -h "$PWD/host_key" -p "${port:-22}" -o LogLevel=ERROR -o PidFile=none \
+  "$(command -v sshd)" -Def /dev/null -h "$PWD/host_key" -p "${port:-22}" -o LogLevel=ERROR -o PidFile=none \
     -o "AuthorizedKeysFile=$keys" -o StrictModes=no -o AuthenticationMethods=publickey -o 'Subsystem=sftp internal-sftp'
 }
 
@@ -200,8 +200,8 @@ fi
 shopt -s nullglob
 trap exit TERM
 # SSH logins get root's own home, whatever the image says.
-export HOME=${GPUBENCH_HOME:-~root}
-tick=${GPUBENCH_TICK_S:-2}
+export HOME=~root
+tick=2
 keys=$HOME/.ssh/authorized_keys
 { read -r public_key; read -r upload_url; read -r upload_key; } < <(
   for part in "${!GPUBENCH_TEXT_@}"; do echo "${!part}"; done | base64 -d

@@ -21,7 +21,7 @@ from gpubench.text import printable
 
 def show_cards(project: Path) -> None:
     overviews = overview.overviews(project)
-    rows = [_card_row(card, overviews) for card in cards.load_cards(project).values() if card.listings]
+    rows = [_card_row(card, overviews) for card in cards.load_cards(project).values() if card.sold_on]
     print_table(("card", "model", "memory", "an hour", "from", "stock"), rows)
     notes = ["Prices are for one GPU, without the disk. `fab cost --stacks CARD` quotes a run on each cloud."]
     for name, each in overviews.items():
@@ -46,19 +46,19 @@ class _Cell(NamedTuple):
 
 
 def _card_row(card: Card, overviews: dict[str, overview.Overview]) -> tuple[str, ...]:
-    found = (_cell(card, cloud, tier, overviews[cloud]) for cloud in card.listings for tier in settings.TIERS)
+    found = (_cell(card, cloud, tier, overviews[cloud]) for cloud in card.sold_on for tier in settings.TIERS)
     about = card.name, card.title, f"{card.memory_gb:g} GB"
     if not (cells := sorted(filter(None, found))):
-        return *about, "", ", ".join(card.listings), "no offer seen"
+        return *about, "", ", ".join(card.sold_on), "no offer seen"
     return *about, usd(cells[0].usd_per_hour), cells[0].place, cells[0].stock
 
 
 def _cell(card: Card, cloud: str, tier: Tier, known: overview.Overview) -> _Cell | None:
-    last, listing = tier in clouds.vendor(cloud).last_resort, card.listings[cloud]
+    last, sold = tier in clouds.vendor(cloud).last_resort, card.sold_on[cloud]
     if price := known.price(card.name, tier):
         return _Cell((int(price.stock == "none"), last), price.usd_per_hour, f"{cloud} {tier}", price.stock)
-    listed = getattr(listing, tier)
-    return _Cell((2, last), listed, f"{cloud} {tier}", f"list price, {listing.date}") if listed else None
+    listed = getattr(sold, tier)
+    return _Cell((2, last), listed, f"{cloud} {tier}", f"list price, {sold.date}") if listed else None
 
 
 def show_costs(project: Path, names: list[str], run_minutes: float) -> bool:

@@ -87,7 +87,7 @@ class Collector:
             needs=dataclasses.asdict(bundle.needs),
             env=dict(workload.plan.env),
             secrets=list(workload.secrets),
-            context={"rental": _record(rental), "bundle": origin},
+            context={"rental": rental.record(), "bundle": origin},
             seconds=(workload.minutes(rental.lease.card is not None) if minutes is None else minutes) * 60,
             replace=replace,
             home=[stamp for stamp, home in rental.lease.runs.items() if home],
@@ -212,13 +212,6 @@ class Collector:
         if result.run and result.built and (result.run.device.get("kind") == "gpu" or not rental.attempt.free):
             self.workload.mark_proven()
         return result
-
-
-def _record(rental: Rental) -> dict[str, object]:
-    """A cloud's stand-in serves its pods from this machine, whose CPU may then take the card's place."""
-    address = rental.attempt.address
-    stand_in = not rental.attempt.free and address is not None and address.host == "127.0.0.1"
-    return rental.record() | ({"loopback": True} if stand_in else {})
 
 
 def shown_path(path: Path) -> str:

@@ -116,8 +116,8 @@ class Supervisor:
         self.folder.reserve()
         run.device = device = self._device()
         run.profile = self.request.profile_for(device["kind"])
-        # A pod on loopback is this very machine, so it only gets the wrong-card finding.
-        if device["kind"] == "cpu" and (card := run.rental.get("card")) and not run.rental.get("loopback"):
+        # In a rehearsal the pod is the client's own machine, which need have no GPU.
+        if device["kind"] == "cpu" and (card := run.rental.get("card")) and not run.rental.get("rehearsal"):
             raise GpubenchError(f"The pod shows no GPU, though a {card['name']} was asked for. Try another host.")
         if device["kind"] == "gpu":
             sensor = telemetry.sensor(device["vendor"], device["uuid"], device["pci_bus"])

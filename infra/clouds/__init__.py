@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -38,6 +39,16 @@ def open_for(lease: Lease, name: str) -> Cloud:
 
         return Box(lease)
     return open_paid(name)
+
+
+def address(name: str) -> str:
+    """The other server that the user has named for this cloud, if any."""
+    return os.environ.get(vendor(name).address_variable, "").strip().rstrip("/")
+
+
+def is_rehearsed(name: str) -> bool:
+    """Whether a stand-in plays the cloud. Plain HTTP is allowed only to this machine."""
+    return name in PAID_CLOUDS and address(name).startswith("http://")
 
 
 def key_variables() -> list[str]:

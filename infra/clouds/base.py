@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 import msgspec
 
 from gpubench.errors import GpubenchError
-from gpubench.infra.config.cards import Card, Listing
+from gpubench.infra.config.cards import Card, CloudCard
 
 if TYPE_CHECKING:
     from gpubench.infra.clouds.keys import Keys
@@ -176,7 +176,7 @@ class Vendor(NamedTuple):
     open: Callable[[], Cloud]
     keys: "Keys"
     pod_key_variable: str  # holds the key that the cloud gives a pod, with which it can end itself
-    cards: Mapping[str, Listing]  # by the catalogue's names
+    cards: Mapping[str, CloudCard]  # by the catalogue's names
     address_variable: str  # names another server for the API, such as a stand-in
     last_resort: tuple[Tier, ...] = ()  # tiers that are tried after all others, whatever their price
     # Many cards at once, in a request or two. The first raises `NoKey`; the second takes a catalogue's address.

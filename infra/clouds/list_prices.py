@@ -6,9 +6,9 @@ DISK_USD_PER_GB_HOUR = 0.10 / 720  # RunPod's container disk; Vast.ai's hosts ea
 
 
 def list_offer(cloud: str, need: Need) -> Offer | None:
-    listing = need.card.listing(cloud)
-    price = getattr(listing, need.tier, None)
-    if not listing or not price:
+    sold = need.card.on(cloud)
+    price = getattr(sold, need.tier, None)
+    if not sold or not price:
         return None
     rate = price * need.gpu_count + need.disk_gb * DISK_USD_PER_GB_HOUR
-    return Offer(cloud=cloud, tier=need.tier, id=listing.id, usd_per_hour=rate, listed_on=str(listing.date))
+    return Offer(cloud=cloud, tier=need.tier, id=sold.id, usd_per_hour=rate, listed_on=str(sold.date))

@@ -112,19 +112,17 @@ class RunPod:
         return self._wire.text(dig(http.parsed(reply, dict), "data", "myself", "id")) or None
 
     def offers(self, need: Need) -> list[Offer]:
-        if not (listing := need.card.listing(self.name)):
+        if not (sold := need.card.on(self.name)):
             return []
         if need.whole_machine:
             raise NoStock("RunPod cannot promise a machine without neighbours, so wholeMachine needs Vast.ai.")
         if need.countries and need.tier == "community":
             raise NoStock("RunPod cannot place a Community pod in a `region`.")
-        doing, path = f"price the {need.card.title}", f"/v2/catalog/gpus/{quote(listing.id, safe='')}"
+        doing, path = f"price the {need.card.title}", f"/v2/catalog/gpus/{quote(sold.id, safe='')}"
         reply = self._call(doing, "GET", path, allow=(404,), params=runpod_offers.query(need))
         if reply.status_code == 404:
-            raise NoStock(f"RunPod has no GPU with the id {listing.id!r}.")
-        return runpod_offers.offers(
-            self._wire.decode(doing, reply, runpod_offers.GpuType), listing.id, need, self._wire
-        )
+            raise NoStock(f"RunPod has no GPU with the id {sold.id!r}.")
+        return runpod_offers.offers(self._wire.decode(doing, reply, runpod_offers.GpuType), sold.id, need, self._wire)
 
     def prices(self, cards: list[Card]) -> list[Price]:
         doing, found = "list its prices", []

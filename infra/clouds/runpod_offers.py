@@ -71,7 +71,7 @@ def prices(catalog: Catalog, cards: list[Card], tier: Tier, wire: Wire) -> list[
     return [
         Price(card.name, tier, price, wire.text(gpu.availability, 20).lower())
         for card in cards
-        if (gpu := by_id.get(card.listings["runpod"].id)) and (price := gpu.usd_per_gpu_hour(tier))
+        if (gpu := by_id.get(card.sold_on["runpod"].id)) and (price := gpu.usd_per_gpu_hour(tier))
     ]
 
 
@@ -87,5 +87,5 @@ def public_prices(cards: list[Card], catalogue: str) -> list[Price]:
         Price(card.name, tier, min(each), f"{len(each)} place{'' if len(each) == 1 else 's'}")
         for card in cards
         for tier in TIERS
-        if (each := found[card.listings["runpod"].id, tier])
+        if (each := found[card.sold_on["runpod"].id, tier])
     ]

@@ -10,34 +10,25 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import requests
 
-from gpubench.infra.clouds import boot, http, vast_offers
-from gpubench.infra.clouds.base import BadKey, CloudError, Need, NoCredit, NoStock, Offer, Pod, PodSpec, State, Vendor
+from gpubench.infra.clouds import boot, http, vast_instances, vast_offers
+from gpubench.infra.clouds.base import BadKey, CloudError, Need, NoCredit, NoStock, Offer, Pod, PodSpec, Vendor
 from gpubench.infra.clouds.http import amount, dig
 from gpubench.infra.clouds.keys import Keys
 from gpubench.infra.clouds.vast_cards import CARDS
+from gpubench.infra.clouds.vast_instances import SSH_PORT
 
 MIN_DISK_GB = 8
 MAX_LABEL_CHARS = 256
 PAGE_ROWS = 25  # the most that the server gives
-SSH_PORT = 10022
 LOG_WAIT_S = 20.0
-STATES: dict[str, State] = {
-    "running": "running",
-    "frozen": "stopped",
-    "stopped": "stopped",
-    "exited": "dead",
-    "offline": "dead",
-    "unknown": "dead",
-}
 # Statuses do not tell these apart: a bad key, a taken offer and a destroyed instance can each be a 404.
 BAD_KEY = re.compile(r"invalid user key|session expired|auth_error|two.factor", re.IGNORECASE)
 NO_INSTANCE = re.compile(r"\b(no_such_instance|not_found)\b")
-COUNTER_GB = 1024 / 1e9  # the unit of `inet_up_billed` and `inet_down_billed`, by users' bills; it is not documented
 # For docker/start.sh. A stopped instance still pays for its disk, so deleting gets a whole minute.
 # Vast.ai's images keep their Python, and PyTorch, in /venv/main.
 ON_POD = f"""
@@ -52,8 +43,6 @@ IMAGES = boot.Images(
     "vastai/base-image:cuda-12.8.1-cudnn-devel-ubuntu22.04", "vastai/pytorch:2.8.0-cuda-12.8.1-py312-24.04"
 )
 
-Id = Annotated[int, msgspec.Meta(gt=0)]
-
 
 class _Outcome(msgspec.Struct):
     success: Any = None
@@ -63,41 +52,12 @@ class _Outcome(msgspec.Struct):
     new_contract: Any = None
 
 
-class _Row(msgspec.Struct):
-    """Only the id and the label have to be right: one odd instance must not make the account unlistable."""
-
-    id: Id
-    label: str | None
-    actual_status: Any = None
-    cur_state: Any = None
-    intended_status: Any = None
-    next_state: Any = None
-    status_msg: Any = None
-    image_runtype: Any = None
-    dph_total: Any = None
-    dph_base: Any = None
-    disk_usage: Any = None
-    inet_up_billed: Any = None
-    inet_down_billed: Any = None
-    inet_up_cost: Any = None
-    inet_down_cost: Any = None
-    start_date: Any = None
-    public_ipaddr: Any = None
-    ports: Any = None
-    ssh_host: Any = None
-    ssh_port: Any = None
-    machine_id: Any = None
-    host_id: Any = None
-    gpu_frac: Any = None
-    geolocation: Any = None
-
-
 class _One(msgspec.Struct):
-    instances: _Row | None
+    instances: vast_instances.Row | None
 
 
 class _Page(msgspec.Struct):
-    instances: list[_Row]
+    instances: list[vast_instances.Row]
     next_token: str | None = None
     total_instances: int = 0
 
@@ -124,7 +84,7 @@ class Vast:
         return str(user) if amount(user) else None
 
     def offers(self, need: Need) -> list[Offer]:
-        if not need.card.listing(self.name):
+        if not need.card.on(self.name):
             return []
         if need.disk_gb < MIN_DISK_GB:
             raise CloudError(f"Vast.ai needs a diskGb of at least {MIN_DISK_GB}.")
@@ -166,7 +126,7 @@ class Vast:
             return None
         self._check(doing, reply)
         row = self._wire.decode(doing, reply, _One).instances
-        return self._pod(row) if row else None
+        return vast_instances.pod(row, self._wire) if row else None
 
     def pods(self) -> list[Pod]:
         doing = "list the instances"
@@ -176,7 +136,7 @@ class Vast:
         tokens: set[str] = set()
         while len(totals) < http.MAX_PAGES:
             page = self._wire.decode(doing, self._call(doing, "get", "/api/v1/instances/", query_args=query), _Page)
-            found |= {row.id: self._pod(row) for row in page.instances}
+            found |= {row.id: vast_instances.pod(row, self._wire) for row in page.instances}
             totals.append(page.total_instances)
             if not page.next_token:
                 if len(found) < min(totals):
@@ -269,38 +229,6 @@ class Vast:
         reason = self._reason(reply) or ""
         return bool(NO_INSTANCE.search(reason)) and not BAD_KEY.search(reason)
 
-    def _pod(self, row: _Row) -> Pod:
-        status, message = self._wire.text(row.actual_status, 40), self._wire.text(row.status_msg)
-        state = STATES.get(status, "starting")
-        if state == "starting" and "OCI runtime create failed" in message:
-            state = "dead"
-        elif row.cur_state == row.intended_status == row.next_state == "stopped":
-            state = "stopped"
-        user = os.environ.get("GPUBENCH_VAST_USER", "root")  # a stand-in that is not root cannot serve root's login
-        ours, launchers = (
-            http.address(row.public_ipaddr, dig(row.ports, f"{port}/tcp", 0, "HostPort"), user)
-            for port in (SSH_PORT, 22)
-        )
-        # An instance that was rented in SSH mode has Vast.ai's own server, and its proxy.
-        proxy = http.address(row.ssh_host, row.ssh_port, user) if "ssh" in self._wire.text(row.image_runtype) else ()
-        rate = amount(row.dph_total)
-        progress = message, amount(row.disk_usage), amount(row.inet_down_billed)
-        return Pod(
-            id=str(row.id),
-            name=self._wire.text(row.label),
-            state=state,
-            status=": ".join(filter(None, (status or "scheduling", message))),
-            pull=" ".join(map(str, filter(None, progress))) if state == "starting" else "",
-            usd_per_hour=rate,
-            waived_usd_per_hour=min(amount(row.dph_base) or 0, rate or 0) if status == "loading" else 0.0,
-            traffic_usd=_traffic_usd(row),
-            created=amount(row.start_date),
-            addresses=ours + launchers + proxy if state == "running" else (),
-            machine=self._wire.machine(
-                machine_id=row.machine_id, host_id=row.host_id, gpu_frac=row.gpu_frac, location=row.geolocation
-            ),
-        )
-
 
 def _key_files() -> list[Path]:
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
@@ -316,11 +244,6 @@ VENDOR: Vendor = Vendor(
     prices=lambda cards: vast_offers.prices(cards, VENDOR.keys.find()[0]),
     public_prices=vast_offers.public_prices,
 )
-
-
-def _traffic_usd(row: _Row) -> float | None:
-    ways = (row.inet_up_billed, row.inet_up_cost), (row.inet_down_billed, row.inet_down_cost)
-    return sum((amount(count) or 0) * COUNTER_GB * (amount(price) or 0) for count, price in ways) or None
 
 
 def _path(pod_id: str) -> str:

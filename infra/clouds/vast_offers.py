@@ -41,7 +41,7 @@ def query(need: Need) -> dict[str, Any]:
 def prices(cards: list[Card], key: str) -> list[Price]:
     """One search for all cards, since an account has only so many a day. Not by the SDK, which loads slowly."""
     doing, link = "list its prices", wire(key)
-    filters = {"gpu_name": {"in": sorted({card.listings["vast"].id for card in cards})}, "num_gpus": {"eq": 1}}
+    filters = {"gpu_name": {"in": sorted({card.sold_on["vast"].id for card in cards})}, "num_gpus": {"eq": 1}}
     reply = link.request(
         doing, "POST", "/api/v0/bundles/", json=_search(filters, OVERVIEW_ROWS, Need(card=cards[0]).disk_gb)
     )
@@ -54,7 +54,7 @@ def prices(cards: list[Card], key: str) -> list[Price]:
     found = []
     for card, tier in itertools.product(cards, tiers):
         need = Need(card=card, tier=tier)
-        if fit := [row["dph_base"] for row in by_name[card.listings["vast"].id] if _fits(row, need)]:
+        if fit := [row["dph_base"] for row in by_name[card.sold_on["vast"].id] if _fits(row, need)]:
             found.append(Price(card.name, tier, min(fit), _count(len(fit))))
     return found
 
@@ -117,7 +117,7 @@ def _limits(need: Need) -> dict[str, dict[str, Any]]:
     """The filters that a row can be checked against by the same name."""
     card = need.card
     limits: dict[str, dict[str, Any]] = {
-        "gpu_name": {"eq": card.listings["vast"].id},
+        "gpu_name": {"eq": card.sold_on["vast"].id},
         "num_gpus": {"eq": need.gpu_count},
         # One name can cover several models: the A100 with 40 or 80 GB, or a 4090 rebuilt with 48.
         "gpu_ram": {"gte": int(card.memory_gb * 900), "lte": int(card.memory_gb * 1150)},

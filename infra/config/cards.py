@@ -36,7 +36,7 @@ class Sheet(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     watts: Positive | None = None
 
 
-class Listing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class CloudCard(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A card on one cloud: its id there, and list prices in USD an hour."""
 
     id: Text
@@ -60,7 +60,7 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
     l2_mib: Positive | None = None
     image: Text | None = None  # for a card that the clouds' usual images do not suit
     sheet: Sheet = Sheet()
-    listings: dict[str, Listing] = {}  # by cloud
+    sold_on: dict[str, CloudCard] = {}  # by cloud
 
     def __post_init__(self) -> None:
         try:
@@ -68,8 +68,8 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
         except re.error as error:
             raise ValueError(f"`device_pattern` is not a regular expression: {error}") from None
 
-    def listing(self, cloud: str) -> Listing | None:
-        return self.listings.get(cloud)
+    def on(self, cloud: str) -> CloudCard | None:
+        return self.sold_on.get(cloud)
 
     def for_record(self) -> dict[str, Any]:
         """The `card` of a run's `rental`."""
@@ -126,14 +126,14 @@ def _own_spellings(card: Card) -> list[str]:
 
 
 def _cloud_spellings(card: Card) -> list[str]:
-    return [listing.id for listing in card.listings.values()]
+    return [sold.id for sold in card.sold_on.values()]
 
 
 @functools.cache
 def _built_in() -> dict[str, Card]:
     sold = {cloud: clouds.vendor(cloud).cards for cloud in clouds.PAID_CLOUDS}
     return {
-        name: msgspec.structs.replace(card, listings={cloud: own[name] for cloud, own in sold.items() if name in own})
+        name: msgspec.structs.replace(card, sold_on={cloud: own[name] for cloud, own in sold.items() if name in own})
         for name, card in _read(BUILT_IN).items()
     }
 
@@ -161,20 +161,20 @@ def _read(path: Path) -> dict[str, Card]:
 def _card(name: str, heading: str, table: object) -> Card:
     if not isinstance(table, dict):
         raise ValueError("expected a table of settings under a [name] heading")
-    own = [field for field in Card.__struct_fields__ if field not in ("name", "listings")]
+    own = [field for field in Card.__struct_fields__ if field not in ("name", "sold_on")]
     fields = _folded(table, [*own, *clouds.PAID_CLOUDS])
-    for key, shape in {"sheet": Sheet, **dict.fromkeys(clouds.PAID_CLOUDS, Listing)}.items():
+    for key, shape in {"sheet": Sheet, **dict.fromkeys(clouds.PAID_CLOUDS, CloudCard)}.items():
         if isinstance(fields.get(key), dict):
             fields[key] = _folded(fields[key], shape.__struct_fields__)
     if isinstance(fields.get("vendor"), str):
         fields["vendor"] = plain(fields["vendor"])
-    listings = {cloud: _listing(cloud, fields.pop(cloud)) for cloud in clouds.PAID_CLOUDS if cloud in fields}
-    return msgspec.convert({"title": heading, **fields, "name": name, "listings": listings}, Card, strict=False)
+    sold_on = {cloud: _cloud_card(cloud, fields.pop(cloud)) for cloud in clouds.PAID_CLOUDS if cloud in fields}
+    return msgspec.convert({"title": heading, **fields, "name": name, "sold_on": sold_on}, Card, strict=False)
 
 
-def _listing(cloud: str, table: object) -> Listing:
+def _cloud_card(cloud: str, table: object) -> CloudCard:
     try:
-        return msgspec.convert(table, Listing, strict=False)
+        return msgspec.convert(table, CloudCard, strict=False)
     except ValueError as error:
         raise ValueError(f"{cloud}: {error}".replace("`$.", f"`{cloud}.")) from None
 

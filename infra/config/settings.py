@@ -196,7 +196,7 @@ def _find_one(project: Path, spelling: str) -> str:
 
 def _usual_budget(card: cards.Card, gpus: int) -> float:
     """About an hour at the highest list price."""
-    prices = [price for each in card.listings.values() for price in (each.community, each.secure) if price]
+    prices = [price for each in card.sold_on.values() for price in (each.community, each.secure) if price]
     return float(min(math.ceil(max(prices, default=1.0) * gpus), 10_000))
 
 

@@ -36,7 +36,7 @@ def host(cloud: str, tier: str, machine: Machine) -> str:
 
 def folder(cloud: str) -> Path:
     """One for each server, so that a rehearsal on the stand-ins teaches nothing about the real cloud."""
-    address = os.environ.get(clouds.vendor(cloud).address_variable, "").strip().rstrip("/")
+    address = clouds.address(cloud)
     return Path.home() / ".gpubench" / "clouds" / (f"{cloud}-{keys.fingerprint(address)}" if address else cloud)
 
 

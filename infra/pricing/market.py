@@ -181,7 +181,7 @@ def within_cap(usd_per_hour: float, settings: Settings) -> bool:
 
 
 def _check_sold(cloud: str, wanted: Need) -> None:
-    if cloud in PAID_CLOUDS and not wanted.card.listing(cloud):
+    if cloud in PAID_CLOUDS and not wanted.card.on(cloud):
         raise NotSold(f"{cloud} does not rent out the {wanted.card.title}, or cards.toml lacks its id.")
 
 

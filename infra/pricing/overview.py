@@ -1,7 +1,6 @@
 """Every card's price on a cloud at once: with a key from the cloud, and without one from a public catalogue."""
 
 import contextlib
-import os
 import threading
 import time
 from concurrent.futures import Future, wait
@@ -42,7 +41,7 @@ def overviews(project: Path | None) -> dict[str, Overview]:
     """By cloud, within WAIT_S however the servers behave."""
     known = cards.load_cards(project).values()
     with _one_at_a_time:
-        asking = {name: _Ask(name, [card for card in known if card.listing(name)]) for name in clouds.PAID_CLOUDS}
+        asking = {name: _Ask(name, [card for card in known if card.on(name)]) for name in clouds.PAID_CLOUDS}
         wait([each.answer for each in asking.values()], timeout=WAIT_S)
         return {name: each.result() for name, each in asking.items()}
 
@@ -57,16 +56,16 @@ def offer_without_key(project: Path, cloud: str, need: Need) -> Offer | None:
 
 
 def catalogue() -> str:
-    """None of the public one while a cloud's address is overridden: a rehearsal reaches nothing but its stand-ins."""
-    rehearsal = any(os.environ.get(clouds.vendor(name).address_variable, "").strip() for name in clouds.PAID_CLOUDS)
-    return http.overridden(gpuhunt.ADDRESS_VARIABLE) or ("" if rehearsal else gpuhunt.ADDRESS)
+    """Not the public one while a cloud's address is overridden: a rehearsal reaches nothing but its stand-ins."""
+    elsewhere = any(map(clouds.address, clouds.PAID_CLOUDS))
+    return http.overridden(gpuhunt.ADDRESS_VARIABLE) or ("" if elsewhere else gpuhunt.ADDRESS)
 
 
 class _Ask:
     def __init__(self, cloud: str, sold: list[Card]) -> None:
         self.vendor, self.sold, self.catalogue = clouds.vendor(cloud), sold, catalogue()
         self.path = history.folder(cloud) / "prices.json"
-        listed = [(card.name, card.listings[cloud].id, card.memory_gb) for card in sold]
+        listed = [(card.name, card.sold_on[cloud].id, card.memory_gb) for card in sold]
         self.asked = keys.fingerprint(repr((self.vendor.keys.everywhere(), self.catalogue, listed)))
         self.answer: Future[Overview] = Future()
         self.cached = self._cached()

@@ -87,6 +87,7 @@ class Rental:
             "card": self.lease.card,
             "gpu_count": self.lease.settings.gpu_count,
             "admission": attempt.admission,
+            "rehearsal": clouds.is_rehearsed(attempt.cloud),
         }
 
     @contextlib.contextmanager

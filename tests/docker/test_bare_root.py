@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.standins.container import Container, free_port
+from tests.standins.container import Container, adapted, free_port
 from tests.standins.fixtures import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
@@ -31,7 +31,8 @@ class Chroot(Container):
         login = f"case $SSH_ORIGINAL_COMMAND in *gpubench-admission*) {self.admission.read_text()} exit;; esac\n"
         script(self.root / "etc/standin_login", f'{login}exec bash -c "$SSH_ORIGINAL_COMMAND"')
         path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
-        env = {**self.proxies, **env, "PATH": path, "GPUBENCH_SSHD_CONFIG": "/etc/standin_sshd_config"}
+        env = {**self.proxies, **env, "PATH": path}
+        argv = adapted(argv, home="/root", sshd_config="/etc/standin_sshd_config", tick_s=2)
         self._spawn([*NAMESPACES, "sh", "-c", ENTER, self.root, *argv], env)
 
 

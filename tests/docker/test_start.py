@@ -18,7 +18,7 @@ STAMP = "20270102T120000Z"
 
 
 def booted(standin, **changes):
-    standin.pod_env["GPUBENCH_TICK_S"] = "0.2"
+    standin.pod_env["TICK_S"] = "0.2"
     rental = rent(standin, **changes)
     wait_for((rental.folder / "ready").exists)
     return rental
@@ -128,7 +128,7 @@ def test_the_deadline_holds_when_the_pods_folder_cannot_be_made(runpod):
 
 def test_a_failed_install_is_named_and_then_overcome(runpod):
     runpod.prepare = lambda pod: pod.tool("python3", "exit 1")
-    runpod.pod_env["GPUBENCH_TICK_S"] = "0.1"
+    runpod.pod_env["TICK_S"] = "0.1"
     rental = rent(runpod)
     failed = rental.folder / "failed"
     assert "installing Python" in wait_for(lambda: failed.exists() and failed.read_text())
@@ -223,7 +223,7 @@ def test_runpod_has_a_second_route(runpod):
 
 def test_a_pod_that_may_not_delete_itself_stops(standin):
     standin.graphql_retired = True
-    standin.pod_env["GPUBENCH_TICK_S"] = "0.05"
+    standin.pod_env["TICK_S"] = "0.05"
     standin.fail("pod-delete", "forbidden", times=None)
     rental = rent(standin, deadline=time.time())
     wait_for(lambda: rental.stopped)

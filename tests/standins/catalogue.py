@@ -14,7 +14,7 @@ class Catalogue(Server):
         self.paths = []
         self.silent = False
         self.rows = [
-            f"{card.listings['runpod'].id},{place},{round(price * factor * count, 2)},8,32.0,{count},x,1,False,,nvidia,"
+            f"{card.sold_on['runpod'].id},{place},{round(price * factor * count, 2)},8,32.0,{count},x,1,False,,nvidia,"
             for card, price in sold("runpod")
             for place, factor in (("EU-RO-1", 1.25), ("US-TX-3", 1.25), ("CA", 1))
             for count in (1, 2)

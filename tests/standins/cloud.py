@@ -91,8 +91,8 @@ class Rental:
 def sold(cloud):
     """Each card that the cloud rents out, with a made-up price where it has no list price."""
     for card in load_cards().values():
-        if card.listing(cloud):
-            known = [price for each in card.listings.values() for price in (each.community, each.secure) if price]
+        if card.on(cloud):
+            known = [price for each in card.sold_on.values() for price in (each.community, each.secure) if price]
             yield card, min(known, default=round(card.memory_gb / 70, 2))
 
 
@@ -120,7 +120,7 @@ class StandIn(Server):
         self.delete_lag_s = 0.0  # an ended pod stays in them for so long
         self.page_size = None
         self.watchdog = True  # False: pods' own keys are refused, which turns that layer off
-        self.pod_env = {"GPUBENCH_TICK_S": "0.5"}
+        self.pod_env = {"TICK_S": "0.5"}
         self.new_container = Container
         self.prepare = lambda container: None  # called before a container first starts
 

@@ -1,7 +1,10 @@
 """A pod's container: real processes in a private home folder, with a real sshd on a loopback port."""
 
+import base64
 import contextlib
+import gzip
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -35,6 +38,17 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def adapted(argv, home, sshd_config, tick_s):
+    """The start command, made to keep out of root's own home and port 22. It refuses a script that it does not know."""
+    *start, command = argv
+    [packed] = re.findall(r"echo (\S+)\|base64", command)
+    script = gzip.decompress(base64.b64decode(packed)).decode()
+    for prefix, real, ours in (("HOME=", "~root", home), ("-Def ", "/dev/null", sshd_config), ("\ntick=", "2", tick_s)):
+        assert script.count(prefix + real) == 1, prefix
+        script = script.replace(prefix + real, prefix + shlex.quote(str(ours)))
+    return [*start, command.replace(packed, base64.b64encode(gzip.compress(script.encode())).decode())]
 
 
 class Container:
@@ -73,8 +87,8 @@ class Container:
         self._bytes = 0, 0
         self.count_traffic(0, 0)
         config = self._configure_sshd()
-        hooks = {"GPUBENCH_HOME": str(self.home), "GPUBENCH_SSHD_CONFIG": str(config)}
-        env = {**self._session_env(), **hooks, **env}
+        argv = adapted(argv, home=self.home, sshd_config=config, tick_s=env.get("TICK_S", 2))
+        env = {**self._session_env(), **env}
         if own_sshd:
             host_key = self.home / ".host_key"
             if not host_key.exists():

@@ -13,8 +13,8 @@ NAMES = {"a10": "NVIDIA A10", "a100pcie40": "NVIDIA A100-PCIE-40GB"}
 
 
 def device_name(card):
-    if listing := card.listing("runpod"):
-        return listing.id
+    if sold := card.on("runpod"):
+        return sold.id
     return NAMES.get(card.name) or f"NVIDIA {card.title}".removesuffix(" 16 GB").replace(" Ada", " Ada Generation")
 
 

@@ -60,9 +60,9 @@ class RunPodStandIn(StandIn):
 
     def __init__(self, openapi=None, **options):
         self.spec = _load(openapi) if openapi else None
-        self.cards = {card.listings["runpod"].id: card for card, _ in sold("runpod")}
+        self.cards = {card.sold_on["runpod"].id: card for card, _ in sold("runpod")}
         self.gpus = {
-            card.listings["runpod"].id: (int(card.memory_gb), price, round(price * 1.3, 2))
+            card.sold_on["runpod"].id: (int(card.memory_gb), price, round(price * 1.3, 2))
             for card, price in sold("runpod")
         } | GPUS
         self.keeps_region = True  # False: `dataCenterIds` is only a wish

@@ -63,7 +63,7 @@ class VastStandIn(StandIn):
         super().__init__(**options)
 
     def env(self):
-        return {"VAST_URL": self.url, "VAST_API_KEY": self.key, "GPUBENCH_VAST_USER": getpass.getuser()}
+        return {"VAST_URL": self.url, "VAST_API_KEY": self.key}
 
     def bad_key(self, operation):
         return failure(404 if operation != "list" else 401, "Invalid user key", "auth_error")
@@ -199,6 +199,7 @@ class VastStandIn(StandIn):
             "inet_up_billed": rental.gb_up * 1e9 / 1024 or None,
             "inet_down_billed": rental.gb_down * 1e9 / 1024 or None,
             "public_ipaddr": "127.0.0.1\n",
+            "ssh_user": getpass.getuser(),  # not Vast.ai's: a server that is not root cannot serve root's login
             "ssh_host": "localhost",
             "ssh_port": self._port(rental),
         }
@@ -218,7 +219,7 @@ def _host(offer_id, card, price, rank, count=1):
         "id": offer_id,
         "machine_id": offer_id - 31160000,
         "host_id": 9120 + rank,
-        "gpu_name": card.listings["vast"].id,
+        "gpu_name": card.sold_on["vast"].id,
         "num_gpus": count,
         "gpu_ram": int(card.memory_gb * 1019),
         "gpu_frac": 1.0 if rank == HOSTS - 1 else 0.25,

@@ -69,17 +69,17 @@ def test_a_third_cloud_rents_collects_and_destroys_and_its_key_is_guarded(
     registry.write_text(re.sub(r"(?m)^PAID_CLOUDS = \(", '\\g<0>"toy", ', registry.read_text()))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "fork"))
 
-    pack = write_pack(project / "mine")
+    pack = write_pack(project / "mine", run="test ! -e notes.txt && echo 42 widgets/s")
     write(project, {"stacks/Pulumi.third.yaml": "config:\n  card: RTX 4090\n  cloud: toy\n"})
     write(pack, {"notes.txt": toy.key})
     output = fab(project, "run", "--pack", pack, "--stacks", "third", "--yes")
     [run], [box] = records(project), toy.ledger
     assert (rates(run), box.request["kind"], box.ended_by) == ([42], "big-green", "account")
-    assert re.search(r"Left out of the bundle.*notes\.txt", output)
+    assert "notes.txt" in output
 
 
 def test_a_third_clouds_watchdog_ends_its_pod(toy):
-    card = msgspec.structs.replace(need().card, listings={"toy": module.VENDOR.cards["rtx4090"]})
+    card = msgspec.structs.replace(need().card, sold_on={"toy": module.VENDOR.cards["rtx4090"]})
     cloud, wanted = module.Toy(), spec(toy, need=msgspec.structs.replace(need(), card=card), deadline=time.time())
     box = toy.find(cloud.create(cloud.offers(wanted.need)[0], wanted).id)
     assert wait_for(lambda: box.ended_by) == "pod"

@@ -6,7 +6,7 @@ import requests
 from gpubench.infra.clouds import boot, http
 from gpubench.infra.clouds.base import Address, CloudError, Offer, Pod, Vendor
 from gpubench.infra.clouds.keys import Keys
-from gpubench.infra.config.cards import Listing
+from gpubench.infra.config.cards import CloudCard
 
 ON_POD = """
 key=$TOY_POD_TOKEN path=/boxes/$TOY_BOX
@@ -28,7 +28,7 @@ class Toy:
         return None
 
     def offers(self, need):
-        return [Offer(cloud=self.name, tier=need.tier, id=need.card.listing(self.name).id, usd_per_hour=0.25)]
+        return [Offer(cloud=self.name, tier=need.tier, id=need.card.on(self.name).id, usd_per_hour=0.25)]
 
     def create(self, offer, spec):
         env = boot.environment(spec, offer, self._wire.url)
@@ -62,6 +62,6 @@ VENDOR = Vendor(
     open=Toy,
     keys=Keys("Toy", "TOY_TOKEN"),
     pod_key_variable="TOY_POD_TOKEN",
-    cards={"rtx4090": Listing("big-green")},
+    cards={"rtx4090": CloudCard("big-green")},
     address_variable="TOY_URL",
 )

@@ -56,7 +56,7 @@ def test_a_pattern_matches_one_exact_model():
 
 def test_each_card_is_known_by_its_drivers_name_and_by_no_other_cards():
     cards = load_cards().values()
-    for card in filter(lambda card: card.listings, cards):
+    for card in filter(lambda card: card.sold_on, cards):
         name = gpu.device_name(card)
         assert [each.name for each in cards if re.search(each.device_pattern, name, re.I)] == [card.name]
         assert find_card(card.title) is find_card(card.name.upper()) is card
@@ -67,7 +67,7 @@ def test_the_clouds_know_only_our_cards_and_vast_by_its_sdks_names():
 
     assert {name for cloud in clouds.PAID_CLOUDS for name in clouds.vendor(cloud).cards} <= set(load_cards())
     named = {value for value in vars(query).values() if isinstance(value, str)}
-    assert {listing.id for listing in clouds.vendor("vast").cards.values()} - named == {"B300"}  # gpuhunt has it
+    assert {sold.id for sold in clouds.vendor("vast").cards.values()} - named == {"B300"}  # gpuhunt has it
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_an_order_that_the_user_wrote_is_kept(ranking, values, order):
 def test_every_card_is_in_stock_within_its_usual_budget(ranking, runpod, vast):
     runpod.spec = None  # for speed
     for card in load_cards().values():
-        for cloud in card.listings:
+        for cloud in card.sold_on:
             assert market.quote(None, settings.load(vast._folder, card.name, {"cloud": cloud})).affordable
 
 
