@@ -45,7 +45,7 @@ def collect(request: Request, stack: str, rental: Rental | None, replace: bool, 
     card.results, card.problem = [result], result.problem
     for damage in write_results_md(projects.results(project)):
         screen.say(f"Warning: left out of results.md: {damage}", "yellow")
-    outcome.show_figures([card], work.plan, screen)
+    outcome.show_figures([card], work.plan, feed.detail, screen)
     outcome.show_ending(card, feed.detail, screen)
     screen.say(_closing_notice(rental))
     if not result.problem:

@@ -24,7 +24,7 @@ MAX_CASES = 4  # named beside one finding
 MAX_CARDS_ACROSS = 4
 
 
-def show_figures(cards: list[CardRun], plan: Plan, screen: Screen) -> None:
+def show_figures(cards: list[CardRun], plan: Plan, detail: Detail, screen: Screen) -> None:
     """A suite's row, or else every figure. A command that only took time has none to show."""
     results = [each for card in cards for each in card.records]
     results = [each for each in results if any(map(_is_figure, each.run.measurements))]
@@ -42,7 +42,7 @@ def show_figures(cards: list[CardRun], plan: Plan, screen: Screen) -> None:
             screen.say(result.stack, "bold")
             screen.put(Columns([literal(one_line(each, 60)) for each in labels], padding=(0, 3), column_first=True))
     for result in results:
-        if not screen.is_terminal:  # one line, for grep
+        if not screen.is_terminal and detail != "log":  # one line for grep, as the log has
             cells = " | ".join(f"{cell.title}: {_text(cell)}" for cell in result.run.row)
             screen.say(f"{result.stack}: RESULT {one_line(cells, 2000)}")
         for line in findings(result.run) if plan.suite.columns else ():
@@ -118,6 +118,6 @@ def _side_by_side(results: list[Result]) -> Table:
     for each in results:
         table.add_column(literal(each.stack), justify="right", overflow="fold")
     rows = [{cell.title: _text(cell) for cell in each.run.row} for each in results]
-    for title in dict.fromkeys(title for row in rows for title in row):
+    for title in dict.fromkeys(title for row in rows for title, text in row.items() if text != "skipped"):
         table.add_row(*(literal(one_line(text, 60)) for text in (title, *(row.get(title, "") for row in rows))))
     return table

@@ -97,7 +97,7 @@ def _code_of(card: CardRun) -> ExitCode:
 
 def _show_results(fleet: Fleet, options: Options, screen: Screen) -> None:
     if not options.against:
-        outcome.show_figures(fleet.cards, fleet.schedule.ours.plan, screen)
+        outcome.show_figures(fleet.cards, fleet.schedule.ours.plan, fleet.feed.detail, screen)
     for card in fleet.cards:
         if card.comparison:
             with suppress(OSError, UnicodeError):

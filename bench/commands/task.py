@@ -58,6 +58,8 @@ REPEATED_FLAGS = ("set", "env", "secret", "fetch", "include")
 # A folder that is no project has no fabfile and no Pulumi.yaml.
 _WITHOUT_PROJECT = {
     r"(?:(?<=: )|(?<=`))fab(?= [a-z])": "gpubench",
+    # `down` does not wait for a long download, so it is no way to keep results.
+    r" and run `pulumi destroy -s \S+`; the guard keeps trying too": ": the guard keeps trying, and then ends the pod",
     r"pulumi destroy -s": "gpubench down --stack",
     r"pulumi up -s": "gpubench run --stacks",
 }

@@ -168,11 +168,11 @@ class Fleet:
     def _end(self, card: CardRun, error: Exception | None = None) -> None:
         card.phase, card.done, card.activity, rental = "ending", None, "", card.rental
         pods.end(self.project, card, partial(self.feed.say, card), self.stop)
-        if rental and len(card.stamps) > len(card.results):  # the last run was cut short, and its record came after
+        if card.still_billing and isinstance(error, StillBilling):  # both say the same
+            card.problem = "Its results are still on the pod."
+        elif rental and len(card.stamps) > len(card.results):  # the last run was cut short, and its record came after
             folder = rental.folder_of(card.stamps[-1])
             card.results += [Collected(folder, LOST, each.run, "") for each in read([folder / "run.json"], [])]
-        if isinstance(error, StillBilling) and card.still_billing:  # which says the same
-            card.problem = None
         card.ended = time.monotonic()
         no_stock = isinstance(error, NoStock)
         card.phase = "no stock" if no_stock else "failed" if card.problem or card.still_billing else "done"

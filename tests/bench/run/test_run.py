@@ -1,9 +1,11 @@
 import json
 import os
 import random
+import resource
 import shutil
 import signal
 import subprocess
+from functools import partial
 
 import msgspec
 import psutil
@@ -156,6 +158,20 @@ def test_a_run_that_is_queued_on_the_pod_is_finished_before_the_pod_ends(desk, r
     finish(queued)
     wait_for(lambda: not runpod.billing())
     assert [(run.status, rates(run)) for run in records(desk)] == [("complete", [42])] * 2
+
+
+@pytest.mark.slow
+def test_results_that_cannot_be_stored_keep_their_pod_and_both_ways_out_are_named(tmp_path, home, runpod, request):
+    request.addfinalizer(lambda: kill_processes_of(home))
+    words = "gpubench", "run", "--stacks", "rtx4090", "--yes", "--format", "json", "--", "head -c 9M /dev/urandom >big"
+    small_disk = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (4 << 20,) * 2)
+    running = start(tmp_path, *words, stderr=subprocess.PIPE, preexec_fn=small_disk)
+    document, rest = running.communicate()
+    [card] = json.loads(document)["cards"]
+    assert (running.returncode, card["billing"], card["runs"], len(runpod.billing())) == (2, True, [], 1)
+    assert rest.count("holds the only copy") == rest.count("`gpubench down --stack rtx4090`") == 1
+    finish(start(tmp_path, "gpubench", "down"))
+    assert [path.stat().st_size for path in tmp_path.glob("results/*/*/files/big")] == [9 << 20]
 
 
 def test_a_refusal_leaves_a_pod_that_was_up_already(desk, rent, runpod, monkeypatch):
