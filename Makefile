@@ -7,7 +7,7 @@ BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 
-.PHONY: help setup demo standins test test-slow test-bare soak lint timings bench-renting bench-report bench-ops bench-edit constraints
+.PHONY: help setup demo standins test test-slow test-bare soak bad-hosts lint timings bench-renting bench-report bench-ops bench-edit constraints
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s%s\n", $$1, $$2}' Makefile
@@ -32,6 +32,9 @@ test-bare: setup .venv/has-dev ## Boot a pod in a bare Debian root file system (
 
 soak: setup .venv/has-dev ## Run 1,000 seeded schedules of cloud faults and kills
 	$(ACTIVATE) python -m tests.infra.rental.soak 1000
+
+bad-hosts: setup .venv/has-dev ## Make 200 seeded runs on stand-ins where a third of the hosts are bad
+	$(ACTIVATE) python -m tests.infra.rental.bad_hosts 200
 
 lint: .venv/has-dev ## Check style, types and who imports whom
 	$(BIN)/ruff check .

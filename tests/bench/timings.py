@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
@@ -35,6 +36,7 @@ from tests.bench.relay import Relay
 from tests.conftest import home_env
 from tests.infra.support import alter
 from tests.standins import RunPodStandIn, VastStandIn
+from tests.standins.catalogue import Catalogue
 from tests.standins.container import free_port
 from tests.standins.fixtures import wait_for
 
@@ -177,7 +179,18 @@ def interrupted(desk, both):
     return max(each.ended for each in pods) - began
 
 
+def public_prices(desk):
+    for silent in (False, True):
+        with clouds(), Catalogue() as catalogue:
+            catalogue.silent = silent
+            with mock.patch.dict(os.environ, catalogue.env(), RUNPOD_API_KEY="", VAST_API_KEY=""):
+                timed(
+                    desk, "fab cards", f"fab cards without a key, the catalogue {'silent' if silent else 'answering'}"
+                )
+
+
 def renting(desk):
+    public_prices(desk)
     write_pack(desk / "sleeper", run=SLEEPER.format(2))
     four = f"run --stacks {FOUR} --pack sleeper --budget 1 --yes"
     for link, far in (("near", False), ("150 ms", True)):

@@ -45,6 +45,8 @@ def adapted(argv, home, sshd_config, tick_s):
     *start, command = argv
     [packed] = re.findall(r"echo (\S+)\|base64", command)
     script = gzip.decompress(base64.b64decode(packed)).decode()
+    # The first release's script read these three from its environment.
+    script = re.sub(r"\"?\$\{GPUBENCH_(?:HOME|SSHD_CONFIG|TICK_S):-([^}]+)}\"?", r"\1", script)
     for prefix, real, ours in (("HOME=", "~root", home), ("-Def ", "/dev/null", sshd_config), ("\ntick=", "2", tick_s)):
         assert script.count(prefix + real) == 1, prefix
         script = script.replace(prefix + real, prefix + shlex.quote(str(ours)))
