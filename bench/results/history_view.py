@@ -40,11 +40,11 @@ def describe(change: Change) -> str:
 
 
 def conclusion(history: History) -> str:
-    versions = len({point.run.version for series in history.series for point in series.points})
+    versions = len({point.run.version for series in history.series if series.points[1:] for point in series.points})
     if history.changes:
         count = len(history.changes)
         return describe(history.changes[0]) + (f" It is one of {count} changes." if count > 1 else "")
-    if all(len(series.points) < 2 for series in history.series):
+    if not versions:
         return "No figure has been measured at two commits yet."
     return f"No change in the code's speed over {versions} version{'s' * (versions > 1)}."
 

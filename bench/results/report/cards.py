@@ -81,8 +81,13 @@ def _speeds(cards: Cards) -> dict[str, float]:
 
 def _price(each: Latest) -> float | None:
     """Only for a rate or a time: a card's price says nothing of a score or an error."""
-    unit, price = units.parse(_lead(each).unit or ""), each.summary.usd_per_hour or 0
-    return price if price > 1e-9 and (unit.is_rate or unit.is_time) else None
+    price = each.summary.usd_per_hour or 0
+    return price if price > 1e-9 and _is_speed(each) else None
+
+
+def _is_speed(each: Latest) -> bool:
+    unit = units.parse(_lead(each).unit or "")
+    return unit.is_rate or unit.is_time
 
 
 def _lead(each: Latest) -> Measurement:
@@ -94,6 +99,7 @@ def _standings(works: dict[Work, Cards], speeds: dict[Work, dict[str, float]]) -
     """Over the works that all have, of the cards that have the most widely measured one."""
     cards = max((speeds[work].keys() for work in works), key=len)
     shared = [work for work in works if speeds[work].keys() >= cards]
+    shared = [work for work in shared if _is_speed(works[work][next(iter(cards))])] or shared
     means = {card: geometric_mean(speeds[work][card] for work in shared) for card in cards}
     costed = [work for work in shared if any(_price(each) for each in works[work].values())]
     found = []
@@ -115,13 +121,26 @@ def _winners(scores: dict[str, float], best: str, more: str) -> tuple[str, str]:
     return f"{first} {best}", f"{first} is {best}: {times(scores[first] / scores[second])} {more} {second}."
 
 
+def _other_leads(ranked: list[str], speeds: dict[Work, dict[str, float]]) -> str:
+    """A mean hides that the answer may depend on the work."""
+    best = [max((cards[card] / cards[ranked[0]], card, work) for card in ranked) for work, cards in speeds.items()]
+    if not (leads := [lead for lead in best if lead[0] > 1 + BETWEEN_MACHINES]):
+        return ""
+    ratio, card, work = max(leads)
+    more = f", and {ranked[0]} trails in {len(leads) - 1} more" if len(leads) > 1 else ""
+    return f"But {card} is {times(ratio)} as fast in {work}{more}."
+
+
 def _view(
     href: str, works: dict[Work, Cards], speeds: dict[Work, dict[str, float]], pickers: list[Picker]
 ) -> tuple[str, View]:
     standings, shared = _standings(works, speeds)
     priced = {each.card: each.per_dollar for each in standings if each.per_dollar}
-    said = [_winners({each.card: each.speed for each in standings}, "fastest", "the speed of")]
+    but = _other_leads([each.card for each in standings], {work: speeds[work] for work in shared})
+    fastest = "fastest on the whole" if but else "fastest"
+    said = [_winners({each.card: each.speed for each in standings}, fastest, "the speed of")]
     said += [_winners(priced, "cheapest", "as much work for a dollar as")] if len(priced) > 1 else []
+    answer = " ".join(filter(None, [said[0][1], but, *(text for _, text in said[1:])]))
     notes = [
         f"{shared[0]}: each card's best variant, in its latest run."
         if len(shared) == 1
@@ -142,7 +161,7 @@ def _view(
     blocks.append(_by_card(works[shared[0]], standings, len(shared) == 1))
     if len(works) > 1:
         blocks.append(_by_work(works, speeds, [each.card for each in standings] + list(dict.fromkeys(left_out))))
-    return ", ".join(brief for brief, _ in said), View(href, " ".join(text for _, text in said), blocks, notes, pickers)
+    return ", ".join(brief for brief, _ in said), View(href, answer, blocks, notes, pickers)
 
 
 def _of_many(standings: list[Standing], priced: dict[str, float]) -> list[Block]:
@@ -212,7 +231,7 @@ def _by_card(cards: Cards, standings: list[Standing], single: bool) -> Table:
                 Cell(f"{speed:.0%}", order=speed),
                 Cell(f"${price:.2f}", order=price) if price else "",
                 Cell(f"{share:.0%}", order=share) if share else "",
-                each.summary.revision,
+                each.summary.revision if each.summary.commit else "",
                 Cell(each.summary.name, address("run", each.summary.name)),
             ]
         )

@@ -128,6 +128,6 @@ def _table(members: list[Latest]) -> Table:
             )
     return Table(
         f"Every figure of {members[0].card}",
-        ["Benchmark", "Variant", "Whose", "Figure", "Spread", "Commit", "Notes"],
+        ["Benchmark", "Variant", "Whose", "Figure", "Spread", "Commit or time", "Notes"],
         rows,
     )

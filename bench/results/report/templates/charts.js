@@ -15,6 +15,7 @@ const most = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 const axis = (more) => ({ fixedrange: true, zeroline: false, automargin: true, gridcolor: tone("rule"), exponentformat: "none", ...more });
 const caption = (more) => ({ showarrow: false, xref: "paper", x: 0, xanchor: "left", yanchor: "bottom", borderpad: 0, align: "left", ...more });
 const upright = (x, color, dash = "dot") => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color, width: 1, dash } });
+const LOG_TICKS = Array.from({ length: 30 }, (_, index) => [+`1e${index - 12}`, +`3e${index - 12}`]).flat();
 const LEGEND = { orientation: "h", x: 0, y: 1, yanchor: "bottom", maxheight: 0.35 };
 
 const ruler = document.createElement("canvas").getContext("2d");
@@ -83,7 +84,7 @@ function lines(block, width) {
       marker: markers(column(line.dots, 4), color),
     };
   });
-  const marks = (block.marks ?? []).filter(([x]) => x > xs[0] / 4 && x < xs.at(-1) * 4);
+  const marks = (block.marks ?? []).filter(([x]) => x > xs[0] && x < xs.at(-1));
   const tickvals = xs.filter((_, index) => index % Math.ceil((xs.length * 52) / width) === 0);
   const layout = {
     height: 290, showlegend: traces.length > 1, legend: LEGEND, hovermode: "closest", margin: { l: 8, r: 16, t: 12, b: 8 },
@@ -93,7 +94,7 @@ function lines(block, width) {
       title: { text: inert(block.x) }, type: log ? "log" : "linear",
       tickvals, ticktext: tickvals.map((x) => `${Number.isInteger(x) ? x : +x.toPrecision(2)}`),
     }),
-    yaxis: axis({ title: { text: inert(block.y) }, ...(block.log_y ? { type: "log", minorloglabels: "complete" } : { rangemode: "tozero" }) }),
+    yaxis: axis({ title: { text: inert(block.y) }, ...(block.log_y ? { type: "log", tickvals: LOG_TICKS, ticktext: LOG_TICKS.map(String) } : { rangemode: "tozero" }) }),
   };
   return { traces, layout };
 }

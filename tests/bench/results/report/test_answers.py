@@ -122,6 +122,14 @@ def test_only_like_figures_name_a_winner(report, other, answer):
     assert views["#cards"]["answer"] == answer
 
 
+def test_a_mean_does_not_hide_a_lead_elsewhere_or_count_what_is_no_speed(report):
+    def measured(card, first, second, cores):
+        return run(row(first), row(second, case="small"), row(cores, case="cores", unit="cores"), card=card)
+
+    answer = report(measured("A", 400, 100, 1), measured("B", 100, 200, 64))["#cards"]["answer"]
+    assert answer == "A is fastest on the whole: 1.41x the speed of B. But B is 2.00x as fast in hash small."
+
+
 def test_less_time_is_faster_and_a_free_card_is_not_cheapest(report):
     def timed(card, value, price):
         return run(row(value, unit="ms", better="lower"), card=card, rental={"usd_per_hour": price})

@@ -104,6 +104,21 @@ def test_a_real_figure_leads_to_its_run_and_samples(reader, real):
     assert "roofline f32 by operational intensity" in reader.texts("h2")
 
 
+def test_a_real_h100_beside_a_real_h200_on_a_phone(reader, tmp_path):
+    reader.screen(PHONE, "dark")
+    reader.open(real := made(tmp_path, *(each for each in REAL.iterdir() if each.name not in ("local", "sizes"))))
+    assert "a neighbour" in reader.texts("#doubted")[0]
+    assert reader.cut_off() == []
+    reader.follow("td a", "memtest patterns")
+    assert reader.texts("h1") == [f"H200 is fastest: 1.43x the speed of {H100}."]
+    assert [row["Run"] for row in reader.rows("By card")] == ["host/h200-healthy", "host/h100-healthy"]
+    reader.open(real, "#cards/burn")
+    assert reader.texts("h1") == [f"H200 and {H100} are fastest, within 5% of each other."]
+    reader.open(real, f"#figures/{H100}/miner")
+    assert reader.texts("h2")[0] == "miner sweep rate by MIB, higher is better"
+    assert reader.cut_off() == []
+
+
 def test_the_fastest_and_the_cheapest_of_many_cards(reader, invented, tmp_path):
     reader.open(invented)
     assert re.fullmatch(r"B200 is fastest: .* H200\. RTX 3060 is cheapest: .* RTX 3090\.", reader.texts("h1")[0])
