@@ -16,7 +16,7 @@ MAX_ROWS = 10_000
 MAX_SAMPLES = 1001  # kept of one row in one run; pytest-benchmark may take 100,000
 MAX_BROKEN = 100  # lines that only look like JSON; each costs a pass over the text
 
-_OPENING = re.compile(r'^[ \t]*(\[?\s*\{\s*")', re.MULTILINE)
+_OPENING = re.compile(r'^[ \t]*((?:\[\s*)?\{\s*")', re.MULTILINE)
 _KEY_OF_RESULTS = re.compile(r'"(?:case|benchmarks|results|build_commit)"')
 
 

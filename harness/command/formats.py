@@ -186,19 +186,34 @@ def _plain(entries: list[Entry]) -> Iterator[Figure]:
             setattr(figure, key, entry.get(key) or getattr(figure, key))
         scale = units.factor(unit, figure.unit) or 1.0
         for value in entry.get("samples") or ([entry["value"]] if "value" in entry else []):
-            if isinstance(value, bool) or not isinstance(value, int | float):
-                raise TypeError(f"{case!r} has {value!r} where a number should stand")
-            figure.samples.append(Number(value * scale, getattr(value, "step", 1.0) * scale))
+            figure.samples.append(Number(*(each * scale for each in _printed(value, case))))
     baselines = {figure.case: figure.baseline for figure in figures.values() if figure.baseline}
     for figure in figures.values():
         figure.baseline = baselines.get(figure.case)
         yield figure
 
 
+def _printed(value: Any, case: str) -> Number:
+    if isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d+)?", value):  # as a shell script may quote it
+        return numbers.of_text(value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise UnknownFormat(f"{case!r} has {str(value)[:80]!r} where a number should stand")
+    return Number(float(value), getattr(value, "step", 1.0))
+
+
+def _is_plain(entry: Entry) -> bool:
+    keys = set(map(str.lower, entry))
+    return "case" in keys or {"value", "unit"} <= keys
+
+
 def _checked(entry: Entry) -> Entry:
+    if not {"value", "samples", "error", "skipped"} & set(map(str.lower, entry)):
+        raise UnknownFormat(f"an entry has no `value`, but only {', '.join(entry)[:200]}")
     entry = {key.lower(): value for key, value in entry.items() if value is not None}
     if stray := next((key for key in entry if key not in _PLAIN_KEYS), None):
         raise UnknownFormat(str(unknown("key", stray, _PLAIN_KEYS)))
+    if entry.get("case", "") == "":
+        raise UnknownFormat("an entry has no `case`")
     entry |= {key: str(entry[key]) for key in _PLAIN_TEXT if entry.get(key, False) is not False}
     if entry.setdefault("better", None) not in (None, "higher", "lower"):
         raise ValueError(f'`better` is {entry["better"]!r}, and not "higher" or "lower"')
@@ -218,5 +233,5 @@ FORMATS = (
         "hyperfine", lambda entry: _lists(entry, "results", "command") and _lists(entry, "results", "mean"), _hyperfine
     ),
     Format("llama-bench", lambda entry: "avg_ts" in entry and "n_prompt" in entry, _llama),
-    Format("gpubench's plain format", lambda entry: "case" in map(str.lower, entry), _plain),
+    Format("gpubench's plain format", _is_plain, _plain),
 )

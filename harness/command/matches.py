@@ -18,7 +18,7 @@ MAX_CONTEXT = 400  # characters of a line that are looked at, on either side of 
 _OPENING_RUN = re.compile(r"\((?:\?P<\w+>)?(\\[dwS]|\[\^?(?:\\.|[^\\\]])+\])\+\)(?![?*{])")
 _LITERAL = re.compile(r"(?:\\s[*+?]?| [*+?])?([\w /]+)(?![?*{])")
 _WORD = re.compile(
-    rf"(?:\d\w*|{quantities.NOT_A_NUMBER})(?:/\w+| +{units.SPELLING})?|[(\[]{units.SPELLING}[)\]]"
+    rf"(?:\d\w*|{quantities.NOT_A_NUMBER})(?:/\w+|\s+{units.SPELLING})?|[(\[]{units.SPELLING}[)\]]"
     r"|(?=[a-fA-F]*\d|\w{8})[0-9a-fA-F]{6,}\b|(\w+)"
 )
 _COUNTER = re.compile(r"(?i)^(it|iter|iteration|step|run|epoch|trial|rep|repeat|round|pass|loop|try|sample)_?\d+$")

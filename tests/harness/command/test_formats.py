@@ -90,10 +90,12 @@ def test_nvbench():
 
 PLAIN = """\ufeffstarting {"not": "json"
 {"case": "norm", "variant": "fused", "params": {"n": 4}, "value": 0.50, "unit": "ms", "baseline": "eager"}\r
-{"case": "norm", "variant": "fused", "params": {"n": 4}, "value": 500, "unit": "us"}
+{"case": "norm", "variant": "fused", "params": {"n": 4}, "value": "500", "unit": "us"}
 {"case": "norm", "variant": "eager", "params": {"n": 4}, "samples": [1.5, 1.4, 1.6], "unit": "ms"}
 {"case": "norm", "variant": "fused", "params": {"n": 4}, "value": 9, "unit": "GB/s"}
 {"step": 3}
+
+  
 {"case": "gelu", "error": "wrong answer"}
 {"case": "loss", "value": NaN}
 """
@@ -114,12 +116,13 @@ def test_the_plain_format():
         ('{"case": "a", "value": 1}\n{"case": "b", "value": nan}', "not valid JSON"),
         ('{"context": {}, "benchmarks": [\n{"name": "a", "real_time": 1},\n{"name"', "not valid JSON"),
         ('{"context": {}, "benchmarks": [{"name": "a"}]}', "'real_time' is missing"),
-        ('{"case": "a", "vaule": 1}', "Did you mean 'value'"),
+        ('{"case": "a", "value": 1, "units": "s"}', "Did you mean 'unit'"),
+        ('{"case": "a", "value": 1}\n{"value": 1, "unit": "s"}', "no `case`"),
         ('{"case": "a", "value": "1,234"}', "where a number should stand"),
         ('{"case": "a", "value": 1' + "0" * 400 + "}", "too large"),
         ('{"a": ' * 100_000, "no results"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_that_was_asked_for_and_cannot_be_read_says_why(text, cause):
     (row,) = results(text)
