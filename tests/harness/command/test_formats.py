@@ -95,7 +95,7 @@ PLAIN = """\ufeffstarting {"not": "json"
 {"case": "norm", "variant": "fused", "params": {"n": 4}, "value": 9, "unit": "GB/s"}
 {"step": 3}
 
-  
+\t
 {"case": "gelu", "error": "wrong answer"}
 {"case": "loss", "value": NaN}
 """

@@ -64,6 +64,7 @@ def test_a_direction_is_known_only_for_a_rate_or_a_time():
         ("2.00it/s\n2.50s/it", r"([\d.]+)it/s", "it/s", [2, 0.4]),
         ("bytes_per_second=2Gi/s", r"second=([\d.]+)", "GB/s", [2.147483648]),
         ("rate 1.2 Ghash/s", r"([\d,.]+) Mhash/s", "Mhash/s", [1200]),
+        ("fused 1.8 ms", r"(?P<variant>\w+) ([\d.]+) us", "us", [1800]),
         ("time 1.8 s", r"time ([\d.]+) ms", "ms", [1800]),
         ("a 900 ns 800 ns\na 1.2 us 1.1 us", r"a ([\d.]+) ns [\d.]+ ns", "ns", [900, 1200]),
         ("900 us 5 GB/s\n1.2 ms 6 GB/s", r"[\d.]+ us ([\d.]+) GB/s", "GB/s", [5, 6]),
