@@ -23,7 +23,8 @@ from gpubench.harness.backends.source import Defines, Source
 from gpubench.harness.faults import Failure, Mismatch, OutOfMemory, Skip
 from gpubench.harness.measure.queue import Queue
 from gpubench.harness.record.detail import from_pack
-from gpubench.harness.record.schema import Better, Finding, Measurement, Role, better_for
+from gpubench.harness.record.schema import Better, Finding, Measurement, Role
+from gpubench.harness.record.units import direction
 from gpubench.harness.spec.settings import Settings
 
 __all__ = [
@@ -73,7 +74,7 @@ class Unit:
     """Unit("GB/s", 1e9) is work per second. Unit("us", 1e-6) is seconds per unit of work."""
 
     def __init__(self, name: str, scale: float = 1.0, better: Better | None = None) -> None:
-        self.name, self.scale, self.better = name, scale, better or better_for(name)
+        self.name, self.scale, self.better = name, scale, better or direction(name) or "higher"
 
     def value(self, work: float, seconds: float) -> float:
         return (work / seconds if self.better == "higher" else seconds / work) / self.scale

@@ -1,7 +1,7 @@
 """Is B faster than A? Pure: records in, ratios with intervals and verdicts out. See docs/compare.md."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +10,7 @@ from gpubench.bench.results.figures import (
     benchmarks,
     card_name,
     headline,
+    is_named_variant,
     machine,
     settings,
     standing,
@@ -85,7 +86,7 @@ def compare(
     held = sum(is_held(a + b) for _, a, b in matched) if limit is not None else 1
     method = Method(limit, sequential, max(1, held), allowance, same_work)
     pairs = [judge(name, a, b, method) for name, a, b in matched]
-    rounds = min(len(runs_a), len(runs_b))
+    rounds = min(max(Counter(run.suite for run in runs).values(), default=0) for runs in sides.values())
     one_round = rounds == 1 and any(run.bundle.get("baseline") for run in runs_a)
     outcome, summary, settled = conclude(pairs, limit, complete, one_round)
     return Comparison(outcome, summary, limit, rounds, settled, pairs, list(dict.fromkeys(warnings)))
@@ -125,6 +126,7 @@ def _match(key: Benchmark, a: list[Rows], b: list[Rows]) -> list[tuple[str, Rows
         # A variant that a trial chose in only some runs is left to the pair of the best; a failure never is.
         if (left and right and (len(left), len(right)) == (len(a), len(b)))
         or any(row.status == "failed" for row in left + right)
+        or (not right and any(row.role == "own" and is_named_variant(row) for row in left))
     ]
     best_a, best_b = ([best for rows in runs if (best := headline(rows))] for runs in (a, b))
     if (best_a or best_b) and not any((best_a, best_b) == (left, right) for _, left, right in matched):

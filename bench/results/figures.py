@@ -24,10 +24,15 @@ _UNCHECKED = Finding("unchecked", "unchecked: no `pass` line")
 
 
 def benchmarks(run: Run) -> dict[Benchmark, list[Measurement]]:
-    """The run's rows by benchmark. The gate's rows count checks, so they appear only where they failed."""
+    """The run's rows by benchmark. The gate's rows count checks, so they appear only for a failure of their own."""
     found = defaultdict(list)
+    said = {
+        (row.pack, row.case, row.variant, row.reason) for row in run.measurements if row.reason and row.stage != "gate"
+    }
     for row in run.measurements:
-        if row.stage != "gate" or row.status == "failed":
+        if row.stage != "gate" or (
+            row.status == "failed" and (row.pack, row.case, row.variant, row.reason) not in said
+        ):
             found[Benchmark(row.stage, row.pack, row.case)].append(row)
     return dict(found)
 
@@ -35,6 +40,11 @@ def benchmarks(run: Run) -> dict[Benchmark, list[Measurement]]:
 def speaks_for_card(row: Measurement) -> bool:
     """Not a kernel that is only there for its portability, nor a figure from another device of the machine."""
     return row.detail.get("headline") is not False and "device" not in row.detail
+
+
+def is_named_variant(row: Measurement) -> bool:
+    """A kernel's variants are tunings, of which the best stands for it. A command's or an op's are each a result."""
+    return "speedup" in row.detail or bool(row.variant and "checked" in row.detail)
 
 
 def headline(rows: list[Measurement]) -> Measurement | None:
@@ -57,6 +67,14 @@ def better(row: Measurement) -> Better | None:
 def timer(row: Measurement) -> str:
     """Figures of different timers are never compared as equals."""
     return str(row.detail.get("timer") or "batch")
+
+
+def method(run: Run) -> str:
+    """The timers and TF32 settings that the rows state."""
+    rows = [row for row in run.measurements if row.value is not None]
+    timers = joined((str(row.detail.get("timer") or "") for row in rows), ", ")
+    tf32 = joined((str(row.detail.get("tf32") or "") for row in rows), "; ")
+    return joined([timers and f"Timer: {timers}.", tf32 and f"TF32: {tf32}."], " ")
 
 
 class Rate(NamedTuple):

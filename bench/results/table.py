@@ -15,7 +15,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from gpubench.bench.results import tall
-from gpubench.bench.results.figures import commit, joined, per_dollar, standing, trouble
+from gpubench.bench.results.figures import commit, is_named_variant, joined, per_dollar, standing, trouble
 from gpubench.harness.record import markdown
 from gpubench.harness.record.row import figure
 from gpubench.harness.record.schema import Measurement, Run
@@ -82,7 +82,7 @@ def line_of(name: str, run: Run) -> Line:
     # A suite's own titles may happen to read like these, and its row is kept as its author made it.
     if len(unnamed) < 0.8 * sum(cell.value is not None and cell.title != "cost USD" for cell in run.row):
         rows, unnamed = {}, []
-    is_tall = len(unnamed) >= MANY_CASES or any(_has_variants(each) for each in unnamed)
+    is_tall = len(unnamed) >= MANY_CASES or any(len(each) > 1 and any(map(is_named_variant, each)) for each in unnamed)
     cases: dict[str, Entry] = {}
     for cell in run.row:
         if cell.title == "status":
@@ -113,11 +113,6 @@ def _rows_by_title(run: Run) -> dict[str, list[Measurement]]:
             for title in {" ".join(filter(None, (pack, row.case, row.unit))) for pack in ("", row.pack)}:
                 found[title].append(row)
     return dict(found)
-
-
-def _has_variants(rows: list[Measurement]) -> bool:
-    """A kernel's variants are tunings, of which the best stands for it. A command's or an op's are the result."""
-    return len(rows) > 1 and any("speedup" in row.detail or (row.variant and "checked" in row.detail) for row in rows)
 
 
 def by_suite(lines: Iterable[Line]) -> dict[str, list[Line]]:
@@ -168,6 +163,8 @@ def _tall_markdown(group: list[Line]) -> Iterator[str]:
         sources = (joined([line.name, line.under(["commit"])[0].text], " at ") for line, _ in part)
         yield markdown.escape(f"Cases of {', '.join(sources)}:") + "\n"
         yield markdown.table(list(table), zip(*table.values(), strict=True))
+        if methods := tall.methods([column for _, column in part], cards):
+            yield markdown.escape(one_line(methods)) + "\n"
         yield _bullets([one_line(each) for each in tall.notes(found, cards)])
 
 

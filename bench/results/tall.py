@@ -9,6 +9,7 @@ from gpubench.bench.results.figures import (
     benchmarks,
     card_name,
     joined,
+    method,
     number,
     per_dollar,
     remarks,
@@ -47,6 +48,7 @@ class Column(NamedTuple):
     setting: str  # what else tells it from another run on that card
     stack: str
     points: dict[Key, Point]
+    method: str
 
 
 class TallLine(NamedTuple):
@@ -79,7 +81,7 @@ def column_of(stack: str, run: Run) -> Column:
         for row in rows
     }
     quick = "quick" if run.profile == "quick" else None
-    return Column(card_name(run), joined([run.label, *settings(run), quick], " "), stack, points)
+    return Column(card_name(run), joined([run.label, *settings(run), quick], " "), stack, points, method(run))
 
 
 def titles(columns: Sequence[Column]) -> list[str]:
@@ -154,6 +156,13 @@ def notes(found: Sequence[TallLine], names: Sequence[str]) -> list[str]:
             for note in point.notes if point else ():
                 concerned[name, note].append(line.name())
     return [f"{name}, {some(cases, counts[name])}: {note}" for (name, note), cases in concerned.items()]
+
+
+def methods(columns: Sequence[Column], names: Sequence[str]) -> str:
+    """Once, where the cards agree."""
+    if len({column.method for column in columns}) == 1:
+        return columns[0].method
+    return " ".join(f"{name}: {column.method}" for name, column in zip(names, columns, strict=True) if column.method)
 
 
 def some(cases: Sequence[str], of: int) -> str:

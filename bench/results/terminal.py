@@ -12,6 +12,7 @@ from gpubench.bench.results.figures import (
     commit,
     figure,
     joined,
+    method,
     number,
     per_dollar,
     remarks,
@@ -37,6 +38,11 @@ def show(run: Run, console: Console | None = None, reason: bool = True) -> None:
     show_rows(run, console)
     if why := trouble(run):
         console.print(literal(standing(run) + f": {why[:4000]}" * reason, "bold red"), soft_wrap=True)
+
+
+def _show_method(text: str, console: Console) -> None:
+    if text:
+        console.print(literal(one_line(text), "dim"), soft_wrap=True)
 
 
 def show_rows(run: Run, console: Console, samples: bool = False) -> None:
@@ -69,6 +75,7 @@ def show_rows(run: Run, console: Console, samples: bool = False) -> None:
     ]
     titles = ["Case", "Variant", "Figure", "Speed-up", "Rate", "Per dollar", "Count", "Range"]
     show_grid(console, titles, lines, range(2, len(titles)))
+    _show_method(method(run), console)
     for note in general:
         console.print(literal(f"Every figure: {note.text}", note.style), soft_wrap=True)
 
@@ -116,6 +123,7 @@ def _show_side_by_side(results: Sequence[Result], console: Console) -> None:
                 cells = ["", "", unit, *(digits(rate.value) if rate else "" for rate in rates)]
                 lines.append(GridLine([Styled(cell, "dim") for cell in cells]))
     show_grid(console, ["Case", "Variant", "Unit", *names], lines, range(3, 3 + len(names)))
+    _show_method(tall.methods(columns, names), console)
     for note in tall.notes(found, names):
         console.print(literal(one_line(f"⚠ {note}", 400), "yellow"), soft_wrap=True)
     for name, result in zip(names, results, strict=True):

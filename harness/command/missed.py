@@ -51,7 +51,11 @@ class Search:
             self.stand_ins = [examples[0].printed]
         else:
             # With no line to be like, the pattern must say what it is after: many other lines hold a time or a speed.
-            clear = asked or self.names_rows or (units.parse(unit).is_rate and units.parse(unit).of not in ("byte", "iteration"))
+            clear = (
+                asked
+                or self.names_rows
+                or (units.parse(unit).is_rate and units.parse(unit).of not in ("byte", "iteration"))
+            )
             names = {unit, *re.findall(rf"(?<!\w){units.SPELLING}", self.literal)} if clear else set()
             self.stand_ins = [each + name for name in sorted(names) for each in ("1.5 ", "15 ", "1.5", "15")]
 

@@ -7,6 +7,7 @@ from statistics import median, quantiles
 from typing import Any
 
 from gpubench.harness.measure.stopping import JUDGED_SAMPLES, MIN_SAMPLES
+from gpubench.harness.record import units
 from gpubench.harness.record.schema import Finding, Measurement, Reading
 
 CLOCK_GAP = 0.10
@@ -25,8 +26,6 @@ SMALL_MEMORY = 0.85  # ECC and the driver take up to an eighth
 READING_GAP_S = 0.25
 RESOLUTION_US = 0.2  # single calls differ by this much, and by a few ticks of the card's clock, on any card
 OVER_SHEET = 1.25  # a GeForce runs up to a fifth above the boost clock that its sheet assumes
-
-_BANDWIDTH = re.compile(r"(?P<prefix>[kmgt])(?P<binary>i?)(?P<bytes>b|bytes?)(/|p|per)(s|sec|second)", re.IGNORECASE)
 
 
 def judge(
@@ -180,7 +179,7 @@ def unsettled(row: Measurement) -> list[Finding]:
 
 
 def above_peak(row: Measurement, device: Mapping[str, Any]) -> list[Finding]:
-    by_unit = (row.value or 0) * _bytes_per_s(row.unit or "")
+    by_unit = (row.value or 0) * (units.factor(row.unit or "", "B/s") or 0)
     rate, peak = row.detail.get("bytes_per_s", by_unit), device.get("peak_bytes_per_s")
     # After a flush, a call's own writes may still be in the L2 when it ends.
     cached = (device.get("l2_bytes") or 0) / row.detail.get("cold_us", math.inf) * 1e6
@@ -190,14 +189,6 @@ def above_peak(row: Measurement, device: Mapping[str, Any]) -> list[Finding]:
     if l2_ratio := row.detail.get("l2_ratio"):
         text += f"; the working set is {l2_ratio:.2g}x the L2"
     return [Finding("above-peak", text, rate / peak)]
-
-
-def _bytes_per_s(unit: str) -> float:
-    """What one of the unit is worth, or 0 if it is no bandwidth. `Gb/s` and `gbps` are bits."""
-    match = _BANDWIDTH.fullmatch(unit := unit.replace(" ", ""))
-    if not match or (match["bytes"] == "b" and not (unit.islower() and "/" in unit)):
-        return 0
-    return float((1024 if match["binary"] else 1000) ** ("kmgt".index(match["prefix"].lower()) + 1))
 
 
 def above_sheet(row: Measurement, card: Mapping[str, Any] | None) -> list[Finding]:

@@ -18,18 +18,10 @@ Status = Literal["ok", "skipped", "failed"]
 Better = Literal["higher", "lower"]
 Role = Literal["own", "competitor", "ceiling", "derived"]
 
-_TIME = re.compile(r"([mu\u03bcnp]|milli|micro|nano)?(s|secs?|seconds?)|(min|minute|hour|cycle|clock|tick)s?")
-
 
 def usual_name(case: str) -> str:
     """A case of the user's own size is named like `triad elements=1000`."""
     return re.sub(r"( \w+=\S+)+$", "", case)
-
-
-def better_for(unit: str) -> Better:
-    """Less is better of a time, such as `ms` or `us/iteration`. `MS/s` is a rate."""
-    top, *under = re.split(r"\s*/\s*|\s+per\s+", unit.strip().casefold())
-    return "lower" if _TIME.fullmatch(top) and not any(map(_TIME.fullmatch, under)) else "higher"
 
 
 class Finding(Struct, frozen=True):

@@ -80,6 +80,12 @@ def test_a_direction_that_only_b_states_is_used():
     assert compare([a] * 2, [b] * 2, 0.03).outcome == "slower"
 
 
+def test_a_variant_that_b_no_longer_prints_never_passes():
+    keys = {"pattern": r"(?P<variant>\w+) ([\d.]+) ms", "unit": "ms"}
+    assert rounds("fused 10.00 ms\ntiled 20.00 ms", "fused 10.00 ms", **keys).outcome == "undecided"
+    assert rounds("fused 10.00 ms", "fused 10.00 ms\ntiled 20.00 ms", **keys).outcome == "ok"
+
+
 def test_t_quantiles_match_the_tables():
     known = {(0.025, 1): 12.706, (0.025, 2): 4.303, (0.005, 9): 3.250, (0.005, 4): 4.604, (0.0005, 19): 3.883}
     assert {key: intervals.t_quantile(*key) for key in known} == pytest.approx(known, abs=1e-3)

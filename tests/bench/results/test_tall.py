@@ -59,6 +59,8 @@ def test_variants_stand_side_by_side_with_speed_ups_prices_and_the_commit(tmp_pa
     wanted |= {"A": "2.0", "B": "4.0", "B per dollar": "1800000.0", "per dollar unit": "GB/$", "A commit": "abcdef0123"}
     assert {key: rows[0][key] for key in wanted} == wanted
     assert len(rows) == 2
+    assert "Timer: cupti." in terminal
+    assert "\nTimer: cupti.\n" in markdown
     assert "abcdef0123" in terminal[0]
     assert "| abcdef0123 |" in markdown
 
