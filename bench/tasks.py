@@ -120,8 +120,13 @@ def run(
 def init(c: Context, folder: str) -> None:
     """Make a project folder, in which the pulumi, fab and gpubench commands work: gpubench init DIR."""
     from gpubench.bench.setup import project
+    from gpubench.infra.config import projects
+    from gpubench.infra.rental import rentals
 
     path = Path(folder).expanduser().resolve()
+    hidden = projects.find(path)
+    if projects.is_hidden(hidden) and projects.user_folder(hidden) == path and (up := rentals.live(hidden)):
+        raise GpubenchError(f"{', '.join(up)} is up for {path}, and would not be the new project's. First: fab down")
     project.init(path, say)
     venv = project.set_up(path, say).name
     say(

@@ -40,6 +40,7 @@ def test_a_command_fails_is_mended_on_its_kept_pod_and_leaves_only_its_runs(tmp_
     write(folder, {"sub/job.py": script.format(0)})
     assert "exit status 0" in gpubench("collect", "--", "python", "job.py", "again")
     assert "['again']" in gpubench("logs")
+    assert "First: gpubench down" in gpubench("init", "..", code=2)
     gpubench("down")
     assert (len(runpod.ledger), runpod.billing()) == (1, [])
     assert [(run.status, run.exit_status) for run in records(folder)] == [("failed", 7), ("complete", 0)]
