@@ -7,7 +7,7 @@ BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 
-.PHONY: help setup demo standins test test-slow test-bare soak bad-hosts lint timings bench-renting bench-report bench-ops bench-edit constraints
+.PHONY: help setup demo standins test test-slow test-bare soak bad-hosts lint timings bench-renting bench-download bench-report bench-ops bench-edit constraints
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s%s\n", $$1, $$2}' Makefile
@@ -47,6 +47,9 @@ timings: setup .venv/has-dev ## Time every command through each interface, and o
 
 bench-report: .venv/has-dev ## Time the report, its page and the history up to 10,000 runs; count the steps found in seeded histories
 	$(ACTIVATE) python -m tests.bench.results.time_report && python -m tests.bench.results.histories
+
+bench-download: setup .venv/has-dev ## Time downloads beside tar over ssh (takes 15 minutes and 40 GB of disk)
+	$(ACTIVATE) python -m tests.infra.remote.benchmark
 
 bench-renting: setup .venv/has-dev ## Time preview, up and destroy against an instant stand-in
 	$(ACTIVATE) python -m tests.infra.pulumi.benchmark

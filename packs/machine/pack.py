@@ -29,7 +29,7 @@ def names(settings: Settings) -> list[str]:
 
 def cases(context: Context) -> Iterator[Case]:
     # Each runs for a time, and then sets its variant's work to what it got done.
-    seconds, detail = 0.2 if context.quick else 2.0, {"timer": "host"}
+    seconds, detail = 0.2 if context.quick else 2.0, {"timer": "host", "on_host": True}
     if context.group == "cpu":
         before = {"counters": _counters(context), **detail}
         yield Case("cores", Unit("cores"), 1, partial(_cores, seconds), once=True, detail=before)
@@ -128,6 +128,7 @@ def derive(context: Context, rows: Sequence[Measurement]) -> Iterator[Measuremen
 
 def new_errors(before: dict[str, int], after: dict[str, int]) -> Measurement:
     row = Measurement(stage="", pack="", case="new errors", status="ok", unit="errors", better="lower")
+    row.detail["on_host"] = True
     new = {name: after[name] - count for name, count in before.items() if name in after}
     any_key(row.detail).update(before=before, after=after)
     if not new:

@@ -13,7 +13,7 @@ from gpubench.harness.record.schema import Finding
 from gpubench.packs.common.arrays import POISON, Array
 
 GB_S = Unit("GB/s", 1e9)
-ON_HOST = {"timer": "host"}
+ON_HOST = {"timer": "host", "on_host": True}  # a link belongs to the machine, so it ranks no card
 
 
 def names(settings: Settings) -> list[str]:
