@@ -1,7 +1,6 @@
 """Reading back the logs and records that a pod sent to `uploadUrl`. A pod wrote them, so they are not trusted."""
 
 import os
-import re
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +9,8 @@ import msgspec
 
 from gpubench.errors import GpubenchError
 from gpubench.files import write_whole
+from gpubench.infra.remote.download import STAMP
 
-STAMP = re.compile(r"[A-Za-z0-9][\w.:+-]{0,99}", re.ASCII)
 MAX_FILE_BYTES = 64 << 20
 MAX_RUNS = 50  # the newest
 TIMEOUT_S = 15.0
