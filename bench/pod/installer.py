@@ -24,6 +24,7 @@ PIP_SETTINGS = {
     "extra-index-url": "UV_EXTRA_INDEX_URL",
     "find-links": "UV_FIND_LINKS",
     "trusted-host": "UV_INSECURE_HOST",
+    "proxy": "ALL_PROXY",
     "cert": "SSL_CERT_FILE",
 }
 UNSATISFIABLE = "No solution found"
@@ -138,7 +139,9 @@ class Installer:
     def _uv_env(self, indexes: Sequence[str]) -> dict[str, str]:
         """uv is to find packages where pip would."""
         env = {"UV_SYSTEM_CERTS": "1", "UV_NATIVE_TLS": "1", "UV_INDEX_STRATEGY": "unsafe-best-match", "NO_COLOR": "1"}
-        env |= {PIP_SETTINGS[name]: value for name, value in self._pip_settings.items() if name in PIP_SETTINGS}
+        env |= {
+            PIP_SETTINGS[name]: value for name, value in self._pip_settings.items() if name in PIP_SETTINGS and value
+        }
         if "UV_FIND_LINKS" in env:
             env["UV_FIND_LINKS"] = ",".join(env["UV_FIND_LINKS"].split())
         if "--index-url" in indexes:
