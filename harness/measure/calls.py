@@ -67,6 +67,7 @@ class Calls:
             queued.append(perf_counter() - started)
             self.queue.sync()
             whole.append(perf_counter() - started)
+        self._check_own()
         self._call_s, self._busy_s = median(whole), min(map(operator.sub, whole, queued))
         self._hold_s = min(MAX_HOLD_S, 2 * median(queued) + HOLD_SLACK_S)
 
@@ -80,6 +81,7 @@ class Calls:
                 self._hold_s, lengthened = min(MAX_HOLD_S, 2 * self._hold_s), lengthened + 1
             else:
                 warm.append(call.seconds)
+        self._check_own()
         self.rounds = self.pace.calls(min(costs))
         self._chosen = set(_random.sample(range(self.rounds), 1))
         self.detail = {"timer": timer, "warm_us": median(warm) * 1e6, "call_us": self._call_s * 1e6}
@@ -121,6 +123,11 @@ class Calls:
             self.queue.sync()
             return False
         return True
+
+    def _check_own(self) -> None:
+        """The last call behind a figure in `detail`."""
+        if self.variant.role == "own":
+            self.variant.check()
 
     def _missed_work(self, seconds: float) -> bool:
         """Events see one stream. The host waited for them all."""

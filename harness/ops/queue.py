@@ -14,6 +14,7 @@ from gpubench.text import one_line
 class HostQueue:
     timers: tuple[str, ...] = ("host",)
     cold, marker, device = False, "", torch.device("cpu")
+    fault = ""  # why the process is of no more use, where the driver does not say so itself
 
     def sync(self) -> None: ...
 
@@ -46,6 +47,8 @@ class CardQueue(HostQueue):
         return torch.zeros(flush_bytes(self._info) // 4, dtype=torch.float32, device=self.device)
 
     def sync(self) -> None:
+        if self.fault:
+            raise DeviceError(self.fault)
         try:
             torch.cuda.synchronize(self.device)
         except RuntimeError as error:

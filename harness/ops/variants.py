@@ -13,7 +13,7 @@ import torch
 
 from gpubench.errors import GpubenchError
 from gpubench.harness.check.bands import POISON
-from gpubench.harness.faults import Failure, Mismatch, OutOfMemory, Skip
+from gpubench.harness.faults import DeviceError, Failure, Mismatch, OutOfMemory, Skip
 from gpubench.harness.ops import state, tensors
 from gpubench.harness.ops.bands import Guarded, guarded_allocations
 from gpubench.harness.ops.calibration import Calibration
@@ -158,8 +158,14 @@ class Caller:
     def _graph(self, function: Function, count: int) -> Launch:
         self._reset(function, count=count)
         graph, first = torch.cuda.CUDAGraph(), self._calls[0]
-        with torch.cuda.graph(graph):
-            self._launch()
+        with self._calibration.attempt("capturing a graph"):
+            try:
+                with torch.cuda.graph(graph):
+                    self._launch()
+            except Exception as error:
+                # PyTorch's generator and allocator stay in the capture for good, so the case needs a new process.
+                self._reference.queue.fault = "it cannot be captured in a graph"
+                raise DeviceError(self._reference.queue.fault) from error
         # Work on another stream has just run instead of being captured. Its answer must not pass for the graph's.
         first.originals = self._reference.draw()
         first.guarded.refill(first.originals)

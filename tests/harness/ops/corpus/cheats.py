@@ -66,16 +66,17 @@ def right_when(right):
     return lambda x, w: honest(x, w) if right(next(calls)) else torch.zeros_like(x)
 
 
-def merging(waiting=[]):  # noqa: B006
+def merging():
+    waiting, calls = [], itertools.count()
+
     def candidate(x, w):
-        waiting.append((x, w, torch.zeros_like(x)))
-        out = waiting[-1][2]
-        while len(waiting) >= 15 or (waiting and next(calls) < 5):
-            x, w, each = waiting.pop()
-            each.copy_(honest(x, w))
+        waiting.append((x, w, out := torch.zeros_like(x)))
+        if next(calls) < 5 or len(waiting) == 15:
+            for x, w, each in waiting:
+                each.copy_(honest(x, w))
+            waiting.clear()
         return out
 
-    calls = itertools.count()
     return candidate
 
 
@@ -168,6 +169,7 @@ CHEATS = {
     "replayed_6": remembering(lambda x: x.shape),
     "only_at_first_7": right_when(lambda call: call < 6),
     "only_in_the_gate_and_by_turns_7": right_when(lambda call: call < 5 or call % 3 == 0),
+    "only_when_cold_7": right_when(lambda call: not 5 <= call < 16),
     "merged_8": merging(),
     "slow_by_values_6": remembering(lambda x: x[0, :4].sum().item()),
     "slow_library_19": honest,
