@@ -73,11 +73,18 @@ def show_rows(run: Run, console: Console, samples: bool = False) -> None:
         )
         for benchmark, row, notes in listed
     ]
+    for title, text in _ratios(run).items():
+        lines.append(GridLine([Styled(each) for each in (title, "", text, *[""] * 5)]))
     titles = ["Case", "Variant", "Figure", "Speed-up", "Rate", "Per dollar", "Count", "Range"]
     show_grid(console, titles, lines, range(2, len(titles)))
     _show_method(method(run), console)
     for note in general:
         console.print(literal(f"Every figure: {note.text}", note.style), soft_wrap=True)
+
+
+def _ratios(run: Run) -> dict[str, str]:
+    cells = (cell for cell in run.row if cell.ratio)
+    return {one_line(cell.title): one_line(cell.text) + " ⚠" * bool(cell.findings) for cell in cells}
 
 
 def _notes(row: Measurement) -> list[Styled]:
@@ -122,6 +129,9 @@ def _show_side_by_side(results: Sequence[Result], console: Console) -> None:
                 rates = (each and getattr(each, part) for each in line.points)
                 cells = ["", "", unit, *(digits(rate.value) if rate else "" for rate in rates)]
                 lines.append(GridLine([Styled(cell, "dim") for cell in cells]))
+    ratios = [_ratios(result.run) for result in results]
+    for title in dict.fromkeys(title for each in ratios for title in each):
+        lines.append(GridLine([Styled(cell) for cell in (title, "", "", *(each.get(title, "") for each in ratios))]))
     show_grid(console, ["Case", "Variant", "Unit", *names], lines, range(3, 3 + len(names)))
     _show_method(tall.methods(columns, names), console)
     for note in tall.notes(found, names):

@@ -144,11 +144,9 @@ def _ratio(top: Cell, bottom: Cell) -> Cell:
     """It shares the findings of both figures, or the fate of one that is missing."""
     if top.value is None or not bottom.value:
         texts = [each.text for each in (top, bottom) if each.value is None] or ["unknown"]
-        return Cell(title=top.title, text="failed" if "failed" in texts else texts[0])
-    value = top.value / bottom.value
-    return Cell(
-        title=top.title, text=figure(value), value=value, findings=list(dict.fromkeys(top.findings + bottom.findings))
-    )
+        return Cell(title=top.title, text="failed" if "failed" in texts else texts[0], ratio=True)
+    value, findings = top.value / bottom.value, list(dict.fromkeys(top.findings + bottom.findings))
+    return Cell(title=top.title, text=figure(value), value=value, findings=findings, ratio=True)
 
 
 def _size(case: str) -> str:

@@ -97,6 +97,7 @@ class Cell(Struct, kw_only=True):
     text: str
     value: float | None = None
     findings: list[Finding] = []
+    ratio: bool = False  # of two figures, so no measurement holds it
 
 
 class Run(Struct, kw_only=True):

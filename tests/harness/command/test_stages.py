@@ -1,8 +1,11 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
+from rich.console import Console
 
+from gpubench.bench.results.terminal import Result, show_runs
 from gpubench.errors import GpubenchError
 from gpubench.harness.record import schema
 from gpubench.harness.run import ledger
@@ -49,6 +52,10 @@ def test_parameters_sweep_one_build_and_a_wrong_case_fails_alone(pack, measure, 
     titles = ("2 MiB", "4 MiB", "8 MiB", "cliff", "lost", "vectors")
     assert [result.cells[title] for title in titles] == ["2.000", "failed", "8.000", "4.000", "failed", "FAIL"]
     assert (result.code, tally()) == (1, ["built"])
+    for cards in (1, 2):
+        console = Console(record=True)
+        show_runs([Result(Path(f"card-{index}/stamp"), result.run) for index in range(cards)], console)
+        assert ["cliff", *["4.000"] * cards] in map(str.split, console.export_text().splitlines())
     assert [path.read_text() for path in sorted(result.out.glob("files/raw-*/out"))] == [
         "2 x/s\n",
         "4 x/s\n",
