@@ -11,7 +11,7 @@ MAX_ROUNDS = 20
 FIRST_LOOK = 3
 # The chance that one end of an interval is wrong, at a single look.
 ERROR = 0.025
-# The same for each look from FIRST_LOOK to MAX_ROUNDS. In simulation, together they come to under 5%.
+# The same for each look from FIRST_LOOK to MAX_ROUNDS. In simulation, together they come to about 5% at most.
 ERROR_PER_LOOK = 0.005
 
 

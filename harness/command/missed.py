@@ -17,6 +17,8 @@ MAX_LEFT_OUT = 100
 
 _STYLE = str.maketrans("", "", "0123456789.")
 _OTHER_DIGITS = str.maketrans("0123456789", "1234567891")
+_DIGIT = re.compile("[0-9]")
+_RATE = re.compile(r"/|[pP][sSe]|[hH]z|[0-9] ?[kKMGTP]")  # is in every spelling of one
 _SYNTAX = re.compile(r"\(\?P<\w+>|\\[a-zA-Z]|\[\^?(?:\\.|[^\\\]])+\]|\{[\d,]+\}")
 
 
@@ -47,6 +49,7 @@ class Search:
         self.names_rows = bool({"case", "variant"} & pattern.groupindex.keys())
         # A line with none of these is passed over at once.
         self.clues = (self.known & asked) or (set() if self.names_rows else self.known) if examples else asked
+        self.figure = _RATE if units.parse(self.unit).is_rate and "" not in self.spelt else _DIGIT
         if examples:
             self.stand_ins = [examples[0].printed]
         else:
@@ -71,7 +74,7 @@ class Search:
             if outline in barren:
                 continue
             line, before = lines[index], len(missed)
-            if len(line) <= MAX_CONTEXT and (not self.clues or any(word in line for word in self.clues)):
+            if len(line) <= MAX_CONTEXT and self._is_worth_a_look(line):
                 for match, displaces in self._trials(lines, index, taken):
                     if self._counts(match):
                         if displaces or index in passed_over:
@@ -87,6 +90,11 @@ class Search:
             elif len(missed.counted) + len(found) > MAX_MATCHES:
                 raise Failure(f"its pattern matches more than the limit of {MAX_MATCHES} times")
         return missed
+
+    def _is_worth_a_look(self, line: str) -> bool:
+        if self.clues:
+            return any(word in line for word in self.clues)
+        return "nan" in (lowered := line.lower()) or "inf" in lowered or bool(self.figure.search(line))
 
     def _counts(self, match: Match) -> bool:
         # A `nan` counts wherever a number would have.

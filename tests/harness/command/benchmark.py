@@ -15,6 +15,9 @@ FILLERS = {
     "numbers": lambda index: (
         f"[12:{index % 60:02}:07] step {index} loss {rng.random():.4f} lr 3e-4 data {rng.random():.2f} s"
     ),
+    "random words": lambda index: (
+        f"{''.join(rng.choices('ghklmnorsuvwxyz', k=8))} did 12 things in 3.5 s, and then went on"
+    ),
     "checksums": lambda index: f"block {index} has the digest {rng.getrandbits(160):040x}",
 }
 FIGURES = {
@@ -68,14 +71,15 @@ def seconds(manifest, output=b"PASS", files=()):
 
 def show(name, sizes, timings):
     (quarter, _), (whole, samples) = timings
-    print(f"{name:28} {len(sizes[1]) / 2**20:5.1f} MiB {samples:7} samples {quarter:6.2f} s {whole:6.2f} s")
+    print(f"{name:32} {len(sizes[1]) / 2**20:5.1f} MiB {samples:7} samples {quarter:6.2f} s {whole:6.2f} s")
 
 
 if __name__ == "__main__":
     for kind, (pattern, unit, figure) in FIGURES.items():
-        metric = Metric(name="m", pattern=pattern, unit=unit)
-        manifest = Manifest(name="p", command=Command(run="true", passes="PASS"), metrics=[metric])
         for among, filler in FILLERS.items():
+            # Under headings that all differ, only the metric can say that figures are repeats.
+            metric = Metric(name="m", pattern=pattern, unit=unit, pool=among == "random words")
+            manifest = Manifest(name="p", command=Command(run="true", passes="PASS"), metrics=[metric])
             logs = [log(figure, filler, share) for share in (0.25, 1)]
             show(f"{kind}, among {among}", logs, [seconds(manifest, each) for each in logs])
     manifest = Manifest(name="p", command=Command(run="true", results="out.json"))
