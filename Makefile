@@ -7,7 +7,7 @@ BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 
-.PHONY: help setup demo standins test test-slow test-bare soak bad-hosts lint timings bench-renting bench-commands bench-download bench-report bench-ops bench-edit constraints
+.PHONY: help setup demo standins test test-slow test-bare soak bad-hosts lint timings bench-figures bench-renting bench-commands bench-download bench-report bench-ops bench-edit constraints
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s%s\n", $$1, $$2}' Makefile
@@ -53,6 +53,9 @@ bench-download: setup .venv/has-dev ## Time downloads beside tar over ssh (takes
 
 bench-commands: setup .venv/has-dev ## Time what the harness adds to a user's command: its start, output, files and repeats
 	$(ACTIVATE) python -m tests.harness.command.time_commands
+
+bench-figures: .venv/has-dev ## Time the reading of large outputs; simulate the verdict of --fail-if-slower
+	$(ACTIVATE) python -m tests.harness.command.benchmark && python -m tests.bench.results.simulate
 
 bench-renting: setup .venv/has-dev ## Time preview, up and destroy against an instant stand-in
 	$(ACTIVATE) python -m tests.infra.pulumi.benchmark
