@@ -105,6 +105,12 @@ def write_record(folder: Path, why: str, losses: list[Loss]) -> None:
     record["reason"] = old.reason if old.reason and why in old.reason else "; ".join(filter(None, [old.reason, why]))
     if losses:  # the job may have named some itself
         record["lost"] = [*old.lost, *(new for loss in losses if (new := loss._asdict()) not in old.lost)]
+    if old.row:  # as the harness ends the row of a run that is not complete
+        cells = [cell for cell in old.row if cell.get("title") != "status"]
+        record["row"] = [*cells, {"title": "status", "text": record["status"]}]
+    if (folder / "row.md").is_file() and record["reason"] != old.reason:
+        with (folder / "row.md").open("a", encoding="utf-8") as page:
+            page.write(f"- Not complete: {why}\n")
     write_whole(path, msgspec.json.encode(record) + b"\n", durable=True)
 
 
@@ -112,3 +118,4 @@ class _Outcome(msgspec.Struct):
     status: str = "complete"
     reason: str | None = None
     lost: list[dict[str, Any]] = []
+    row: list[dict[str, Any]] = []

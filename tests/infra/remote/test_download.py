@@ -24,7 +24,9 @@ from tests.infra.remote.server import through
 
 STAMP = "20270102T120000Z"
 MIB = 1 << 20
-RECORD = b'{"format": 1, "status": "complete", "measurements": [], "later": [1.50]}'
+RECORD = (
+    b'{"format": 1, "status": "complete", "row": [{"title": "a", "text": "1"}], "measurements": [], "later": [1.50]}'
+)
 
 
 class Pod:
@@ -196,19 +198,21 @@ def test_links_are_followed_and_what_cannot_come_is_named_in_the_record(pod, tmp
     pod.write({"big": bytes(2 * MIB), "d/x": b"x", "d/" * 40 + "deep": b"", "z": b"z"})
     for name, target in {"file": tmp_path / "weights", "folder": "y", "loop": "..", "dangling": "nowhere"}.items():
         (pod.run / name).symlink_to(target)
-    pod.write({"y/x": b"y"})
+    pod.write({"y/x": b"y", "row.md": b"| a |\n\n"})
     os.mkfifo(pod.run / "pipe")
     pod.finish()
     [copy] = pod.download().runs
     assert copy.finished
     files = tree(pod.copy)
-    assert files.keys() == {"run.json", "log.txt", "d/x", "z", "file", "folder/x", "y/x"}
+    assert files.keys() == {"run.json", "log.txt", "d/x", "z", "file", "folder/x", "y/x", "row.md"}
     assert (files["file"], files["folder/x"]) == (b"outside", b"y")
     lost = {each["path"]: each["reason"] for each in pod.record["lost"]}
     assert lost.keys() == {"big", "loop", "dangling", "pipe", "d/" * 32 + "d"}
     assert "past the limit" in lost["big"]
     assert len(copy.left) == 5
-    assert schema.load(pod.copy / "run.json").status == "interrupted"
+    run = schema.load(pod.copy / "run.json")
+    assert (run.status, [cell.text for cell in run.row]) == ("interrupted", ["1", "interrupted"])
+    assert files["row.md"].endswith(b"- Not complete: 5 of its files could not be downloaded\n")
 
 
 def test_past_the_limit_of_files_the_record_and_the_smallest_come(pod, monkeypatch):
