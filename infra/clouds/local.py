@@ -18,6 +18,7 @@ from gpubench.infra.clouds.free import Free
 from gpubench.infra.config import tools
 from gpubench.infra.remote import ssh
 from gpubench.infra.rental import events as on
+from gpubench.masking import is_credential
 
 HOST_KEY = "host_key"
 # A pod gets what its compilers and drivers need, and so no account key.
@@ -102,6 +103,8 @@ class Local(Free):
     def _config(self, port: int) -> str:
         folder = self.lease.folder
         env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name) and value.isprintable()}
+        # This file is stored, so an index's password must come by --secret. Nothing works without a proxy's.
+        env = {name: value for name, value in env.items() if "proxy" in name.lower() or not is_credential(name, value)}
         env[_MARK] = self.lease.tag
         lines = [
             f"ListenAddress 127.0.0.1:{port}",

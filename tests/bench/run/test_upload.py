@@ -45,7 +45,9 @@ def test_only_what_changed_is_sent_and_each_version_has_its_own_packages(desk, r
         wheel(tmp_path, "gadget", version)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    monkeypatch.setenv("UV_INDEX_OURS_PASSWORD", "open sesame")
     terminal = Terminal(desk, rent(), monkeypatch)
+    assert "sesame" not in (terminal.rental.lease.folder / "sshd_config").read_text()
     pod = Path(terminal.rental.root)
     # A job that the first release ran.
     old = {"order.json": json.dumps({"bundle": "ab", "packages": {}, "seconds": 60}), "rc": "0", "home": ""}
