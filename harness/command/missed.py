@@ -18,7 +18,7 @@ MAX_LEFT_OUT = 100
 _STYLE = str.maketrans("", "", "0123456789.")
 _OTHER_DIGITS = str.maketrans("0123456789", "1234567891")
 _DIGIT = re.compile("[0-9]")
-_RATE = re.compile(r"/|[pP][sSe]|[hH]z|[0-9] ?[kKMGTP]")  # is in every spelling of one
+_RATE = re.compile(r"/|p[se]|P[sS]|[0-9] *[kKMGTPhH]")  # one is in every spelling of a rate
 _SYNTAX = re.compile(r"\(\?P<\w+>|\\[a-zA-Z]|\[\^?(?:\\.|[^\\\]])+\]|\{[\d,]+\}")
 
 
@@ -26,9 +26,6 @@ _SYNTAX = re.compile(r"\(\?P<\w+>|\\[a-zA-Z]|\[\^?(?:\\.|[^\\\]])+\]|\{[\d,]+\}"
 class Missed:
     counted: list[Match] = field(default_factory=list)
     left_out: list[Match] = field(default_factory=list)  # unlike every matched line, but perhaps the same figure
-
-    def __len__(self) -> int:
-        return len(self.counted) + min(len(self.left_out), MAX_LEFT_OUT)
 
 
 class Search:
@@ -73,27 +70,28 @@ class Search:
         for index, outline in enumerate(outlines if self.stand_ins else []):
             if outline in barren:
                 continue
-            line, before = lines[index], len(missed)
-            if len(line) <= MAX_CONTEXT and self._is_worth_a_look(line):
-                for match, displaces in self._trials(lines, index, taken):
-                    if self._counts(match):
-                        if displaces or index in passed_over:
-                            raise Failure(
-                                f"its pattern passes over {match.printed!r} in {match.text[:120]!r} and takes another "
-                                "number; let it accept any unit there, as (?P<unit>\\S+) does"
-                            )
-                        missed.counted.append(match)
-                    elif self._may_belong(match):
-                        missed.left_out.append(match)
-            if len(missed) == before:
-                barren.add(outline)
-            elif len(missed.counted) + len(found) > MAX_MATCHES:
+            barren.add(outline)
+            if len(lines[index]) > MAX_CONTEXT or not self._is_worth_a_look(lines[index]):
+                continue
+            for match, displaces in self._trials(lines, index, taken):
+                if self._counts(match):
+                    if displaces or index in passed_over:
+                        raise Failure(
+                            f"its pattern passes over {match.printed!r} in {match.text[:120]!r} and takes another "
+                            "number; let it accept any unit there, as (?P<unit>\\S+) does"
+                        )
+                    missed.counted.append(match)
+                    barren.discard(outline)
+                elif len(missed.left_out) < MAX_LEFT_OUT and self._may_belong(match):
+                    missed.left_out.append(match)
+                    barren.discard(outline)
+            if len(missed.counted) + len(found) > MAX_MATCHES:
                 raise Failure(f"its pattern matches more than the limit of {MAX_MATCHES} times")
         return missed
 
     def _is_worth_a_look(self, line: str) -> bool:
         if self.clues:
-            return any(word in line for word in self.clues)
+            return any(map(line.__contains__, self.clues))
         return "nan" in (lowered := line.lower()) or "inf" in lowered or bool(self.figure.search(line))
 
     def _counts(self, match: Match) -> bool:
