@@ -129,7 +129,11 @@ def _conclude(rows: list[Measurement], unchecked: list[str]) -> ExitCode:
             failures[row.pack, row.reason].append(joined([row.case, row.variant], " "))
     for (pack, reason), cases in failures.items():
         # A reason that is the whole pack's needs no case.
-        which = f", {some(cases, 0)}" if any(row.status == "ok" and row.stage != "gate" for row in rows) else ""
+        which = (
+            f", {some(list(dict.fromkeys(cases)), 0)}"
+            if any(row.status == "ok" and row.stage != "gate" for row in rows)
+            else ""
+        )
         console.print(literal(f"FAILED {pack}{which}: {reason}", "red"))
     if failures:
         return ExitCode.FAILED

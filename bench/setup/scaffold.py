@@ -22,6 +22,8 @@ def write_pack(folder: Path, kind: str) -> str:
     sources = sorted(path for path in kinds[kind.lower()].iterdir() if path.is_file())
     # A file of ops has no manifest to name it, so it takes the name itself.
     targets = {source: f"{name}.py" if source.name == "ops.py" else source.name for source in sources}
+    if f"{name}.py" in targets.values() and name in ("gpubench", "torch", "triton"):
+        raise GpubenchError(f"{name}.py would hide the package {name} from itself. Choose another name.")
     if taken := [target for target in targets.values() if (folder / target).exists()]:
         raise GpubenchError(f"{folder} already has {', '.join(taken)}. Choose another name.")
     folder.mkdir(parents=True, exist_ok=True)

@@ -164,7 +164,7 @@ class Calibration:
             answers |= {f"a copy of {key}": tensors.sample(x) for key, x in inputs.items() if x.numel() == size}
             for decoy, answer in answers.items():
                 if answer is not None and answer.shape == right.shape:
-                    exact = _equal(right, answer := answer.to(right.device))
+                    exact = _equal(right, answer := answer.to(right))  # a cast is a copy too
                     passes = is_inexact(right) and tensors.excess(answer, right, *limits[name])[0] <= 1
                     self._decoys.note(f"{decoy} as {name}", exact=exact, passes=passes)
 

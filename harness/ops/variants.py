@@ -1,5 +1,6 @@
 """A callable as a variant of the timing loop: every call gets new values, at a new address."""
 
+import os
 import re
 import sys
 import traceback
@@ -51,7 +52,8 @@ def explained(device: torch.device) -> Iterator[None]:
             raise Skip(f"it needs a card ({short})") from None
         if len(text) > REASON_CHARS:  # a compiler's: its first error is near the start, and its verdict at the end
             text = f"{text[: REASON_CHARS // 2]} ... {text[-REASON_CHARS // 2 :]}"
-        raise Failure(text + (f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else "")) from None
+        place = f" ({os.path.relpath(theirs[-1].filename)}, line {theirs[-1].lineno})" if theirs else ""
+        raise Failure(text + place) from None
 
 
 @dataclass

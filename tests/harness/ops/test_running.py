@@ -1,5 +1,6 @@
 """Ops through the real supervisor, and what the client can tell without running them."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -56,6 +57,16 @@ def test_so_does_one_that_hangs(harness, with_torch):
         ("crashes", "it cras"),
     ]
     assert len(done.rows) == 8
+
+
+@pytest.mark.slow
+def test_a_build_may_be_silent_for_longer_than_the_timeout(harness, tmp_path, with_torch):
+    shutil.copy(shutil.which("sleep"), tmp_path / "ninja")
+    (tmp_path / "mine.py").write_text(
+        "import subprocess, torch, gpubench\nsubprocess.run(['./ninja', '50'])\n"
+        "gpubench.op(reference=torch.exp)(lambda: torch.rand(99))"
+    )
+    assert harness("--pack", tmp_path / "mine.py", "--set", "timeout=40", "compile=no").code == 0
 
 
 @pytest.mark.slow

@@ -148,6 +148,13 @@ def copy():
     return torch.randn(ROWS, COLUMNS)
 
 
+@gpubench.op(
+    reference=lambda x: x.half(), candidates={"cast": lambda x: x.new_empty(x.shape, dtype=torch.half).copy_(x)}
+)
+def cast():
+    return torch.randn(ROWS, COLUMNS)
+
+
 def last_of_ties(x):
     return x.shape[-1] - 1 - x.flip(-1).argmax(-1)
 
