@@ -72,7 +72,10 @@ def main():
             print(f"{repeat:,} repeats: {record['measurements'][0]['detail']['seconds'] / repeat * 1e3:.0f} ms each")
         for count in (1000, 5000):
             pack = Path(tempfile.mkdtemp(dir=root))
-            results = [{"command": f"c{index}", "times": [1.0], "exit_codes": [0]} for index in range(count)]
+            results = [
+                {"command": f"c{index}", "mean": 1.0, "median": 1.0, "times": [1.0], "exit_codes": [0]}
+                for index in range(count)
+            ]
             (pack / "made").write_text(json.dumps({"results": results}))
             record, _, _ = harness(root, f"--folder={pack}", "--", "cp", "made", "results.json")
             print(f"A run with {len(record['measurements']):,} rows takes {record['seconds']:.2f} s")
