@@ -36,8 +36,13 @@ def end(
     cancelled: Callable[[], bool] = lambda: False,
 ) -> None:
     """End every pod of the lease, or raise `StillBilling`."""
-    wish(lease, reason, patience_s, detail)
-    finish(lease, say, cancelled)
+    lease.reload()
+    keys = {pod.key for pod in lease.billing}
+    while True:
+        wish(lease, reason, patience_s, detail)
+        finish(lease, say, cancelled)
+        if not any(pod.key in keys for pod in lease.billing):  # `extend` may have taken one back
+            return
 
 
 def wish(lease: Lease, reason: Reason, patience_s: float | None = None, detail: str = "") -> None:

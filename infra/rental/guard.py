@@ -21,6 +21,7 @@ from gpubench.infra.rental import listings, locks, store
 from gpubench.infra.rental.store import Lease
 
 ASSIGNMENT = "guard"  # in a lease's folder: its guard's name. The guard touches it, which is its heartbeat
+EARLIER_GUARD = "guard.pid"  # that of a release with format 1, which would write the lease back in that format
 STALE_S = 120.0  # longer than any one request or login can take
 WAKING_S = 3.0
 
@@ -38,7 +39,7 @@ def ensure(lease: Lease) -> bool:
         name = _name_for(keys)
         if name == _assigned(lease) and not _has_beaten(lease):
             _kill(root() / f"{name}.pid")  # it hangs. Its successor takes over its other leases too
-        _kill(lease.folder / "guard.pid")  # an earlier release's, which would write the lease in its own format
+        _kill(lease.folder / EARLIER_GUARD)
         (lease.folder / ASSIGNMENT).write_text(name)
         _start(name, keys, lease)
     except OSError as error:

@@ -261,6 +261,8 @@ def end(
     patience_s: float | None = None,
     cancelled: Callable[[], bool] = lambda: False,
 ) -> None:
+    if locks.is_held(lease.folder / guard.EARLIER_GUARD):
+        guard.revive(lease)
     try:
         ending.end(lease, reason, say, patience_s, cancelled=cancelled)
     finally:

@@ -98,10 +98,11 @@ def pending(lease: Lease) -> list[str]:
 
 def account(lease: Lease, pod: Attempt, say: Say) -> None:
     """For a pod that is gone: read back what it uploaded, and name the rest in each run's record. Hold `LOCK`."""
-    if pod.root and not pod.drained and not pod.free and lease.settings.upload_url:
+    # Runs belong to the newest pod that was logged in to: an earlier one's end says nothing of them.
+    had_the_runs = [each.key for each in lease.attempts if each.root][-1:] == [pod.key]
+    if had_the_runs and not pod.drained and not pod.free and lease.settings.upload_url:
         _read_uploads(lease, lease.settings.upload_url, say)
-    # A run belongs to the one pod that was usable at the time.
-    stamps = pending(lease) if pod.root else []
+    stamps = pending(lease) if had_the_runs else []
     lost = {stamp: _name_losses(lease, stamp, pod) for stamp in stamps}
     if pod.at_stake and not stamps and not pod.foreign:
         say(f"Warning: {pod.name} ended before a last download, as {pod.why}. No run was known to be on it.")

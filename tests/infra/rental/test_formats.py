@@ -10,6 +10,7 @@ import pytest
 from gpubench.errors import GpubenchError
 from gpubench.infra.config import names
 from gpubench.infra.pulumi import provider
+from gpubench.infra.rental import ending
 from gpubench.infra.rental import store as leases
 
 SAMPLES = Path(__file__).with_name("format1")
@@ -35,6 +36,14 @@ def test_a_lease_opens_whole():
         assert old.items() <= (new | flags | {"used": attempt.holds_results, "emptied": attempt.drained}).items()
     assert lease.billing == [lease.current] == lease.attempts[1:]
     assert names.parse(lease.current.name) == (lease.tag, "rtx5090", int(lease.current.deadline))
+
+
+def test_a_host_that_failed_earlier_takes_no_run_of_the_live_pod_with_it(tmp_path):
+    failed, live = LEASE["attempts"]
+    store(LEASE | {"project": str(tmp_path), "runs": {"running": False}, "attempts": [failed | {"root": "/a"}, live]})
+    [lease] = leases.everything()
+    ending.catch_up(lease)
+    assert lease.attempts[0].accounted and not lease.lost
 
 
 def test_a_later_format_is_refused_and_left_as_it_is(stack):
