@@ -1,6 +1,7 @@
 """Many runs, each reduced to what a history or a report needs: where it came from, and its own figures."""
 
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
@@ -136,8 +137,12 @@ def card_of(run: Run) -> str:
 
 def works(run: Run) -> dict[Work, list[int]]:
     """The places of the run's rows, by work. The gate's rows count checks, and are no figures."""
-    flags = tuple(sorted(flag[6:] for flag in run.arguments if flag.startswith(("--set=", "--env="))))
+    cut = run.arguments.index("--") if "--" in run.arguments else len(run.arguments)
+    flags = tuple(sorted(flag[6:] for flag in run.arguments[:cut] if flag.startswith(("--set=", "--env="))))
     flags += ("quick",) * (run.profile == "quick")
+    # Every bare command in a folder has that folder's name for its pack.
+    if command := run.arguments[cut:]:
+        flags += (shlex.join(command),)
     found = defaultdict(list)
     for index, row in enumerate(run.measurements):
         if row.stage != "gate":

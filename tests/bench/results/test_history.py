@@ -63,10 +63,11 @@ def test_what_is_not_our_code_is_not_blamed_on_it():
     same_files = series(value=200)
     same_files[5].bundle["sha256"] = same_files[4].bundle["sha256"]
     assert changes(same_files)[0][2] == "host"
-    resized = series(value=200)
-    for each in resized[5:]:
-        each.arguments = ["--set=elements=5"]
-    assert changes(resized) == []
+    for arguments in (["--set=elements=5"], ["--env=N=5"], ["--", "python", "other.py"]):
+        other_work = series(value=200)
+        for each in other_work[5:]:
+            each.arguments = arguments
+        assert changes(other_work) == []
 
 
 def test_one_against_is_two_points_with_the_baseline_first():

@@ -20,6 +20,8 @@ from tests.bench.results.report import browser
 
 CARDS = 8
 REPEATS = 3
+WATCH = """new MutationObserver(() => requestAnimationFrame(() => setTimeout(() => (window.usable ??= performance.now()))))
+    .observe(document, {subtree: true, attributeFilter: ["data-shown"]})"""
 COLUMNS = [Column(title=f"column {index}", stage="raw", case=f"case {index}") for index in range(20)]
 
 
@@ -67,9 +69,12 @@ def opened(page):
     """Seconds from asking a browser that has never seen the page, until its first view's charts and tables stand."""
     with browser.started() as reader:
         reader.screen(browser.DESKTOP)
-        started = time.perf_counter()
+        reader.chrome.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": WATCH})
         reader.open(page)
-        return time.perf_counter() - started
+        seconds = reader.until(lambda: reader.js("return window.usable")) / 1000
+        reader.chrome.execute_cdp_cmd("Performance.enable", {})
+        metrics = reader.chrome.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
+        return seconds, next(each["value"] for each in metrics if each["name"] == "ProcessTime")
 
 
 def measure(count):
@@ -81,8 +86,9 @@ def measure(count):
             wall_s, cpu_s, peak = map(statistics.median, zip(*trials, strict=True))
             print(f"  {' '.join(words):22} {wall_s:6.2f} s, {cpu_s:6.2f} s of CPU, {peak / 2**20:5.0f} MiB", flush=True)
         if not browser.missing():
-            seconds = statistics.median(opened(page) for _ in range(REPEATS))
-            print(f"  {'the page is usable in':22} {seconds:6.2f} s; it is {page.stat().st_size / 2**20:.1f} MiB")
+            seconds, cpu_s = map(statistics.median, zip(*(opened(page) for _ in range(REPEATS)), strict=True))
+            size = page.stat().st_size / 2**20
+            print(f"  {'the page is usable in':22} {seconds:6.2f} s, {cpu_s:6.2f} s of CPU to load all {size:.1f} MiB")
 
 
 if __name__ == "__main__":

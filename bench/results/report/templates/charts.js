@@ -6,7 +6,8 @@ const PANEL_PX = 100;
 const CLEAR = "rgba(0,0,0,0)";
 
 const tone = (name) => getComputedStyle(document.body).getPropertyValue("--" + name).trim();
-const colour = (card, index = 0) => tone("c" + ((card ? CARDS.indexOf(card) : index) % 12));
+const colourName = (card, index = 0) => "c" + ((card ? CARDS.indexOf(card) : index) % 12);
+const colour = (card, index) => tone(colourName(card, index));
 // Plotly reads tags and entities in every label.
 const inert = (label) => label.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const column = (rows, index) => rows.map((row) => row[index]);
@@ -34,35 +35,37 @@ function wrap(label, width) {
   return lines.map((line) => inert(line.trimEnd()));
 }
 
-// Labels stand above their bars, which leaves the bars a phone's whole width. The y axis counts pixels.
-function bars({ bars, ratios }, width) {
-  let height = 0;
-  const annotations = [];
-  const y = bars.map((bar) => {
-    const figure = (bar.doubtful ? "⚠ " : "") + bar.text;
-    const lines = wrap(bar.label, width - widthOf(figure, "bold 13px") - 14);
-    height += LABEL_PX * lines.length + 22;
-    const font = { color: tone(bar.doubtful ? "warn" : "ink"), size: 13 };
-    annotations.push(
-      caption({ y: height - 18, text: lines.join("<br>"), font: { color: tone("ink") } }),
-      caption({ y: height - 18, x: 1, xanchor: "right", text: `<b>${inert(figure)}</b>`, font }),
-    );
-    return height - 11;
+const barColour = (bar) => (bar.tone ? (bar.tone === "soft" ? "rival" : bar.tone) : colourName(bar.card));
+const barFigure = (bar) => (bar.doubtful ? "⚠ " : "") + bar.text;
+const barLengths = ({ bars, ratios }) => bars.map((bar) => (ratios ? Math.log2(bar.value) : bar.value));
+
+// On the page a bar is a link, whose label wraps and which needs no plotly.
+function barNodes(block) {
+  const lengths = barLengths(block), room = block.ratios ? 0.25 : 0;
+  const low = Math.min(-room, ...lengths), span = Math.max(room, ...lengths) - low || 1;
+  const percent = (length) => `${(100 * length) / span}%`;
+  return block.bars.map((bar, index) => {
+    const length = lengths[index];
+    const fill = `margin-left: ${percent(Math.min(0, length) - low)}; width: ${percent(Math.abs(length))}; background: var(--${barColour(bar)})`;
+    const track = element("div", { className: "track" }, element("i", { style: fill }), block.ratios && element("u", { style: `left: ${percent(-low)}` }));
+    const figure = element("b", { className: bar.doubtful ? "warn" : "" }, barFigure(bar));
+    return element("a", { className: "bar", href: bar.href }, element("p", {}, element("span", {}, bar.label), figure), track);
   });
-  const x = bars.map((bar) => (ratios ? Math.log2(bar.value) : bar.value));
-  const [low, high] = ratios ? [Math.min(-0.25, ...x), Math.max(0.25, ...x)] : [Math.min(0, ...x), Math.max(0, ...x)];
-  const color = bars.map((bar) => (bar.tone ? tone(bar.tone === "soft" ? "rival" : bar.tone) : colour(bar.card)));
-  const track = { type: "bar", orientation: "h", y, width: 10, hoverinfo: "none", customdata: bars.map((bar) => bar.href) };
-  const traces = [
-    { ...track, base: low, x: y.map(() => high - low), marker: { color: tone("page"), cornerradius: 3 } },
-    { ...track, x, marker: { color, cornerradius: 3 } },
-  ];
-  const shapes = ratios ? y.map((at) => ({ type: "line", x0: 0, x1: 0, y0: at - 7, y1: at + 7, line: { color: tone("ink"), width: 2 } })) : [];
-  const layout = {
-    height, annotations, shapes, barmode: "overlay", hovermode: "y", margin: { l: 0, r: 0, t: 0, b: 0 },
-    xaxis: axis({ visible: false, range: [low, high] }), yaxis: axis({ visible: false, range: [height, 0] }),
+}
+
+// The same bars, for a saved picture.
+function bars(block, width) {
+  const labels = block.bars.map((bar) => wrap(bar.label, width / 2)), y = labels.map((_, index) => index);
+  const trace = {
+    type: "bar", orientation: "h", x: barLengths(block), y, marker: { color: block.bars.map((bar) => tone(barColour(bar))) },
   };
-  return { traces, layout };
+  const layout = {
+    height: y.length * (LABEL_PX * most(labels.map((lines) => lines.length)) + 12), margin: { l: 0, r: 130, t: 0, b: 0 },
+    annotations: block.bars.map((bar, at) => caption({ x: 1, xshift: 12, y: at, yanchor: "middle", text: `<b>${inert(barFigure(bar))}</b>` })),
+    xaxis: axis({ showticklabels: false, showgrid: false, zeroline: true, zerolinecolor: tone("ink") }),
+    yaxis: axis({ tickvals: y, ticktext: labels.map((lines) => lines.join("<br>")), ticklabelstandoff: 8, autorange: "reversed", showgrid: false }),
+  };
+  return { traces: [trace], layout };
 }
 
 const markers = (doubtful, color, size = 7) => ({
@@ -169,9 +172,15 @@ function figureOf(block, width) {
   return { data: traces, layout: { width, font, dragmode: false, showlegend: false, paper_bgcolor: CLEAR, plot_bgcolor: CLEAR, ...layout } };
 }
 
+// It takes most of a second to start, so it waits until a view needs it.
+function plotly() {
+  if (!window.Plotly) document.head.append(element("script", {}, document.getElementById("plotly").textContent));
+  return window.Plotly;
+}
+
 function drawChart(plot) {
   const { data, layout } = figureOf(plot.block, plot.clientWidth);
-  Plotly.newPlot(plot, data, layout, { displayModeBar: false });
+  plotly().newPlot(plot, data, layout, { displayModeBar: false });
   plot.on("plotly_click", ({ points }) => points[0].customdata && (location.hash = points[0].customdata));
 }
 
@@ -182,5 +191,5 @@ function saveChart(block, format) {
   const title = { text: `<b>${inert(block.title)}</b>  ${inert(block.about)}`, x: 0.025, y: 1, yanchor: "top", pad: { t: 18 }, font: { size: 14, color: tone("ink") } };
   const [width, height] = [800, layout.height + 70];
   Object.assign(layout, { width, height, title, paper_bgcolor: tone("tile"), margin: { l: l + 20, r: r + 20, t: t + 54, b: b + 16 } });
-  Plotly.downloadImage({ data, layout }, { format, width, height, scale: format === "png" ? 2 : 1, filename: fileName(block.title) });
+  plotly().downloadImage({ data, layout }, { format, width, height, scale: format === "png" ? 2 : 1, filename: fileName(block.title) });
 }

@@ -46,7 +46,7 @@ function blockNode(block) {
     return element("section", { className: block.whole ? "whole" : "" }, heading, element("dl", {}, ...facts));
   }
   const save = ["png", "svg"].map((format) => element("button", { onclick: () => saveChart(block, format), title: "Save this chart" }, format.toUpperCase()));
-  const plot = element("div", { className: "plot", block, role: "img", ariaLabel: `${block.title}, ${block.about}` });
+  const plot = block.kind === "bars" ? element("div", { className: "bars" }, ...barNodes(block)) : element("div", { className: "plot", block, role: "img", ariaLabel: `${block.title}, ${block.about}` });
   return element("section", { className: block.kind === "trend" ? "chart whole" : "chart" }, element("div", { className: "save" }, ...save), heading, plot);
 }
 
@@ -60,7 +60,7 @@ async function show() {
   const [view, { jQuery }] = await Promise.all([viewAt(href), library]);
   if (mine !== turn) return;
   tables.forEach((table) => table.destroy(true));
-  plots().forEach(Plotly.purge);
+  plots().forEach((plot) => window.Plotly?.purge(plot));
   document.title = `${view.answer} · gpubench`;
   for (const tab of document.querySelectorAll("header a")) tab.ariaCurrent = tabOf(tab.hash) === tabOf(href) ? "page" : null;
   doubted.hidden = ["doubts", "run", "figure"].includes(partsOf(href)[0]);
@@ -77,6 +77,8 @@ async function show() {
     text ? filters.set(`q${index}`, text) : filters.delete(`q${index}`);
     history.replaceState(history.state, "", href.split("?")[0] + (filters.size ? `?${filters}` : ""));
   }));
+  if (plots().length && !window.Plotly) await new Promise((painted) => setTimeout(painted, 30));
+  if (mine !== turn) return;
   plots().forEach(drawChart);
   scrollTo(0, history.state?.scrolled ?? 0);
   document.body.dataset.shown = asked;

@@ -20,7 +20,7 @@ def missing():
 def started():
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
-    options.page_load_strategy = "none"  # `settle` waits for the view, as a reader does
+    options.timeouts = {"script": 120_000}
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     # The browser's own errands go to a port of ours that is never listened on.
     with socket.socket() as dead_end, tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
@@ -53,18 +53,17 @@ class Reader:
             self.js("history.pushState(null, '', arguments[0] || '#'); return show()", address)
         else:
             self.chrome.get(page.as_uri() + address)
-            self.until(lambda: self.js("return location.href").startswith(page.as_uri()))
         self.settle()
 
     def reload(self):
-        self.js("delete document.body.dataset.shown; location.reload()")
+        self.chrome.refresh()
         self.settle()
 
     def until(self, condition):
         return WebDriverWait(self.chrome, 120, 0.02).until(lambda _: condition())
 
     def settle(self):
-        self.until(lambda: self.js("return document.body?.dataset.shown === location.hash"))
+        self.until(lambda: self.js("return document.body.dataset.shown === location.hash"))
 
     def find(self, selector, text=""):
         script = "return [...document.querySelectorAll(arguments[0])].find(it => it.textContent.includes(arguments[1]))"

@@ -66,7 +66,7 @@ def test_one_real_card_opens_on_its_speed_ups_and_doubts(reader, real):
     assert reader.texts("h1")[0].startswith(f"On {H100}, ours is faster than the best baseline in 48 of 77 cases")
     assert "two-humped" in reader.texts("#doubted")[0]
     assert reader.texts(".pickers label")[0].startswith("Work")  # one card, whatever its stacks and --set
-    reader.follow(".annotation-text", "rng against cuRAND")
+    reader.follow(".bar", "rng against cuRAND")
     reader.find(".dt-search input").send_keys('"rng normal f64"')
     reader.until(lambda: "?q0=" in reader.address)
     row = reader.rows("Every case")[0]
@@ -124,7 +124,7 @@ def test_the_fastest_and_the_cheapest_of_many_cards(reader, invented, tmp_path):
     assert re.fullmatch(r"B200 is fastest: .* H200\. RTX 3060 is cheapest: .* RTX 3090\.", reader.texts("h1")[0])
     reader.follow("td a", "miner rate MIB=64")
     assert reader.texts("h1")[0].startswith("B200 is fastest: 1.56x the speed of H200. RTX 3090 is cheapest: 1.23x")
-    speed, money = (reader.texts(f"section:nth-child({place}) .annotation-text") for place in (1, 2))
+    speed, money = (reader.texts(f"section:nth-child({place}) .bar p > *") for place in (1, 2))
     table = reader.rows("By card")
     assert speed == [text for row in table for text in (row["Card"], row["Figure"])]
     assert money[:2] == ["RTX 3090", "1,502,000 Mhash"]  # 91.8 Mhash/s at $0.22 an hour
@@ -138,12 +138,12 @@ def test_the_fastest_and_the_cheapest_of_many_cards(reader, invented, tmp_path):
     assert saved(reader, tmp_path, reader.find("button", "PNG")).startswith(b"\x89PNG")
 
     chosen = reader.address
-    reader.follow(".annotation-text", "H200")
+    reader.follow(".bar", "H200")
     assert (reader.facts()["Run"], reader.facts()["Cost"]) == ("card1/miner", "$0.031, at $3.59 an hour")
     reader.chrome.back()
     reader.until(lambda: reader.address == chosen)
     reader.settle()
-    assert (reader.address, reader.texts("section:first-child .annotation-text")) == (chosen, speed)
+    assert (reader.address, reader.texts("section:first-child .bar p > *")) == (chosen, speed)
 
 
 def test_an_ops_shapes_and_a_fall_by_commit(reader, invented):
@@ -170,9 +170,9 @@ def test_nothing_is_cut_off(reader, invented, width, scheme):
         sizes = reader.js("return [document.documentElement.scrollWidth, document.documentElement.scrollHeight]")
         assert sizes[0] <= width and sizes[1] < 6000, address
     reader.open(invented)
-    ink = reader.js("return getComputedStyle(document.querySelector('.annotation-text')).fill")
+    ink = reader.js("return getComputedStyle(document.querySelector('.bar')).color")
     assert (min(map(int, re.findall(r"\d+", ink))) > 100) == (scheme == "dark")
-    assert reader.js("return document.querySelector('.plot').getBoundingClientRect().top") < 600
+    assert reader.js("return document.querySelector('.bar').getBoundingClientRect().top") < 600
     assert len(reader.rows("By benchmark")[0]) == 1 + len(fleet.CARDS)
 
 
@@ -182,10 +182,10 @@ def test_paper_is_light_and_holds_every_row(reader, invented):
     reader.js("addEventListener('beforeprint', () => window.printed = document.querySelectorAll('tbody tr').length)")
     assert base64.b64decode(reader.chrome.execute_cdp_cmd("Page.printToPDF", {})["data"]).startswith(b"%PDF")
     assert (reader.js("return printed"), len(reader.rows("Every run"))) == (51, 25)
-    reader.open(invented)
+    reader.open(invented, "#cards/miner")
     reader.js("dispatchEvent(new Event('beforeprint'))")
     assert reader.cut_off() == []
-    assert reader.js("return getComputedStyle(document.querySelector('.annotation-text')).fill") == "rgb(23, 27, 36)"
+    assert reader.js("return getComputedStyle(document.querySelector('.legendtext')).fill") == "rgb(91, 100, 116)"
     reader.js("dispatchEvent(new Event('afterprint'))")
 
 
@@ -193,7 +193,8 @@ def test_a_users_text_stays_text(reader, tmp_path):
     fleet.write_odd(tmp_path / "results")
     odd = made(tmp_path, tmp_path / "results")
     reader.open(odd)
-    assert ODD in reader.texts(".annotation-text")
+    assert ODD in reader.texts(".bar span")
+    assert ODD in "".join(reader.texts(".legendtext"))
     assert ODD in reader.texts("th")
     for step in [
         ("header a", "Beats"),
@@ -204,7 +205,10 @@ def test_a_users_text_stays_text(reader, tmp_path):
     ]:
         reader.follow(*step)
         assert ODD in reader.texts("main")[0], step
-        assert reader.js("return document.querySelectorAll('main :is(script, b, i)').length") == 0, step
+        assert (
+            reader.js("return document.querySelectorAll('main :is(script, :not(.bar p) > b, :not(.track) > i)').length")
+            == 0
+        ), step
     (tmp_path / "saved").mkdir()
     lines = csv.reader(saved(reader, tmp_path / "saved", reader.find("button", "CSV")).decode("utf-8-sig").splitlines())
     what, why, *_ = list(lines)[1]
