@@ -99,7 +99,9 @@ def _standings(works: dict[Work, Cards], speeds: dict[Work, dict[str, float]]) -
     """Over the works that all have, of the cards that have the most widely measured one."""
     cards = max((speeds[work].keys() for work in works), key=len)
     shared = [work for work in works if speeds[work].keys() >= cards]
-    shared = [work for work in shared if _is_speed(works[work][next(iter(cards))])] or shared
+    # A count, or a disk's rate by the host's clock, would sway the mean and say nothing of the card.
+    examples = [works[work][next(iter(cards))] for work in shared]
+    shared = [each.work for each in examples if _is_speed(each) and method(_lead(each)) != "host"] or shared
     means = {card: geometric_mean(speeds[work][card] for work in shared) for card in cards}
     costed = [work for work in shared if any(_price(each) for each in works[work].values())]
     found = []

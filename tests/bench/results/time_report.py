@@ -19,7 +19,6 @@ from tests.bench.results.histories import commit_of
 from tests.bench.results.report import browser
 
 CARDS = 8
-REPEATS = 3
 WATCH = """new MutationObserver(() => requestAnimationFrame(() => setTimeout(() => (window.usable ??= performance.now()))))
     .observe(document, {subtree: true, attributeFilter: ["data-shown"]})"""
 COLUMNS = [Column(title=f"column {index}", stage="raw", case=f"case {index}") for index in range(20)]
@@ -78,15 +77,16 @@ def opened(page):
 
 
 def measure(count):
+    repeats = 3 if count <= 1000 else 1
     with tempfile.TemporaryDirectory() as scratch:
         page = Path(scratch, "results", "report.html")
-        print(f"{count} runs, {sum(write(page.parent, count)) / 2**20:.0f} MiB; medians of {REPEATS}")
+        print(f"{count} runs, {sum(write(page.parent, count)) / 2**20:.0f} MiB; medians of {repeats}")
         for words in (["report"], ["history"], ["history", "--format=md"], ["history", "--format=json"]):
-            trials = [timed(scratch, *words) for _ in range(REPEATS)]
+            trials = [timed(scratch, *words) for _ in range(repeats)]
             wall_s, cpu_s, peak = map(statistics.median, zip(*trials, strict=True))
             print(f"  {' '.join(words):22} {wall_s:6.2f} s, {cpu_s:6.2f} s of CPU, {peak / 2**20:5.0f} MiB", flush=True)
         if not browser.missing():
-            seconds, cpu_s = map(statistics.median, zip(*(opened(page) for _ in range(REPEATS)), strict=True))
+            seconds, cpu_s = map(statistics.median, zip(*(opened(page) for _ in range(repeats)), strict=True))
             size = page.stat().st_size / 2**20
             print(f"  {'the page is usable in':22} {seconds:6.2f} s, {cpu_s:6.2f} s of CPU to load all {size:.1f} MiB")
 

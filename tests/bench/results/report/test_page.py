@@ -106,7 +106,8 @@ def test_a_real_figure_leads_to_its_run_and_samples(reader, real):
 
 def test_a_real_h100_beside_a_real_h200_on_a_phone(reader, tmp_path):
     reader.screen(PHONE, "dark")
-    reader.open(real := made(tmp_path, *(each for each in REAL.iterdir() if each.name not in ("local", "sizes"))))
+    reader.open(real := made(tmp_path, REAL / "host", REAL / "miner", REAL / "ops"))
+    assert reader.texts("h1") == [f"H200 is fastest: 1.13x the speed of {H100}."]
     assert "a neighbour" in reader.texts("#doubted")[0]
     assert reader.cut_off() == []
     reader.follow("td a", "memtest patterns")
