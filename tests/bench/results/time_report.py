@@ -19,7 +19,8 @@ from tests.bench.results.histories import commit_of
 from tests.bench.results.report import browser
 
 CARDS = 8
-WATCH = """new MutationObserver(() => requestAnimationFrame(() => setTimeout(() => (window.usable ??= performance.now()))))
+WATCH = """const painted = () => requestAnimationFrame(() => setTimeout(() => (window.usable ??= performance.now())));
+    new MutationObserver(painted)
     .observe(document, {subtree: true, attributeFilter: ["data-shown"]})"""
 COLUMNS = [Column(title=f"column {index}", stage="raw", case=f"case {index}") for index in range(20)]
 
