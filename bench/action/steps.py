@@ -56,11 +56,7 @@ def measure(job: Path) -> int:
     identity.append(os.path.relpath(".", os.environ["GITHUB_WORKSPACE"]))
     (job / "key").write_text(hashlib.sha256(repr(identity).encode()).hexdigest()[:12])
     flags += [f"--budget={_input('budget')}"] if _input("budget") else []
-    if base := _base():
-        flags.append(f"--against={_fetched(base)}")
-    # A new branch's first push has nothing to be slower than.
-    if _input("fail-if-slower") and (base or os.environ["GITHUB_EVENT_NAME"] != "push"):
-        flags.append(f"--fail-if-slower={_input('fail-if-slower')}")
+    flags += _comparison(job)
     with (job / "result.md").open("w") as result:
         status, last_line = _gpubench(job, "run", "--yes", "--format=md", *flags, *more, stdout=result)
     (job / "status").write_text(str(status))
@@ -102,7 +98,13 @@ def publish(job: Path) -> int:
 def _summary(job: Path, artifact: str | None) -> str:
     status, error = _read(job / "status"), _read(job / "error")
     heading = HEADINGS.get(int(status or ExitCode.ERROR), "❌ an error" if error else "⚠️ it did not finish")
-    blocks = [f"## gpubench: {heading}", markdown.escape(one_line(error)), _read(job / "result.md")]
+    if status == "0" and (job / "note").exists():
+        heading = "✅ measured"
+    blocks = [
+        f"## gpubench: {heading}",
+        markdown.escape(one_line(error or _read(job / "note"))),
+        _read(job / "result.md"),
+    ]
     if not (job / "ended").exists():
         blocks.append("**⚠️ A pod of this job may bill until its deadline.** `gpubench reap` ends it now.")
     elif not _read(job / "result.md"):
@@ -111,6 +113,21 @@ def _summary(job: Path, artifact: str | None) -> str:
     commit = (github.event().get("pull_request") or {}).get("head", {}).get("sha") or os.environ["GITHUB_SHA"]
     kept = f", with the report in the artifact `{artifact}`" if artifact else ""
     return "\n\n".join(filter(None, [*blocks, f"For {commit}. [The log]({run}){kept}."])) + "\n"
+
+
+def _comparison(job: Path) -> list[str]:
+    """Its flags. Where there is nothing to compare with, the work is only measured, and the summary says so."""
+    base, work = _base(), _input("pack") or _input("suite")
+    commit = base and _fetched(base)
+    if commit and work and Path(work).exists() and _git("ls-tree", commit, "--", os.path.relpath(work)) == "":
+        commit, why = None, f"{work} is new"
+    else:
+        why = "there is no earlier commit, and the input `against` names none"
+    if not commit:
+        (job / "note").write_text(f"Nothing was compared: {why}.", encoding="utf-8")
+        return []
+    limit = _input("fail-if-slower")
+    return [f"--against={commit}", *[f"--fail-if-slower={limit}"] * bool(limit)]
 
 
 def _base() -> str | None:

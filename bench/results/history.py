@@ -101,13 +101,10 @@ def trace(runs: Sequence[Summary], subjects: Mapping[str, str]) -> History:
 
 
 def middle(taken: list[Taken]) -> Taken:
-    """The run with the median figure. One failure among them is their result."""
-    if len(taken) == 1:
-        return taken[0]
-    failed = [each for each in taken if each[1].value is None]
+    """The run with the median figure, unless the last of them failed."""
+    if len(taken) == 1 or taken[-1][1].value is None:
+        return taken[-1]
     sound = [each for each in taken if NOT_THE_CARDS.isdisjoint(each[1].findings)] or taken
-    if failed and taken[-1][1].value is None:
-        return failed[-1]
     sound = sorted((each for each in sound if each[1].value is not None), key=lambda each: each[1].value or 0)
     return sound[(len(sound) - 1) // 2] if sound else taken[-1]
 

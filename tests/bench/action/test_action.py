@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from gpubench.bench.action import github as calls
+from gpubench.bench.action import steps
 from gpubench.bench.setup import project
 from gpubench.infra.rental import rentals
 from tests.bench.action.runner import ACTION, Job
@@ -150,6 +151,20 @@ def test_bad_input_is_named_in_the_summary_and_a_refused_comment_is_a_warning(jo
     assert all(text in done.summary for text in ("❌ an error", "&lt;b&gt;", "No pod of this job is billing."))
     assert "::warning::No comment was made: 403" in done.log
     assert not (checkout / "made").exists()
+
+
+def test_the_pull_request_that_adds_a_pack_only_measures_it(tmp_path, monkeypatch):
+    checkout, event = pull_request(tmp_path, "true", "false")
+    write_pack(checkout / "new")
+    (tmp_path / "event.json").write_text(json.dumps(event))
+    monkeypatch.chdir(checkout)
+    monkeypatch.setenv("GITHUB_EVENT_PATH", str(tmp_path / "event.json"))
+    monkeypatch.setenv("INPUT_FAIL_IF_SLOWER", "3%")
+    base = git(tmp_path / "upstream", "rev-parse", "merge~").strip()
+    for pack, flags in (("./mine/", [f"--against={base}", "--fail-if-slower=3%"]), ("new", [])):
+        monkeypatch.setenv("INPUT_PACK", pack)
+        assert steps._comparison(tmp_path) == flags
+    assert (tmp_path / "note").read_text() == "Nothing was compared: new is new."
 
 
 def test_one_comment_is_kept_up_to_date(github, monkeypatch):
