@@ -13,8 +13,8 @@ import msgspec
 from gpubench.errors import GpubenchError
 from gpubench.infra import clock, clouds
 from gpubench.infra.clouds import boot
-from gpubench.infra.clouds.base import PYTORCH_IMAGE
-from gpubench.infra.config import names
+from gpubench.infra.clouds.base import PYTORCH_IMAGE, CloudError
+from gpubench.infra.config import cards, names
 from gpubench.infra.config.settings import Settings
 from gpubench.infra.pricing import overview
 from gpubench.infra.remote import admission, download, ssh, uploads
@@ -58,6 +58,8 @@ def check(project: Path, settings: Settings, say: Say) -> Iterator[Verdict]:
         yield _judge("The image has the compiler", trial.image)
         yield _judge("The host's log can be read", trial.log)
         yield _judge("The cloud prices our cards in one listing", trial.prices)
+        if overview.catalogue() and clouds.vendor(trial.cloud.name).public_prices:
+            yield _judge("Its prices can be had without a key", trial.public_prices)
         if trial.attempt.usd_once:
             yield _judge("The cloud's count of traffic agrees with the pod's", trial.traffic)
         yield _judge("The pod has a key of its own, and not the account's", trial.no_account_key)
@@ -157,6 +159,17 @@ class _Trial:
         if not known.prices:
             raise Broken(known.problem or "It lists none.")
         return f"{len({each.card for each in known.prices})} cards of {len(clouds.vendor(self.cloud.name).cards)}"
+
+    def public_prices(self) -> str:
+        name = self.cloud.name
+        fetch, sold = clouds.vendor(name).public_prices, [card for card in cards.load_cards().values() if card.on(name)]
+        try:
+            found = fetch(sold, overview.catalogue()) if fetch else []
+        except CloudError as error:
+            raise Broken(str(error)) from None
+        if not found:
+            raise Broken("None came, so without a key `fab cards` has only list prices.")
+        return f"{len({each.card for each in found})} cards of {len(sold)}"
 
     def no_account_key(self) -> str:
         """The start script's environment comes here to be searched: the key must not go there."""

@@ -8,6 +8,8 @@ from gpubench.infra.remote import uploads
 from gpubench.infra.rental import guard, store
 from tests.bench.helpers import fab, make_project, write, write_pack
 from tests.infra.support import STAMP, Stack, kill_guard, leave_run, task
+from tests.standins.catalogue import Catalogue
+from tests.standins.fixtures import serving
 
 
 def rows(output, first):
@@ -190,8 +192,9 @@ def test_selfcheck_tells_which_assumptions_hold(standin, project, intake, monkey
     standin.after["get"] = lambda: standin.move(standin.ledger[-1], gb_down=0.05)
     with (project / "stacks" / "Pulumi.rtx3090.yaml").open("a") as file:
         file.write(f"  gpubench:uploadUrl: {intake.url}\n")
-    output = task("selfcheck", "--cloud", standin.name, "--yes", code=0 if watchdog else 1)
-    checks = 15 + (standin.name == "vast")
+    with serving(Catalogue(), monkeypatch):
+        output = task("selfcheck", "--cloud", standin.name, "--yes", code=0 if watchdog else 1)
+    checks = 16 + (standin.name == "vast")
     assert (len(rows(output, "ok")), [row[2] for row in rows(output, "FAILED")]) == (
         (checks, []) if watchdog else (checks - 1, ["watchdog"])
     )
