@@ -283,7 +283,7 @@ def test_the_pods_end_at_their_deadline_with_the_desk_and_its_home_gone(desk, ru
     [
         ("echo 90 widgets/s; echo 90.1 widgets/s", 3),
         pytest.param("echo 99 widgets/s; echo 99.1 widgets/s", 0, marks=pytest.mark.slow),
-        pytest.param("echo 60 widgets/s; echo 130 widgets/s", 4, marks=pytest.mark.slow),
+        pytest.param("echo 97 widgets/s", 4, marks=pytest.mark.slow),
         pytest.param("echo wrong", 5, marks=pytest.mark.slow),
     ],
 )
