@@ -82,30 +82,33 @@ def test_from_a_wheel_each_job_is_one_line(checkout, tmp_path, home, runpod, vas
     env |= {"PATH": os.pathsep.join(path), "HF_TOKEN": TOKEN, "GPUBENCH_POD_PYTHON": str(installed / "bin" / "python")}
     folder = sample_repository.make(tmp_path / "windows")
 
-    def run(stacks, *words):
+    def run(stacks, *words, without):
         line = [installed / "bin" / "gpubench", "run", "--stacks", stacks, "--yes", "--format", "json", *words]
-        done = subprocess.run(line, cwd=folder, env=env, capture_output=True, text=True)
+        one_cloud = {name: value for name, value in env.items() if name != without}
+        done = subprocess.run(line, cwd=folder, env=one_cloud, capture_output=True, text=True)
         print(done.stderr)
         assert (done.returncode, TOKEN in done.stdout + done.stderr) == (0, False)
         runs = [each for card in json.loads(done.stdout)["cards"] for each in card["runs"]]
         assert [(each["stack"], each["exit_status"]) for each in runs] == [(each, 0) for each in stacks.split(",")]
         return done.stderr, runs
 
-    everywhere = "local,rtx4090,rtx3060"
-    output, _ = run(f"{everywhere},rtx5090", "--", "pytest", "-q")
-    assert len({line.split()[0] for line in output.splitlines() if "| 2 passed" in line}) == 4
+    for stacks, without in [("local,rtx4090", "RUNPOD_API_KEY"), ("rtx3090", "VAST_API_KEY")]:
+        output, _ = run(f"{stacks},rtx5090", "--", "pytest", "-q", without=without)
+        passed = {line.split()[0] for line in output.splitlines() if "| 2 passed" in line}
+        assert passed == {*stacks.split(","), "rtx5090"}
 
-    _, runs = run(everywhere, "--setup", "cmake -B build", "--", "cmake --build build && build/sum")
-    assert all(any(row["case"].startswith("sum") and row["value"] > 0 for row in each["rows"]) for each in runs)
+        _, runs = run(stacks, "--", "cmake -B build && cmake --build build && build/sum", without=without)
+        assert all(any(row["case"].startswith("sum") and row["value"] > 0 for row in each["rows"]) for each in runs)
 
-    flags = "--secret", "HF_TOKEN", "--minutes", "90", "--disk", "60", "--setup", f"python train.py {weights_url}"
-    _, runs = run(everywhere, *flags, "--", "python", "train.py", "no second download")
-    for each in runs:
-        [checkpoint] = Path(each["folder"]).rglob("checkpoint.txt")
-        assert checkpoint.read_text() == f"{WEIGHTS_MIB << 20} bytes seen"
-        rental = json.loads(Path(each["folder"], "run.json").read_text())["rental"]
-        assert 90 < (rental["deadline"] - rental["created"]) / 60 < 105
+        # The set-up fills the cache, and the command has no address to fill it from.
+        flags = "--secret", "HF_TOKEN", "--minutes", "90", "--disk", "60", "--setup", f"python train.py {weights_url}"
+        _, runs = run(stacks, *flags, "--", "python", "train.py", without=without)
+        for each in runs:
+            checkpoint = Path(each["folder"], "files", "checkpoint.txt")
+            assert checkpoint.read_text() == f"{WEIGHTS_MIB << 20} bytes seen"
+            rental = json.loads(Path(each["folder"], "run.json").read_text())["rental"]
+            assert 90 < (rental["deadline"] - rental["created"]) / 60 < 105
 
-    assert (len(runpod.ledger), len(vast.ledger), runpod.billing(), vast.billing()) == (4, 3, [], [])
+    assert (len(runpod.ledger), len(vast.ledger), runpod.billing(), vast.billing()) == (4, 4, [], [])
     assert git(folder, "status", "--porcelain") == ""
     assert subprocess.run(["grep", "-rqF", TOKEN, folder, home]).returncode == 1
