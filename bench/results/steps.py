@@ -14,7 +14,8 @@ from gpubench.bench.results.pairs import SAME_WITHIN
 SIGNIFICANT = 4.0
 PENALTY = 3.5  # what asv's fit pays for each step
 MARGIN = 2.5  # of one machine's noise, on top of what hosts may differ by
-WINDOW = 8  # asv fits stretches this long exactly and then joins them, which keeps its time linear
+WINDOW = 8  # asv fits stretches this long exactly and then joins them
+REACH = 128  # commits that are fitted at once, and that weigh a step on each side
 ENOUGH_HOSTS = 3  # on each side, for a step not to be one host's doing
 
 Cause = Literal["code", "code or host", "host"]
@@ -45,6 +46,7 @@ def find(levels: Sequence[float], hosts: Sequence[str], least_noise: float, *, o
 
     def weigh(left: range, right: range) -> tuple[float, Cause]:
         """The step as a multiple of the least that counts."""
+        left, right = left[-REACH:], right[:REACH]
         before, after = levels[left.start : left.stop], levels[right.start : right.stop]
         if (size := _size(before, after)) < SAME_WITHIN:
             return size, "host"
@@ -84,10 +86,15 @@ def _fitted(levels: list[float], penalty: float) -> list[int]:
     """Where the stretches of the best flat-by-pieces fit end."""
     from asv.step_detect import get_mu_dist, merge_pieces, solve_potts
 
-    weights = [1.0] * len(levels)
-    distances = get_mu_dist(levels, weights)
-    pieces = solve_potts(levels, weights, penalty, max_size=WINDOW, mu_dist=distances)
-    return list(merge_pieces(penalty, *pieces, distances, WINDOW)[0])
+    ends = []
+    # The fit's time grows faster than its input. Where two parts meet there is no step, and weighing removes that end.
+    for start in range(0, len(levels), REACH):
+        part = levels[start : start + REACH]
+        weights = [1.0] * len(part)
+        distances = get_mu_dist(part, weights)
+        pieces = solve_potts(part, weights, penalty, max_size=WINDOW, mu_dist=distances)
+        ends += [start + end for end in merge_pieces(penalty, *pieces, distances, WINDOW)[0]]
+    return ends
 
 
 def _size(before: Sequence[float], after: Sequence[float]) -> float:

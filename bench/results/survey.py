@@ -1,5 +1,6 @@
 """Many runs, each reduced to what a history or a report needs: where it came from, and its own figures."""
 
+import gc
 import os
 import shlex
 from collections import defaultdict
@@ -93,8 +94,13 @@ def digest(places: Iterable[Path], reduce: Callable[[Result], T], damaged: list[
     if len(batches) <= 1:
         done = [_digest(reduce, paths)]
     else:
-        with ProcessPoolExecutor(min(len(batches), os.cpu_count() or 1, MAX_PROCESSES)) as pool:
-            done = list(pool.map(partial(_digest, reduce), batches))
+        # Records hold no cycles, and looking for some among millions of new objects takes a fifth of the time.
+        gc.disable()
+        try:
+            with ProcessPoolExecutor(min(len(batches), os.cpu_count() or 1, MAX_PROCESSES), None, gc.disable) as pool:
+                done = list(pool.map(partial(_digest, reduce), batches))
+        finally:
+            gc.enable()
     damaged += [problem for _, problems in done for problem in problems]
     return [each for reduced, _ in done for each in reduced]
 

@@ -4,7 +4,7 @@ import random
 import jsonschema
 import pytest
 
-from gpubench.bench.results import commits
+from gpubench.bench.results import commits, steps
 from gpubench.bench.results.history_view import conclusion
 from gpubench.bench.results.survey import digest, summarise
 from gpubench.harness.record.schema import Finding
@@ -23,6 +23,13 @@ def test_a_step_is_placed_and_a_flat_history_is_left_alone(kind):
     placed, raised = rates(kind, 100)
     assert placed >= 0.95
     assert raised <= 0.02
+
+
+@pytest.mark.parametrize("at", [steps.REACH - 1, steps.REACH, steps.REACH + 1, 300])
+def test_a_long_history_has_no_seams(at):
+    rng = random.Random(at)
+    levels = [rng.gauss(0, 0.015) - 0.1 * (number >= at) for number in range(400)]
+    assert [step.at for step in steps.find(levels, list(map(str, range(400))), 0.01)] == [at]
 
 
 def test_a_change_of_host_alone_is_no_change_of_code():
