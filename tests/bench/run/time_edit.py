@@ -89,6 +89,7 @@ def measure(folder, paths, relay):
             sent.append(relay.all_sent - before)
         spread = f"{min(waits):.2f} to {max(waits):.2f} s; at most {max(sent) >> 10} KiB sent in all"
         row(f"after a one-line edit in {what}: until the command starts", f"{statistics.median(waits):.2f} s", spread)
+    collect(folder, CLOCK)  # the last to read the edited file, which takes memory of its own
     _, lines, quiet_mib = collect(folder, TICKS)
     delays = [shown - printed for printed, shown in lines]
     row("from a line's printing to its showing", f"{statistics.median(delays):.2f} s", f"at most {max(delays):.2f} s")
