@@ -17,12 +17,16 @@ MAX_CONTEXT = 400  # characters of a line that are looked at, on either side of 
 # A pattern that opens with a repeated class in a group of its own, as `([\d,.]+) GB/s` does.
 _OPENING_RUN = re.compile(r"\((?:\?P<\w+>)?(\\[dwS]|\[\^?(?:\\.|[^\\\]])+\])\+\)(?![?*{])")
 _LITERAL = re.compile(r"(?:\\s[*+?]?| [*+?])?([\w /]+)(?![?*{])")
+_NAME = r"\d+(?:[DB]|bit|d(?! ?\d+h))\b(?!/)"  # `3D`, `70B` and `4bit` are names, though they start as numbers do
 _WORD = re.compile(
-    rf"(?:\d\w*|{quantities.NOT_A_NUMBER})(?:/\w+|\s+{units.SPELLING})?|[(\[]{units.SPELLING}[)\]]"
+    rf"(?:(?!{_NAME})\d\w*|{quantities.NOT_A_NUMBER})(?:/\w+|\s+{units.SPELLING})?|[(\[]{units.SPELLING}[)\]]"
     r"|(?=[a-fA-F]*\d|\w{8})[0-9a-fA-F]{6,}\b|(\w+)"
 )
+_PLUS_MINUS = re.compile(r"(?:±|\+/-) *\Z")
 _COUNTER = re.compile(r"(?i)^(it|iter|iteration|step|run|epoch|trial|rep|repeat|round|pass|loop|try|sample)_?\d+$")
 _DATE = frozenset([*calendar.month_abbr, *calendar.day_abbr, "AM", "PM"])
+
+Words = tuple[str, ...]  # in their order: `host to device` is not `device to host`
 
 
 class Match(NamedTuple):
@@ -41,10 +45,11 @@ class Match(NamedTuple):
     def text(self) -> str:
         return " ".join((self.before + self.printed + self.after).split())
 
-    def wording(self) -> tuple[frozenset[str], frozenset[str]]:
+    def wording(self) -> tuple[Words, Words]:
         """The words before and after the figure, without those that name its row."""
         named = words(f"{self.case}, {self.variant}, {self.answer}")
-        return words(self.before) - named, words(self.after) - named
+        before, after = (tuple(each for each in words(side) if each not in named) for side in (self.before, self.after))
+        return before, after
 
 
 def matched(pattern: re.Pattern[str], text: str, unit: str) -> list[Match]:
@@ -57,13 +62,15 @@ def matched(pattern: re.Pattern[str], text: str, unit: str) -> list[Match]:
         spaced.append(numbers.spaced(match, start, end))
         line, counted = line + text.count("\n", counted, start) - text.count("\n", start, counted), start
         quantity = quantities.at(text, start, end, match.start(group), unit)
-        if quantity.seconds and quantity.start < match.start() < start and text[match.start() - 1] == " ":
+        if quantity.seconds and quantity.start < match.start() < start and re.match(" [a-z]", text[match.start() - 1 : start]):
             quantity = quantity._replace(start=start, seconds=0.0)  # the pattern takes `min` for a label
         if (clock := quantities.clock_before(text, quantity)) and not numbers.is_spelt_out(match, group, start - 1):
             raise Failure(
                 f"its pattern takes {quantity.number!r} out of {clock + quantity.number!r}; let the group take it "
                 "all, as ([\\d:.]+) does, or spell out what stands before the number"
             )
+        if _PLUS_MINUS.search(text, max(0, start - 8), start) and not text[match.start() : start].strip():
+            raise Failure(f"its pattern takes the {quantity.number!r} after a ±; spell out what stands before it")
         found.append(describe(match, quantity, line, text))
         if len(found) > MAX_MATCHES:
             raise Failure(f"its pattern matches more than the limit of {MAX_MATCHES} times")
@@ -139,11 +146,11 @@ def describe(match: re.Match[str], quantity: Quantity, line: int, text: str) -> 
     )
 
 
-def words(text: str) -> frozenset[str]:
+def words(text: str) -> Words:
     """What a line says apart from its numbers, units, checksums and date. `fp16` is a word; `iter16` is `iter`."""
     return _words(tuple(filter(None, _WORD.findall(text))))
 
 
 @lru_cache(maxsize=4096)
-def _words(found: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(_COUNTER.sub(r"\1", word) for word in found) - _DATE
+def _words(found: Words) -> Words:
+    return tuple(dict.fromkeys(_COUNTER.sub(r"\1", word) for word in found if word not in _DATE))

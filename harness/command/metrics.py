@@ -1,12 +1,13 @@
 """A metric's rows, from the output of each run of the program. See docs/output.md."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpubench.harness.command import numbers, pooling, quantities, rows
-from gpubench.harness.command.matches import Match, matched
+from gpubench.harness.command.matches import MAX_CONTEXT, Match, matched
 from gpubench.harness.command.missed import Search
 from gpubench.harness.command.numbers import Number
 from gpubench.harness.command.rows import Figure
@@ -79,11 +80,14 @@ def measure(manifest: Manifest, metric: Metric, texts: Sequence[str], times: Seq
                 figure.findings = pooling.spread(found, metric.pool)
             figures[-1].append(figure)
     made = rows.of_figures(manifest, figures, times)
+    heading = _other_heading(texts[0], runs[0], metric.unit)
     for row in made:
         if foreign:
             row.detail["printed_unit"] = foreign
         if left_out and row.status == "ok":
             row.findings.append(_left_out(left_out[0]))
+        if heading and row.status == "ok":
+            row.findings.append(heading)
     return made
 
 
@@ -101,6 +105,20 @@ def _find(metric: Metric, texts: Sequence[str]) -> tuple[list[list[Match]], list
         if not run:
             raise NoMatch(metric, text)
     return runs, left_out
+
+
+def _other_heading(text: str, run: list[Match], unit: str) -> Finding | None:
+    """Which column a heading's unit stands for cannot be known, so it converts nothing."""
+    if any(match.quantity.unit or match.quantity.suffix for match in run):
+        return None
+    above = text.split("\n", run[0].line)[: run[0].line][-pooling.HEADING_REACH :]
+    for line in reversed(above):
+        if not re.search(r"(?<!\w)\d", line) and (named := quantities.named_in(line[:MAX_CONTEXT], unit)):
+            if any(math.isclose(units.factor(each, unit) or 0, 1) for each in named):
+                return None
+            said = f"read as {unit}, but its heading says {named[0]}"
+            return Finding("heading", f'{said}; if that is its unit, write unit = "{named[0]}"')
+    return None
 
 
 def _left_out(match: Match) -> Finding:

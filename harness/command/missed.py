@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gpubench.harness.command import quantities
-from gpubench.harness.command.matches import MAX_CONTEXT, MAX_MATCHES, Match, describe, value_of, words
+from gpubench.harness.command.matches import MAX_CONTEXT, MAX_MATCHES, Match, Words, describe, value_of, words
 from gpubench.harness.command.quantities import Quantity
 from gpubench.harness.faults import Failure
 from gpubench.harness.record import units
@@ -42,7 +42,7 @@ class Search:
         self.styles = {each.printed.translate(_STYLE) for each in examples}
         self.unit = unit or (examples[0].quantity.unit if examples else "")
         asked = set(re.findall(r"[^\W\d]\w+", re.sub(rf"(?<!\w){units.SPELLING}", " ", self.literal)))
-        self.known = {word for before, after, _ in self.places for word in before | after}
+        self.known = {word for before, after, _ in self.places for word in before + after}
         self.names_rows = bool({"case", "variant"} & pattern.groupindex.keys())
         # A line with none of these is passed over at once.
         self.clues = (self.known & asked) or (set() if self.names_rows else self.known) if examples else asked
@@ -102,7 +102,7 @@ class Search:
     def _may_belong(self, match: Match) -> bool:
         """The `12s` that a loop has run for is not its `ms/step`."""
         same_kind = any(units.factor(match.quantity.unit or each, each) for each in self.spelt)
-        return same_kind and self._is_odd(match.printed) and bool(self.names_rows or self.known & words(match.text))
+        return same_kind and self._is_odd(match.printed) and bool(self.names_rows or self.known & {*words(match.text)})
 
     def _is_odd(self, printed: str) -> bool:
         return printed.translate(_STYLE) not in self.styles
@@ -161,7 +161,7 @@ class Search:
             yield start, line
 
 
-def _place(match: Match) -> tuple[frozenset[str], frozenset[str], int]:
+def _place(match: Match) -> tuple[Words, Words, int]:
     """The wording of its line, and which column of numbers it is in."""
     since_word = re.split(r"[^\W\d]\w*", quantities.ANY.sub("0", match.before))[-1]
     return *match.wording(), len(re.findall(r"[\d.:/-]*\d", since_word))

@@ -24,6 +24,7 @@ _NUMBER = {
 }
 _BEFORE = re.compile(rf"(?:(?!\+){SIGN})?(?:\d+[.,{GROUPING}]|\d+[eE][-+]?)*\d*\Z")
 _AFTER = re.compile(rf"\d*(?:[.,{GROUPING}]\d+)*(?:[eE][-+]?\d+)?")
+_POWER = re.compile(r"[dD][-+]\d\d\b| ?[x*\u00d7] ?10(?:(?:\^|\*\*)\S+|[\u00b2\u00b3\u00b9\u2070-\u207b]+)")
 _SPACED_BEFORE = re.compile(r"(?<![\w.,#/-])(?<!\d:)\d+ \Z")
 _SPACED_AFTER = re.compile(r" \d+(?:[.,]\d+)?")
 _HYPHENS = str.maketrans(MINUS, "--")
@@ -111,6 +112,8 @@ def require_whole(match: re.Match[str], group: int, start: int, end: int) -> Non
     after = _taken(_AFTER.match(text, end, end + _REACH))
     before = "" if before and is_spelt_out(match, group, start - 1) else before
     after = "" if after and is_spelt_out(match, group, end) else after
+    if power := _POWER.match(text, end):
+        raise Failure(f"its pattern takes {number!r} out of {number + power[0]!r}; have the program print it as 1.2e9")
     sign = before[-1:] if before[-1:] in ("-", *MINUS) else ""
     for whole in (before + number + after, before + number, number + after, sign + number):
         if whole != number and readings(whole):

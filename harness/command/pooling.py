@@ -22,7 +22,7 @@ def require_one_thing(found: Sequence[Match], values: Sequence[float], lines: li
     if _agree(values):
         return
     # Of two figures in one line, the words before each tell `min` from `max`.
-    wordings = [(before, before | after) for before, after in (each.wording() for each in found)]
+    wordings = [(before, tuple(dict.fromkeys(before + after))) for before, after in (each.wording() for each in found)]
     if pair := _disagreeing(wordings, values, 1):
         raise _blend([found[index] for index in pair], [found[index].text for index in pair], "")
     if _is_counted(found):
@@ -85,7 +85,7 @@ def _headings(found: Sequence[Match], lines: list[str], matched: set[int]) -> li
 
 def _blend(pair: list[Match], shown: list[str], where: str) -> Failure:
     group = "variant" if pair[0].case and not pair[0].variant else "case"
-    first, second = map(words, shown)
+    first, second = (set(words(text)) for text in shown)
     names = f"{min(first - second)}|{min(second - first)}" if first - second and second - first else "..."
     lines = "".join(f"\n  {match.printed.strip()} in: {text[:200]}" for match, text in zip(pair, shown, strict=True))
     return Failure(
@@ -96,14 +96,15 @@ def _blend(pair: list[Match], shown: list[str], where: str) -> Failure:
 
 def spread(samples: Sequence[float], pooled: bool) -> list[Finding]:
     """Alike lines may still be a table's rows. Where half of them stand off from the median, it speaks for none."""
-    low, high, middle = min(samples), max(samples), statistics.median(samples)
+    # A table's smallest size may well round to nothing.
+    low, high, middle = min(filter(None, samples), default=0), max(samples), statistics.median(samples)
     if low <= 0 or high < 2 * low:
         return []
     text = f"its {len(samples)} matches differ {high / low:.3g}-fold, from {low:g} to {high:g}"
     if (
         not pooled
         and len(samples) > 2
-        and 2 * sum(not 0.8 <= each / middle <= 1.25 for each in samples) >= len(samples)
+        and 2 * sum(not 0.8 * middle <= each <= 1.25 * middle for each in samples) >= len(samples)
     ):
         return [
             Finding("mixed", f"mixed: {text}; a table needs a (?P<case>...) group, and repeats pool = true", high / low)

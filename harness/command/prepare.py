@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,8 +19,10 @@ from gpubench.harness.command import tree
 from gpubench.harness.command.workspace import Workspace
 
 MAX_READ_BYTES = 1 << 20
+MAX_BUILD_FILES = 1000  # that are searched for a variable
 BUILD_FILES = ("Makefile", "makefile", "GNUmakefile", "CMakeLists.txt", "setup.py")
 
+_SCRIPT = re.compile(r"[Mm]akefile|CMakeLists\.txt$|\.(?:mk|mak|inc|cmake|sh|bash)$")
 _COMPILED = (b"\x7fELF", b"!<ar", b"\xcf\xfa\xed\xfe")
 
 
@@ -77,14 +79,28 @@ def build(
 
 
 def named_variables(folder: Path, line: str, variables: Mapping[str, str]) -> dict[str, str]:
-    """Those that the line names, or a script that it names, or the folder's makefile."""
-    texts = [os.fsencode(line)]
-    for name in [*_words(line), *BUILD_FILES] if variables else ():
-        texts.append(_small_file(folder / name) or b"")
+    """Those that the line names, or a file that it names, or a makefile or script that any of these leads to."""
+    texts = [os.fsencode(line), *_build_files(folder, line)] if variables else []
     # As a variable, and not as a word of a comment: $N, ${N}, $(N), $ENV{N}, environ["N"], or a makefile's N ?= 1.
     uses = rb"""(?:\$(?:ENV)?[({]?|(?:environ|getenv)[\w.]*[(\[]["']|\bifn?def +)(\w+)|\b(\w+) *\?="""
     used = {os.fsdecode(one or other) for text in texts for one, other in re.findall(uses, text)}
     return {name: value for name, value in variables.items() if name in used}
+
+
+def _build_files(folder: Path, line: str) -> Iterator[bytes]:
+    waiting = [folder / word for word in (".", *_words(line))]
+    seen: set[str] = set()
+    while waiting and len(seen) < MAX_BUILD_FILES:
+        path = Path(os.path.normpath(waiting.pop()))
+        if os.path.isdir(path):  # as after `cd`, `make -C` or `add_subdirectory`
+            waiting += [path / name for name in BUILD_FILES]
+        elif str(path) not in seen and (text := _small_file(path)):
+            seen.add(str(path))
+            yield text
+            named = (word.lstrip("/") for word in _words(os.fsdecode(text))) if _SCRIPT.search(path.name) else ()
+            for word in (re.sub(r"^\$\{\w+\}/", "", each) for each in named):
+                places = {path.parent / word, folder / word}
+                waiting += [each for each in places if _SCRIPT.search(word) or os.path.isdir(each)]
 
 
 def _watched(

@@ -11,7 +11,9 @@ from gpubench.harness.record import units
 
 NOT_A_NUMBER = r"[-+]?(?i:nan(?:\(\w+\))?|inf(?:inity)?)(?:(?!\w)|(?=[kMGTmun]?(?:s|i?B/s)\b))"
 _NUMBER = rf"{SIGN}?(?<![\w.])(?:\d+(?:[.,{GROUPING}]\d+)*|\.\d+)(?:[eE][-+]?\d+)?"
-_LARGER = r"(?:\d+ ?(?:d|h|hrs?|m|min) ?){1,3}"  # the `1m` of `1m3.2s`
+_PART = r" ?(?:(?:d|h|hrs?|m|min) ?|(?:days?|hours?|mins?|minutes?),? (?:and )?)"
+_LARGER = rf"(?:\d+{_PART}){{1,3}}"  # the `1m` of `1m3.2s`
+_LAST_PART = r"(?= ?(?:s|secs?|seconds?|m|mins?|minutes?)\b)"
 _CLOCK = r"(?:\d+:){1,2}(?=[0-5]\d(?!\d))"  # the `1:` of `1:03.2`
 _LEADING = rf"[(\[](?P<leading>{units.SPELLING})[)\]][ \t:=]*"
 # A lone letter after a space is a prefix only at the end of a field: `M 1024` is a matrix's size.
@@ -26,15 +28,22 @@ _AFTER = (
 )
 
 ANY = re.compile(
-    rf"(?:{_LEADING})?(?P<number>(?<![\w.]){_LARGER}\d+(?:[.,]\d+)?(?= ?(?:s|sec|m|min)\b)"
+    rf"(?:{_LEADING})?(?P<number>(?<![\w.]){_LARGER}\d+(?:[.,]\d+)?{_LAST_PART}"
     rf"|{_NUMBER}|(?<!\w){NOT_A_NUMBER})(?:{_AFTER})?",
     re.MULTILINE,
 )
 _AFTER_NUMBER = re.compile(_AFTER, re.MULTILINE)
 _WORD_AFTER = re.compile(r" ?([^\W\d]+)\b(?![:=])")
 _BEFORE_NUMBER = re.compile(rf"{_LEADING}\Z")
+_SINCE_NUMBER = re.compile(rf"(?<![\w.])\d[\w.,]*(?:\W{{0,2}}{units.SPELLING}(?![=/]))?")
+# In brackets, or else in a spelling that is no ordinary word, as `min`, `second` and `us` are.
+_NAMED = re.compile(
+    rf"[(\[](?!min\W)({units.SPELLING})[)\]]|(?<![^\W_])(?<!/)(?<!per_)(?<!per )(?:([^\W\d_]+_per_[^\W\d_]+)"
+    rf"|(?!(?i:mins?|second|hours?|days?|ps|[a-z])(?![^\W_]|/| per ))({units.SPELLING})(?:(?<!us)|(?= *[:=]))"
+    r"|(?<=_)(s|us)\b)"
+)
 _LARGER_BEFORE = re.compile(rf"(?<![\w.]){_LARGER}\Z")
-_SMALLER_AFTER = re.compile(r"(?: ?(?:d|h|hrs?|m|min) ?\d+(?:[.,]\d+)?){1,3}(?= ?(?:s|sec|m|min)\b)")
+_SMALLER_AFTER = re.compile(rf"(?:{_PART}\d+(?:[.,]\d+)?){{1,3}}{_LAST_PART}")
 _CLOCK_BEFORE = re.compile(r"(?<![\w.:#])(?:\d+:){1,2}\Z")
 _CAPTURE = re.compile(rf"(?:{_LARGER}(?=\d)|{_CLOCK})?(?P<number>.*?\d)[.,]?\s*(?:[^\W\d][^\d]*)?", re.DOTALL)
 _PARTS = {"d": 86400.0, "h": 3600.0, "m": 60.0}
@@ -75,15 +84,27 @@ def at(text: str, start: int, end: int, captured_from: int, wanted: str) -> Quan
     if word and units.factor(word[1], wanted):
         return found._replace(end=word.end(), unit=word[1])  # a word that only the metric knows, such as `Mkeys`
     near = max(0, start - _REACH)
-    if unit in ("s", "sec", "m", "min") and (larger := _LARGER_BEFORE.search(text, near, start)):
-        seconds = sum(int(count) * _PARTS[name] for count, name in re.findall(r"(\d+) ?([dhm])", larger[0]))
-        return found._replace(start=larger.start(), seconds=seconds, unit=unit.replace("m", "min", unit == "m"))
     if captured_from < start and (clock := _CLOCK_BEFORE.search(text, captured_from, start)):
         seconds = sum(int(each) * 60.0**power for power, each in enumerate(reversed(clock[0].split(":")[:-1]), 1))
-        return found._replace(start=clock.start(), seconds=seconds, unit="s")
-    if not unit and (leading := _BEFORE_NUMBER.search(text, near, start)):
+        found = found._replace(start=clock.start(), seconds=seconds, unit="s")
+    smallest = "min" if found.unit == "m" else found.unit
+    if units.SECONDS.get(smallest) in (1, 60) and (larger := _LARGER_BEFORE.search(text, near, found.start)):
+        seconds = sum(int(count) * _PARTS[name] for count, name in re.findall(r"(\d+) ?([dhm])", larger[0]))
+        return found._replace(start=larger.start(), seconds=found.seconds + seconds, unit=smallest)
+    if found.unit:
+        return found
+    if leading := _BEFORE_NUMBER.search(text, near, start):
         return found._replace(start=leading.start(), unit=leading["leading"])
-    return found
+    # In `time (us) of add: 9` and `time_us=9`, the words since the last number say what this one is.
+    label = _SINCE_NUMBER.split(text[max(0, start - 2 * _REACH) : start].rpartition("\n")[2])[-1]
+    return found._replace(unit=next(reversed(named_in(label, wanted)), ""))
+
+
+@lru_cache(maxsize=4096)
+def named_in(label: str, wanted: str) -> tuple[str, ...]:
+    """The units of the same kind as `wanted` that a label or a heading names."""
+    spelt = (each.replace("_per_", "/") for match in _NAMED.finditer(label) for each in match.groups() if each)
+    return tuple(each for each in spelt if wanted and units.factor(each, wanted))
 
 
 def every(line: str, wanted: str) -> list[Quantity]:

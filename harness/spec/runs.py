@@ -70,11 +70,11 @@ def suite_minutes(
 def _command_minutes(
     manifest: Manifest, stages: Sequence[Stage], given: Mapping[str, str], profile: Profile, rounds: int
 ) -> float:
-    """`minutes` covers set-up, build and the first run. With either of the two, most of it is taken to be theirs."""
+    """`minutes` covers set-up, build and the first run. With either, and no `timeout`, most is taken to be theirs."""
     assert manifest.command
     first = manifest.minutes or USUAL_MINUTES
     prepared = manifest.command.setup or manifest.command.build
-    further = min(first, timeout_s(manifest, "run") / 60, USUAL_MINUTES if prepared else math.inf)
+    further = min(first, timeout_s(manifest, "run") / 60, USUAL_MINUTES if prepared and not manifest.timeout else math.inf)
     total = 0.0
     for stage in stages:
         bounds = sustained_s(stage, profile)

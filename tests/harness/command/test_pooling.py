@@ -38,6 +38,11 @@ def test_repeats_pool(output, median):
     [
         ("copy 10 ms\nadd 12 ms", ["copy 10 ms", "add 12 ms", "(?P<case>copy|add)"]),
         ("fp16 10 ms\nfp32 20 ms", ["(?P<case>fp16|fp32)"]),
+        ("host to device 10 ms\ndevice to host 20 ms", ["host to device 10", "device to host 20"]),
+        ("Host to Device\n32 10 ms\nDevice to Host\n32 20 ms", ["Device to Host ... 32 20 ms"]),
+        ("llama 8B 10 ms\nllama 70B 90 ms", ["(?P<case>8B|70B)"]),
+        ("fft 2D 10 ms\nfft 3D 20 ms", ["(?P<case>2D|3D)"]),
+        ("4bit 10 ms\n8bit 20 ms", ["(?P<case>4bit|8bit)"]),
         ("min 10 ms avg 20 ms max 50 ms", ["10 ms in", "50 ms in"]),
         ("10 ms forward\n20 ms backward", ["(?P<case>forward|backward)"]),
         (log(10, 10, 10) + "\ntotal 30 ms", ["total 30 ms"]),
@@ -56,6 +61,7 @@ def test_a_table_read_without_a_case_group_says_so():
     table = log(100, 300, 900, line="size {index}: {time} ms")
     (finding,) = rows(table, pattern=MS, unit="ms")[0].findings
     assert (finding.kind, finding.value) == ("mixed", 9)
+    assert rows("size 9: 0.00 ms\n" + table, pattern=MS, unit="ms")[0].findings[0].kind == "mixed"
     assert "9-fold" in rows(table, pattern=MS, unit="ms", pool=True)[0].findings[0].text
 
 

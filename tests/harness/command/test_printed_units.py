@@ -85,6 +85,17 @@ def test_a_direction_is_known_only_for_a_rate_or_a_time():
         ("12s 120ms/step\n120s 1s/step", r"(\d+)ms/step", "ms/step", [120, 1000]),
         ("iter 3 min 12 s", r"min ([\d.]+)", "s", [12]),
         ("time 12 S 2048\ntime 12 B 32\ntime 12 w/o cache", r"time ([\d.]+)", "ms", [12] * 3),
+        ("time_us=980\ntime_ms=1.02\ntime_s=0.001", r"time_\w+=([\d.]+)", "ms", [0.98, 1.02, 1]),
+        ("MB/s: 950\nGB/s: 1.01", r"B/s: ([\d.]+)", "GB/s", [0.95, 1.01]),
+        ("n=8 GFLOPS=950", r"GFLOPS=([\d.]+)", "TFLOP/s", [0.95]),
+        ("tokens_per_sec=1500", r"=([\d.]+)", "ktok/s", [1.5]),
+        ("Time in seconds = 1.25", r"= ([\d.]+)", "ms", [1250]),
+        ("latency (us) of fp16 add: 980", r"add: ([\d.]+)", "ms", [0.98]),
+        ("total (s) 12 step 5\ntotal 12 s, step 5\ntotal 12 (s) step 5", r"step ([\d.]+)", "ms", [5] * 3),
+        ("second: 5\ngives us 5\ntime (min) is 5\nt_min=5\ns=5\nitems_per_s=5", r"(5)", "ms", [5] * 6),
+        ("took 2 min, 3.2 sec\ntook 1 minute 3.2 seconds", r"([\d.]+) sec", "s", [123.2, 63.2]),
+        ("took 1 hour and 2 minutes", r"took (\d+)", "s", [3720]),
+        ("elapsed 1 day, 0:01:03.2", r"([\d:.]+)$", "s", [86463.2]),
         ("250 samples/s", r"([\d.]+)", "images/s", [250]),
     ],
 )
@@ -101,6 +112,9 @@ def test_a_figure_is_read_in_the_metrics_unit(output, pattern, unit, samples):
         ("rate 5 ksol/s", r"rate ([\d.]+)", "Mhash/s", "cannot be converted"),
         ("t 5 ms\nt 5 us", r"t ([\d.]+)", "score", "cannot be converted"),
         ("rate 950\nrate 1.2k", r"rate ([\d.]+)", "Mhash/s", "could multiply"),
+        ("1.2 s ± 3.4 ms per loop", r"([\d.]+) ms", "ms", "after a ±"),
+        ("rate 1.2 x 10^9 H/s", r"rate ([\d.]+)", "H/s", "out of"),
+        ("time 1.25D-03", r"time ([\d.]+)", "s", "out of"),
         ("Done in 12 s", r"([\d.]+) ms", "ms", "matches nothing"),
         ("fetched at 12 MB/s", r"([\d.]+) GB/s", "GB/s", "matches nothing"),
         ("a 900 ms 800 ms\nb 1.2 s 900 ms", r"^(?P<case>\w) .*?([\d.]+) ms", "ms", "passes over"),
@@ -110,6 +124,13 @@ def test_a_figure_is_read_in_the_metrics_unit(output, pattern, unit, samples):
 def test_an_unclear_unit_is_refused(output, pattern, unit, cause):
     with pytest.raises(Failure, match=cause):
         rows(output, pattern=pattern, unit=unit)
+
+
+def test_a_heading_in_another_unit_is_named():
+    table = "#  size   time   busbw\n#   (B)   (us)  (GB/s)\n   1024   21.4    0.05"
+    for unit, kinds in ("ms", ["heading"]), ("us", []):
+        (row,) = rows(table, pattern=r"1024 +([\d.]+)", unit=unit)
+        assert (row.value, [finding.kind for finding in row.findings]) == (21.4, kinds)
 
 
 def test_only_the_value_is_converted():

@@ -185,6 +185,7 @@ def test_a_sustained_commands_power_leaves_out_its_pauses_and_a_hot_card_is_name
         ("repeat = 2", {}, "[params]\nA = [1, 2, 3]\nB = [1, 2]\n", 1, 24),
         ("minutes = 40", {"build": "make"}, stages(*[""] * 8), 1, 54),
         ("minutes = 40", {"build": "make"}, "", 4, 46),
+        ("minutes = 40\ntimeout = 600", {"build": "make"}, "", 4, 70),
         ("minutes = 40", {}, "", 2, 80),
         ("", {}, stages("kind = 'sustain'"), 1, 3.5),
     ],
