@@ -92,6 +92,7 @@ class Mask:
 def _spellings(value: str) -> Iterator[bytes]:
     """As it is, and as JSON and a URL write it. Each line of a key file too, as a program may indent or prefix them."""
     lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= SHORTEST_LINE]
-    for text in filter(None, (value.strip(), *lines)):
+    password = re.findall(rf"://[^/\s:@]*:([^/\s@]{{{SHORTEST_LINE},}})@", value)  # a client may print its parts
+    for text in filter(None, (value.strip(), *lines, *password)):
         escaped = (json.dumps(text, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False))
         yield from map(os.fsencode, (text, *escaped, quote(os.fsencode(text), safe="")))

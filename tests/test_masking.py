@@ -51,3 +51,7 @@ def test_a_credential_is_told_by_its_name_or_its_form(pair):
 )
 def test_a_setting_is_no_credential(pair):
     assert not is_credential(*pair.split("="))
+
+
+def test_the_password_of_a_url_is_masked_by_itself():
+    assert mask("user=u password=hunter2pass", ["postgres://u:hunter2pass@db/x"]) == "user=u password=***"

@@ -16,6 +16,10 @@ MAX_FLAG_CHARS = 16_000
 MAX_SECRET_BYTES = 64 << 10  # half of what Linux allows a variable
 
 _ASSIGNMENT = re.compile(r"(?<![\w-])([A-Z][A-Z0-9_]*)=[\"']?([^\s\"'$`][^\s\"']*)")
+# `--api-key VALUE`, or Hydra's `hf_token=VALUE`. Only a value that mixes letters and digits is plainly no setting.
+_OPTION = re.compile(
+    r"(?<![\w-])(?:--([\w-]+)[= ]|(\w+)=)[\"']?((?=[^\s\"']*\d)(?=[^\s\"']*[A-Za-z])\w[\w+=!@#%-]{7,})(?![^\s\"';&|])"
+)
 
 
 def without_credentials(request: Request, keys: AccountKeys) -> tuple[Request, dict[str, str]]:
@@ -62,7 +66,9 @@ def secret_values(names: tuple[str, ...], given: dict[str, str], keys: AccountKe
 
 def refuse_credentials(request: Request, secrets: dict[str, str]) -> None:
     """One in the command itself cannot be moved, since only the user knows how the program could get it otherwise."""
-    for word in request.argv():
+    options = _OPTION.findall(" ".join([*request.command, request.setup or ""]))
+    given = (f"{(flag or key).replace('-', '_').upper()}={value}" for flag, key, value in options)
+    for word in (*request.argv(), *given):
         name = next((name for name, value in secrets.items() if len(value) >= SHORTEST_LINE and value in word), None)
         name = name or next((name for name, value in _ASSIGNMENT.findall(word) if is_credential(name, value)), None)
         if name or is_credential("", word):

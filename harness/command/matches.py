@@ -62,7 +62,11 @@ def matched(pattern: re.Pattern[str], text: str, unit: str) -> list[Match]:
         spaced.append(numbers.spaced(match, start, end))
         line, counted = line + text.count("\n", counted, start) - text.count("\n", start, counted), start
         quantity = quantities.at(text, start, end, match.start(group), unit)
-        if quantity.seconds and quantity.start < match.start() < start and re.match(" [a-z]", text[match.start() - 1 : start]):
+        if (
+            quantity.seconds
+            and quantity.start < match.start() < start
+            and re.match(" [a-z]", text[match.start() - 1 : start])
+        ):
             quantity = quantity._replace(start=start, seconds=0.0)  # the pattern takes `min` for a label
         if (clock := quantities.clock_before(text, quantity)) and not numbers.is_spelt_out(match, group, start - 1):
             raise Failure(

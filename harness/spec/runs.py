@@ -74,7 +74,9 @@ def _command_minutes(
     assert manifest.command
     first = manifest.minutes or USUAL_MINUTES
     prepared = manifest.command.setup or manifest.command.build
-    further = min(first, timeout_s(manifest, "run") / 60, USUAL_MINUTES if prepared and not manifest.timeout else math.inf)
+    further = min(
+        first, timeout_s(manifest, "run") / 60, USUAL_MINUTES if prepared and not manifest.timeout else math.inf
+    )
     total = 0.0
     for stage in stages:
         bounds = sustained_s(stage, profile)

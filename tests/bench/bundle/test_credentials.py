@@ -119,6 +119,9 @@ def test_a_flag_that_is_a_credential_becomes_a_secret(tmp_path, monkeypatch):
         ({"env": (f"X={HF}", f"X={HF}1")}, "given twice"),
         ({"command": ("login", f"--token={HF}")}, "holds a credential"),
         ({"command": ("DB_PASSWORD=hunter22 ./main",)}, "--secret DB_PASSWORD"),
+        ({"command": ("train", "--api-key", "hunter22")}, "--secret API_KEY"),
+        ({"command": ("train --password='hunter22' && ls",)}, "--secret PASSWORD"),
+        ({"command": ("train", "hub.hf_token=hunter22")}, "--secret HF_TOKEN"),
         ({"command": ("login", "open sesame"), "secret": ("PHRASE",)}, "--secret PHRASE"),
     ],
 )
@@ -128,3 +131,8 @@ def test_a_secret_that_cannot_be_kept_is_refused_and_not_repeated(tmp_path, monk
     with pytest.raises(GpubenchError, match=complaint) as refusal:
         build(tmp_path, **{"command": ("true",), "folder": tmp_path} | flags)
     assert not any(value in str(refusal.value) for value in (HF, "hunter22", "sesame"))
+
+
+def test_an_option_that_only_looks_like_a_credential_is_let_through(tmp_path):
+    line = "run --max-tokens 1024k000 --pad-token extra_id_0 --token $T --secret keys/a1b2c3d4 --use-auth-token True"
+    assert build(tmp_path, command=(line,), folder=tmp_path)
