@@ -16,6 +16,7 @@ from gpubench.text import printable
 # Exit statuses that replace the CLI's. Any other leaves it, so that a fault here changes nothing.
 SUCCEED, FAIL = 10, 11
 FULL_BYTES = 1 << 20
+_VERBS = ("destroy", "down", "dn")
 _PARTIAL = ("--preview-only", "--help", "-h", "--target", "-t", "--exclude", "-x")
 
 
@@ -36,11 +37,16 @@ def main(words: list[str]) -> int:
 
 
 def _judge(outcome: str, tags: list[str], folder: Path, arguments: list[str]) -> int:
-    flags = _flags(arguments)
-    project = projects.find(folder / flags.cwd)
-    billing = [lease for lease in store.of_project(project) if lease.tag in tags and lease.current]
     if disk_is_full := outcome == "full":
         _warn(f"The disk of {store.home()} is too full for Pulumi.")
+    flags = _flags(arguments)
+    here = (folder / flags.cwd).resolve()
+    project = projects.find(here)
+    # The wrapper goes by a word anywhere in the line, as in `help destroy`, and serves other Pulumi programs too.
+    nearest = next((each for each in (here, *here.parents) if _has_project_file(each)), None)
+    if flags.verb not in _VERBS or nearest != project:
+        return 0
+    billing = [lease for lease in store.of_project(project) if lease.tag in tags and lease.billing]
     if not billing or any(word.startswith(_PARTIAL) for word in arguments):
         return 0
     tools.use_projects_programs(project)
@@ -77,13 +83,20 @@ def _end(project: Path, stack: str, leases: list[store.Lease]) -> None:
         rentals.release(lease, _warn)
 
 
+def _has_project_file(folder: Path) -> bool:
+    return any((folder / f"Pulumi.{suffix}").exists() for suffix in ("yaml", "yml", "json"))
+
+
 def _flags(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("-s", "--stack")
     parser.add_argument("-C", "--cwd", default=".")
     parser.add_argument("-y", "--yes", action="store_true")
     parser.add_argument("-f", action="store_true")  # so that `-fy` is understood
-    return parser.parse_known_args([word.removesuffix("=true") for word in arguments])[0]
+    parser.add_argument("-v", "--verbose", "--color", "--tracing", "--profiling")  # their values are not the verb
+    flags, rest = parser.parse_known_args([word.removesuffix("=true") for word in arguments])
+    flags.verb = next((word for word in rest if not word.startswith("-")), None)
+    return flags
 
 
 def _agrees(question: str) -> bool:
