@@ -23,6 +23,7 @@ from gpubench.harness.record.schema import Run
 from gpubench.infra import clock
 from gpubench.infra.remote import ssh
 from gpubench.infra.rental.rentals import NotUp, Rental
+from gpubench.infra.rental.results import JOB_DIED
 from gpubench.masking import Mask
 from gpubench.text import Say, printable
 
@@ -45,7 +46,7 @@ class Collected:
         """Why this is not a complete run."""
         if self.run is None:
             return self.last_words.removeprefix("error: ") or "The run ended before it wrote a record."
-        if self.run.status == "running":
+        if _died(self.run):
             why = "its pod restarted, or its disk is full" if self.rc == LOST else self.last_words
             return f"The run is partial: {why.removeprefix('error: ').rstrip('.')}."
         if self.run.status != "complete" or self.rc:
@@ -207,11 +208,15 @@ class Collector:
         damaged: list[str] = []
         runs = [each.run for each in read([folder / "run.json"], damaged)]
         # The record speaks for a job whose end we did not hear.
-        rc = self.rc if self.rc is not None else 0 if runs and runs[0].status != "running" else LOST
+        rc = self.rc if self.rc is not None else 0 if runs and not _died(runs[0]) else LOST
         result = Collected(folder, rc, runs[0] if runs else None, damaged[0] if damaged else self.last_words)
         if result.run and result.built and (result.run.device.get("kind") == "gpu" or not rental.attempt.free):
             self.workload.mark_proven()
         return result
+
+
+def _died(run: Run) -> bool:
+    return run.status == "running" or run.reason == JOB_DIED
 
 
 def shown_path(path: Path) -> str:

@@ -173,6 +173,7 @@ class Meter:
     def __init__(self, lease: Lease, say: Say) -> None:
         self.lease, self.say = lease, say
         self.speak_at = clock.monotonic() + QUIET_S
+        self.backlogs: dict[str, int] = {}  # as last said
 
     def show(self, reconciler: Reconciler | None = None) -> None:
         if clock.monotonic() < self.speak_at:
@@ -180,6 +181,7 @@ class Meter:
         for pod in self.lease.billing:
             if line := self._line(pod, reconciler.problem(pod, Action.DRAIN) if reconciler else None):
                 self.speak_at = clock.monotonic() + PROGRESS_S
+                self.backlogs[pod.key] = pod.backlog_bytes
                 self.say(line)
 
     def _line(self, pod: Attempt, problem: GpubenchError | None) -> str | None:
@@ -193,6 +195,8 @@ class Meter:
         if pod.silent_since is not None:
             cause = problem if problem and not isinstance(problem, locks.Busy) else "The pod does not answer."
             return f"{cause} It may hold results, so trying again; `fab down` gives them up. {limit}"
+        if isinstance(problem, locks.Busy) and self.backlogs.get(pod.key) == pod.backlog_bytes:
+            return f"The download is not advancing. {problem} If so, resume it or end it. {limit}"
         if pod.backlog_bytes:
             return (
                 f"Downloading: {pod.backlog_bytes / 1e6:,.0f} MB are left, about {clock.duration(pod.backlog_s)} and "

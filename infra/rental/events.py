@@ -152,7 +152,7 @@ class Unreached(Event, frozen=True):
 
 
 class Unstored(Event, frozen=True):
-    """This machine could not write the download."""
+    """The pod answered, but this machine could not write the download."""
 
     at: float
 

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpubench.errors import GpubenchError
 from gpubench.infra import clock, clouds
-from gpubench.infra.clouds.base import Cloud, CloudError, Pod
+from gpubench.infra.clouds.base import Address, Cloud, CloudError, Pod
 from gpubench.infra.config import names
+from gpubench.infra.remote import ssh
 from gpubench.infra.rental import events as on
 from gpubench.infra.rental.state import Attempt, Phase
 from gpubench.infra.rental.store import Lease
@@ -71,10 +73,20 @@ def relocate(lease: Lease, attempt: Attempt) -> bool | None:
         observe(lease, cloud)
         pod = cloud.get(attempt.pod_id) if attempt.pod_id and not lease.latest(attempt).ended else None
         if pod and pod.state == "running" and pod.addresses:
-            if moved := attempt.address not in pod.addresses:
-                lease.apply(attempt, on.LoggedIn(lease.now(), pod.addresses[0], attempt.host_key, attempt.root, False))
-            return moved
+            # Of several, one may be blocked from here, or lead to the cloud's own server, which has another host key.
+            others = [each for each in pod.addresses if each != attempt.address] if len(pod.addresses) > 1 else []
+            address = next((each for each in others if _takes_login(lease, attempt, each)), None)
+            if address or attempt.address not in pod.addresses:
+                address = address or pod.addresses[0]
+                lease.apply(attempt, on.LoggedIn(lease.now(), address, attempt.host_key, attempt.root, False))
+            return address is not None
     return None
+
+
+def _takes_login(lease: Lease, attempt: Attempt, address: Address) -> bool:
+    with contextlib.suppress(GpubenchError), ssh.connect(lease.login(attempt)._replace(address=address)):
+        return True
+    return False
 
 
 def same_account(attempt: Attempt, cloud: Cloud) -> bool:

@@ -27,6 +27,8 @@ STALLED_S = 30.0
 STOP_JOBS_S = 15.0  # with less time left, it is better spent on downloading
 PROGRESS_S = 3.0
 HEARTBEAT_BYTES = 256
+FILE_BYTES = 8192  # a file takes about as long as this much data, however small it is
+SURE_S = 30.0  # of a download, before its pace may stop a job that has long to go
 FRESH_LOOK_S = 60.0  # a large file keeps newer small ones waiting no longer than this
 
 
@@ -161,6 +163,8 @@ class Reconciler:
         last = action is Action.DRAIN or (pod.phase is Phase.DRAINING and not (report.busy or wanted_by_others))
         now = lease.now()
         finished = [run for run in report.runs if run.finished and not lease.runs.get(run.stamp)]
+        for run in finished:
+            results.name_death(run.folder)
 
         def edit(lease: Lease) -> None:
             lease.runs = lease.runs | {run.stamp: True for run in finished}
@@ -192,22 +196,25 @@ class _Watch:
 
     def __init__(self, reconciler: Reconciler, pod: Attempt, action: Action) -> None:
         self.reconciler, self.pod, self.action = reconciler, pod, action
-        self.received = self.bytes_left = 0
+        self.received = self.bytes_left = self.files_left = self.files_done = 0
         self.silent_s = self.flowing_s = 0.0
         self.called = self.recorded = clock.monotonic()
 
     @property
     def backlog_s(self) -> float:
-        """A slow start says little about the link."""
-        known = self.flowing_s >= PROGRESS_S / 2 and self.received
-        return self.bytes_left * self.flowing_s / self.received if known else self.pod.backlog_s
+        """A slow start says little about the link, and a job that was stopped for it cannot be taken up again."""
+        left, done = self.bytes_left + FILE_BYTES * self.files_left, self.received + FILE_BYTES * self.files_done
+        seconds = left * self.flowing_s / max(done, 1)
+        sure_s = min(seconds / 10, SURE_S) if self.action is Action.DOWNLOAD else 0.0
+        return seconds if self.flowing_s >= max(sure_s, PROGRESS_S / 2) else self.pod.backlog_s
 
     def keep_going(self, progress: download.Progress) -> bool:
         reconciler, lease, now = self.reconciler, self.reconciler.lease, clock.monotonic()
         flowing = progress.received > self.received + HEARTBEAT_BYTES
         self.flowing_s += min(now - self.called, 1.0) if flowing else 0.0
         self.called, self.received, self.bytes_left = now, progress.received, progress.bytes_left
-        self.silent_s = progress.silent_s
+        self.files_done += max(0, self.files_left - progress.files_left)
+        self.files_left, self.silent_s = progress.files_left, progress.silent_s
         with contextlib.suppress(locks.Busy):
             if flowing and now - self.recorded >= PROGRESS_S:
                 self.recorded = now

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 LOCK = "copy.lock"  # one download at a time
 USERS_LOCK = "users.lock"  # shared by the commands that have a job on the pod, or are about to
+JOB_DIED = "its job died first: the pod restarted, its disk was full, or the job was killed"
 
 
 class CannotStore(GpubenchError):
@@ -118,6 +119,13 @@ def ran_to_its_end(folder: Path) -> bool:
     return _recorded(folder, "status") in ("complete", "failed")
 
 
+def name_death(folder: Path) -> None:
+    """For a run that has ended and is downloaded: its record must not go on saying that it runs."""
+    if _recorded(folder, "status") == "running":
+        with contextlib.suppress(OSError):  # it still does not pass for complete
+            download.name_losses(folder, JOB_DIED)
+
+
 def losses(lease: Lease) -> list[str]:
     return [f"Warning: the run {stamp} {fate}" for stamp, fate in lease.lost.items()]
 
@@ -153,6 +161,8 @@ def _may_fill(lease: Lease, folder: Path) -> bool:
     if folder.is_symlink():
         return False
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return True
+    if lease.rebuilt and not (folder / "run.json").exists():  # a job that failed to start leaves only its log
         return True
     pod_id = _recorded(folder, "rental", "pod_id")
     return any(pod_id == attempt.pod_id for attempt in lease.billing if attempt.pod_id)

@@ -342,8 +342,10 @@ def _download_event(pod: Attempt, event: on.Event) -> Attempt:
             return _silent(pod, at) if draining else pod
         case on.Reset(at):
             return _enter(pod, Phase.TERMINATING, at, Reason.RESET)
-        case on.Unstored(at) if draining and (pod.free or pod.reason is Reason.NOW):
-            return _enter(pod, Phase.TERMINATING, at)
+        case on.Unstored(at):
+            pod = replace(pod, silent_since=None, missing_since=None)
+            if draining and (pod.free or pod.reason is Reason.NOW):
+                return _enter(pod, Phase.TERMINATING, at)
     return pod
 
 

@@ -189,7 +189,7 @@ def test_a_pod_that_restarts_leaves_a_partial_run_and_can_be_used_again(desk, re
 
     (tmp_path / "go").touch()
     output = fab(desk, *COLLECT)
-    assert [(run.status, rates(run)) for run in records(desk)] == [("running", []), ("complete", [42])]
+    assert [(run.status, rates(run)) for run in records(desk)] == [("interrupted", []), ("complete", [42])]
     assert "Results that are not downloaded by then are lost" in output
     assert "Left idle, it ends itself at" in output
 
@@ -203,7 +203,7 @@ def test_a_pod_that_comes_back_as_a_stranger_is_not_trusted(desk, rent, runpod, 
     output = finish(running, 2)
     assert "host key" in output
     assert "re-attaches" not in output
-    assert all(run.status == "running" for run in records(desk))
+    assert all(run.status in ("running", "interrupted") for run in records(desk))
 
 
 def test_a_full_disk_here_loses_nothing(desk, rent):

@@ -143,6 +143,13 @@ def test_a_broken_link(working, reason, seconds, api_answers, ends):
     assert (pod.reason if pod.phase is X else None) is ends
 
 
+def test_a_pod_whose_answer_could_not_be_stored_is_not_silent(working):
+    pod = state.apply(state.apply(working, on.End(T, Reason.DESTROYED)), on.Unreached(T, 0))
+    for at in range(int(T), int(T + 200), 5):
+        pod = state.apply(state.apply(pod, on.Unstored(at)), listing(pod, at, listed()))
+    assert state.apply(pod, on.Unreached(T + 200, 0)).phase is D
+
+
 def test_a_job_is_stopped_early_enough_for_its_backlog_and_extend_undoes_that(working):
     pod = state.apply(working, on.Receiving(10**10, 600.0))
     assert state.apply(pod, on.Tick(T + 2600)).ready
