@@ -99,10 +99,12 @@ class Variant:
     moved_bytes: float | None = None  # likewise
     detail: dict[str, Any] = field(default_factory=dict)  # read after the last check
     findings: list[Finding] = field(default_factory=list)  # likewise
-    # These two are for a case with a `queue`.
+    # These three are for a case with a `queue`.
     after: Callable[[], object] | None = None  # one more check, after the timed calls
     # In place of `reset` and `launch`: that many calls on buffers of their own, as a graph. `check` judges the first.
     graph: Callable[[int], Launch] | None = None
+    # Whether all its work starts after a hold of that many seconds, and ends before what is queued next.
+    ordered: Callable[[float], bool] | None = None
 
 
 @dataclass

@@ -23,7 +23,7 @@ LONGER_HOLDS = 2  # that are tried, each twice the last, before a call is taken 
 WARM_CALLS = 7
 HELD_SHARE = 0.8  # a card may run a fifth above the clock by which the hold is counted
 SUSPECT = 0.9  # a sample under this share of the fastest checked one is checked too
-WAKE_S = 50e-6  # that the host may add to a call by launching it and waking after it
+ORDER_HOLD_S = 0.01  # longer than queueing a test of the order takes
 GRAPH_S = 300e-6  # of work in one graph, over which the cost of its two events is spread
 MAX_GRAPH_CALLS = 32
 MAX_KERNELS = 20  # that a row names
@@ -51,6 +51,7 @@ class Calls:
         self._taken: list[Call] = []
         self._chosen: set[int] = set()
         self._fastest_checked = math.inf
+        self._unseen = False
 
     @property
     def kernels(self) -> tuple[str, ...]:
@@ -82,6 +83,8 @@ class Calls:
             else:
                 warm.append(call.seconds)
         self._check_own()
+        if timer == "events" and self.variant.ordered:
+            self._unseen = not self.variant.ordered(self._hold_s + ORDER_HOLD_S)
         self.rounds = self.pace.calls(min(costs))
         self._chosen = set(_random.sample(range(self.rounds), 1))
         self.detail = {"timer": timer, "warm_us": median(warm) * 1e6, "call_us": self._call_s * 1e6}
@@ -94,7 +97,7 @@ class Calls:
             self.variant.check()
             self._fastest_checked = min(self._fastest_checked, call.seconds)
         self._taken.append(call)
-        return self._call_s if self._missed_work(call.seconds) else call.seconds
+        return self._call_s if self._unseen else call.seconds
 
     def finish(self) -> None:
         seconds = median(call.seconds for call in self._taken)
@@ -106,9 +109,9 @@ class Calls:
         if 2 * sum(call.waited for call in self._taken) > len(self._taken):
             text = f"it waits for the card, or takes over {MAX_HOLD_S * 1e3:g} ms to queue: the host's gaps are counted"
             self.findings.append(Finding("synchronises", text))
-        if self._missed_work(seconds):
+        if self._unseen:
             share = seconds / self._call_s
-            text = f"the stream's events saw {share:.0%} of the call, so the host's clock is used"
+            text = "it works on a stream that events do not see, so the host's clock is used"
             self.findings.append(Finding("timer", text, share))
 
     def fits_a_graph(self) -> bool:
@@ -128,10 +131,6 @@ class Calls:
         """The last call behind a figure in `detail`."""
         if self.variant.role == "own":
             self.variant.check()
-
-    def _missed_work(self, seconds: float) -> bool:
-        """Events see one stream. The host waited for them all."""
-        return self.timer == "events" and bool(self.queue.marker) and seconds < self._busy_s / 2 - WAKE_S
 
     def _time(self, cold: bool) -> Call:
         queue, launch, count = self.queue, self.variant.launch, 1

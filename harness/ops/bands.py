@@ -55,8 +55,12 @@ class Guarded:
         self._copies.append((name, copy, None if written else source))
         return copy.storage
 
+    def clear(self) -> None:
+        for _, copy, _ in self._copies:
+            copy.bytes.zero_()
+
     def refill(self, originals: dict[int | str, Any]) -> None:
-        """Other values of the same form, at the same addresses."""
+        """Values of the same form, at the same addresses."""
         sources: list[Tensor] = []
 
         def note(each: Tensor) -> UntypedStorage:

@@ -83,6 +83,7 @@ class Caller:
             gate=(lambda: self._gate(function)) if own else None,
             after=(lambda: self._once(function, self._reference.kinds[:2][-1])) if own else None,
             graph=lambda count: self._graph(function, count),
+            ordered=(lambda hold_s: self._ordered(function, hold_s)) if own else None,
             role=role,
             findings=list(self._calibration.findings) if own else [],
             detail={"tolerance": self._calibration.rtol},
@@ -155,6 +156,24 @@ class Caller:
         while allocations:
             allocations.pop().check()
         self._check()
+        return True
+
+    def _ordered(self, function: Function, hold_s: float) -> bool:
+        """Work that starts early reads zeros, and work that ends late changes the output under the check."""
+        self._reset(function)
+        call, queue = self._calls[0], self._reference.queue
+        call.guarded.clear()
+        queue.sync()
+        queue.hold(hold_s)
+        call.guarded.refill(call.originals)
+        del call
+        self._launch()
+        try:
+            self._check()
+        except Mismatch:
+            return False
+        finally:
+            queue.sync()
         return True
 
     def _graph(self, function: Function, count: int) -> Launch:

@@ -146,7 +146,7 @@ def test_without_cupti_a_case_shares_the_next_timer_that_sees_all_of_its_work(ca
     assert (row.detail["timer"], row.value) == ("graph", pytest.approx(20, abs=0.25))
     plain, aside = card.measure(
         card.variant("a", lambda: card.run("kernel", 20)),
-        card.variant("aside", lambda: card.run("hidden", 500, stream=1), graph=None),
+        card.variant("aside", lambda: card.run("hidden", 500, stream=1), graph=None, ordered=lambda hold_s: False),
     )
     assert (plain.detail["timer"], plain.value) == ("events", pytest.approx(20 + EVENTS_US))
     assert (aside.value, kinds(aside)) == (pytest.approx(510), ["timer"])

@@ -1,5 +1,8 @@
 """The gate's test of itself, and what an op may declare."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 
@@ -117,3 +120,36 @@ def test_a_folder_of_problems_gets_a_row_for_each_and_a_score(measure, tmp_path)
     rows["level1/1_Problem", "ModelNew"].value = rows["level1/1_Problem", "eager"].value / 1.5
     scores = {row.case: row.value for row in fast_p({"level1/4_Problem"}, list(rows.values()))}
     assert scores == {"fast_0": 0.25, "fast_1": 0.25, "fast_2": 0}
+
+
+def test_under_events_a_call_that_runs_ahead_of_its_stream_gets_the_hosts_clock(measure, monkeypatch):
+    from gpubench.harness.ops import bands
+    from gpubench.harness.ops.queue import HostQueue
+
+    seen = SimpleNamespace(early=None, inputs=None)
+
+    def hold(queue, seconds):
+        seen.early = seen.inputs().clone()
+
+    def events(queue, launch, hold_s):
+        launch()
+        return 1e-9
+
+    def guarded(self, *arguments, init=bands.Guarded.__init__):
+        init(self, *arguments)
+        seen.early, seen.inputs = None, lambda: self.arguments[0]
+
+    monkeypatch.setattr(bands.Guarded, "__init__", guarded)
+    for name, value in {"timers": ("events",), "hold": hold, "events": events}.items():
+        monkeypatch.setattr(HostQueue, name, value)
+    monkeypatch.setitem(sys.modules, "seen", seen)
+    rows = measure("""
+        import seen
+        def ahead(x): return (x if seen.early is None else seen.early).exp()
+
+        @gpubench.op(reference=torch.exp, candidates=[ahead, torch.exp])
+        def a(): return torch.randn(99)
+    """)
+    ahead, right, _ = rows.values()
+    assert (ahead.value, right.value) == pytest.approx((ahead.detail["call_us"], 1e-3))
+    assert [each.kind for each in ahead.findings + right.findings] == ["timer"]
