@@ -17,10 +17,11 @@ MAX_CONTEXT = 400  # characters of a line that are looked at, on either side of 
 # A pattern that opens with a repeated class in a group of its own, as `([\d,.]+) GB/s` does.
 _OPENING_RUN = re.compile(r"\((?:\?P<\w+>)?(\\[dwS]|\[\^?(?:\\.|[^\\\]])+\])\+\)(?![?*{])")
 _LITERAL = re.compile(r"(?:\\s[*+?]?| [*+?])?([\w /]+)(?![?*{])")
-_NAME = r"\d+(?:[DB]|bit|d(?! ?\d+h))\b(?!/)"  # `3D`, `70B` and `4bit` are names, though they start as numbers do
+# `3D`, `1.5B` and `4bit` are names, though they start as numbers do.
+NAME = r"\d+(?:(?:\.\d+)?B|D|bit|d(?! ?\d+h))\b(?!/)"
 _WORD = re.compile(
-    rf"(?:(?!{_NAME})\d\w*|{quantities.NOT_A_NUMBER})(?:/\w+|\s+{units.SPELLING})?|[(\[]{units.SPELLING}[)\]]"
-    r"|(?=[a-fA-F]*\d|\w{8})[0-9a-fA-F]{6,}\b|(\w+)"
+    rf"(?:(?!{NAME})\d\w*|{quantities.NOT_A_NUMBER})(?:/\w+|\s+{units.SPELLING})?|[(\[]{units.SPELLING}[)\]]"
+    rf"|(?=[a-fA-F]*\d|\w{{8}})[0-9a-fA-F]{{6,}}\b|({NAME}|\w+)"
 )
 _PLUS_MINUS = re.compile(r"(?:±|\+/-) *\Z")
 _COUNTER = re.compile(r"(?i)^(it|iter|iteration|step|run|epoch|trial|rep|repeat|round|pass|loop|try|sample)_?\d+$")

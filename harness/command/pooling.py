@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
-from gpubench.harness.command.matches import Match, words
+from gpubench.harness.command.matches import NAME, Match, words
 from gpubench.harness.faults import Failure
 from gpubench.harness.record.schema import Finding
 
@@ -21,11 +21,13 @@ def require_one_thing(found: Sequence[Match], values: Sequence[float], lines: li
     """They are if they agree, or if only lines that read alike, under the same headings, disagree."""
     if _agree(values):
         return
-    # Of two figures in one line, the words before each tell `min` from `max`.
-    wordings = [(before, tuple(dict.fromkeys(before + after))) for before, after in (each.wording() for each in found)]
+    counted = _is_counted(found)
+    # In a log, `512B` is a size and no name. Of two figures in one line, the words before each tell `min` from `max`.
+    sides = ([[w for w in side if not (counted and w[0].isdigit())] for side in each.wording()] for each in found)
+    wordings = [(tuple(before), tuple(dict.fromkeys(before + after))) for before, after in sides]
     if pair := _disagreeing(wordings, values, 1):
         raise _blend([found[index] for index in pair], [found[index].text for index in pair], "")
-    if _is_counted(found):
+    if counted:
         return
     headings = _headings(found, lines, matched)
     # One odd line among many may follow any message: a compile's, or a checkpoint's.
@@ -56,7 +58,9 @@ def _disagreeing(kinds: Sequence[Hashable], values: Sequence[float], least: int)
 
 def _is_counted(found: Sequence[Match]) -> bool:
     """Lines that one counter runs through are one log, whatever is printed between them."""
-    columns = zip(*(re.findall(r"(?<![\d.])\d{1,18}(?![\d.])", each.before) for each in found), strict=False)
+    columns = zip(
+        *(re.findall(rf"(?<![\d.])(?!{NAME})\d{{1,18}}(?![\d.])", each.before) for each in found), strict=False
+    )
     for column in columns if len(found) > 2 else []:
         steps = {int(later) - int(earlier) for earlier, later in pairwise(column[1:])}
         # A log's first step often comes early: 1, 10, 20, 30.

@@ -36,11 +36,12 @@ _AFTER_NUMBER = re.compile(_AFTER, re.MULTILINE)
 _WORD_AFTER = re.compile(r" ?([^\W\d]+)\b(?![:=])")
 _BEFORE_NUMBER = re.compile(rf"{_LEADING}\Z")
 _SINCE_NUMBER = re.compile(rf"(?<![\w.])\d[\w.,]*(?:\W{{0,2}}{units.SPELLING}(?![=/]))?")
-# In brackets, or else in a spelling that is no ordinary word, as `min`, `second` and `us` are.
+# A unit that is also an ordinary word, as in `kernel(s)`, `min:` and `gives us`, must not be taken for one.
 _NAMED = re.compile(
-    rf"[(\[](?!min\W)({units.SPELLING})[)\]]|(?<![^\W_])(?<!/)(?<!per_)(?<!per )(?:([^\W\d_]+_per_[^\W\d_]+)"
-    rf"|(?!(?i:mins?|second|hours?|days?|ps|[a-z])(?![^\W_]|/| per ))({units.SPELLING})(?:(?<!us)|(?= *[:=]))"
-    r"|(?<=_)(s|us)\b)"
+    rf"[(\[]((?<= .)s|(?![a-z]\W|min\W){units.SPELLING})[)\]]"
+    r"|(?<![^\W_])(?<!/)(?<!per_)(?<!per )(?:([^\W\d_]+(?:/|_per_)[^\W\d_]+)(?![\w/])"
+    rf"|(?!(?i:mins?|second|hours?|days?|ps|flops|bytes|bits|[a-z])\b)({units.SPELLING}) *[:=]\W*\Z"
+    r"|((?<=_)[mun]?s|(?i:[kmgtp]flops))\W*\Z)"
 )
 _LARGER_BEFORE = re.compile(rf"(?<![\w.]){_LARGER}\Z")
 _SMALLER_AFTER = re.compile(rf"(?:{_PART}\d+(?:[.,]\d+)?){{1,3}}{_LAST_PART}")
