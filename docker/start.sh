@@ -92,8 +92,8 @@ meter() {
 # After a restart the pid may be another process's, but only the job has its stamp among its arguments.
 running() { [ ! -e "jobs/$1/rc" ] && grep -qF "$1" "/proc/$(cat "jobs/$1/pid")/cmdline"; } 2>/dev/null
 
-# An upload has only the log and the record, so it is the whole run only if the run made no files.
-whole() { [ ! "$(ls -A "runs/$run/files" 2>&-)" ]; }
+# An upload has only the record and the log's end, so it is the whole run only without files and with a short log.
+whole() { [ ! "$(ls -A "runs/$run/files" 2>&-; find "runs/$run/log.txt" -size +8M)" ]; }
 
 # Succeeds if ending the pod now would interrupt nobody and lose nothing.
 idle() {

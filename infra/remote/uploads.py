@@ -53,8 +53,10 @@ def read_back(url: str, stack: str, results: Path) -> list[Upload]:
         log, record = (_get(f"{label}/{stamp}/{path.name}", until) for path in (log_path, record_path))
         if log is None or record is None:
             continue
-        newer = _finished(record) or not log_path.exists() or len(log) > log_path.stat().st_size
-        for path, data in ((log_path, log), (record_path, record)) if newer else ():
+        # Of a long log only the end is uploaded, which must not replace more that was downloaded.
+        longer = not log_path.exists() or len(log) > log_path.stat().st_size
+        newer = _finished(record) or longer
+        for path, data in [(log_path, log)] * longer + [(record_path, record)] * newer:
             folder.mkdir(parents=True, exist_ok=True)
             write_whole(path, data, durable=True)
         found.append(Upload(stamp, _finished(record), newer, _finished(record) and is_whole(stamp)))

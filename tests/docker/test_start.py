@@ -316,9 +316,12 @@ def test_uploads_follow_a_run_and_then_free_the_pod(watched, intake, job):
     }
 
 
-def test_an_upload_does_not_free_a_pod_whose_run_made_files(watched, intake):
+@pytest.mark.parametrize(("files", "log_bytes"), [([".checkpoint"], 5), ([], (8 << 20) + 1)])
+def test_an_upload_does_not_free_a_pod_whose_run_holds_more(watched, intake, job, files, log_bytes):
     rental = booted(watched, idle_s=600, upload_url=intake.url, upload_key=intake.key)
-    add_run(rental, rc="0", files=[".checkpoint"])
+    run = add_run(rental, pid=job, files=files)
+    os.truncate(run / "log.txt", log_bytes)
+    (rental.folder / "jobs" / STAMP / "rc").write_text("0")
     wait_for((rental.folder / "jobs" / STAMP / "uploaded").exists)
     go_idle(rental)
     assert survives(rental)

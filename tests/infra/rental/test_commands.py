@@ -149,6 +149,14 @@ def test_an_upload_cannot_replace_a_finished_run_or_leave_the_results(intake, tm
     assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 3
 
 
+def test_the_uploaded_end_of_a_log_does_not_replace_more_of_it(intake, tmp_path):
+    write(tmp_path, {"run/log.txt": "start, middle", "run/run.json": '{"status": "running"}'})
+    uploaded = {"index.txt": b"run", "run/log.txt": b"end", "run/run.json": b"{}"}
+    intake.files = {f"/gpubench-s/{name}": data for name, data in uploaded.items()}
+    assert uploads.read_back(intake.url, "s", tmp_path) == [("run", True, True, False)]
+    assert (tmp_path / "run" / "log.txt").read_text() == "start, middle"
+
+
 def test_down_goes_on_past_a_stack_that_fails_and_forget_is_the_way_out(runpod, stack, local, monkeypatch):
     stack.up()
     local.up()
