@@ -18,6 +18,7 @@ from gpubench.infra.clouds.free import Free
 from gpubench.infra.config import tools
 from gpubench.infra.remote import ssh
 from gpubench.infra.rental import events as on
+from gpubench.infra.rental import locks
 from gpubench.masking import is_credential
 
 HOST_KEY = "host_key"
@@ -69,9 +70,13 @@ class Local(Free):
     def terminate(self, pod_id: str) -> None:
         processes.kill_trees(lambda: [*self._servers(), *processes.marked(_MARK, self.lease.tag)])
         folder = self.lease.folder / "pod"
-        if not self.attempt().drained:
-            self._keep_uncopied(folder)
-        shutil.rmtree(folder, ignore_errors=True)
+        # The client, the provider and the guard may all be here, and one must not delete what another is keeping.
+        with contextlib.ExitStack() as turn:
+            with contextlib.suppress(OSError):  # a full disk must not keep a pod from ending
+                turn.enter_context(locks.held(self.lease.folder / "terminate.lock", wait_s=60))
+            if not self.attempt().drained:
+                self._keep_uncopied(folder)
+            shutil.rmtree(folder, ignore_errors=True)
         self.marker.unlink(missing_ok=True)
 
     def _keep_uncopied(self, folder: Path) -> None:

@@ -2,11 +2,13 @@ import getpass
 import os
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from gpubench.errors import GpubenchError
+from gpubench.infra.clouds.local import Local
 from gpubench.infra.config.settings import Settings
 from gpubench.infra.remote import ssh, ssh_settings
 from gpubench.infra.rental import guard, rentals, store
@@ -86,6 +88,19 @@ def test_a_pod_that_hangs_is_still_ended_and_its_runs_are_kept(local, home):
     assert str(home / ".gpubench" / "rescued" / "local" / STAMP) in local.output
     assert (home / ".gpubench" / "rescued" / "local" / STAMP / "run.json").exists()
     wait_for(lambda: not alive(server))
+
+
+def test_ending_a_pod_twice_at_once_keeps_its_run_once_and_whole(local, home):
+    local.up()
+    leave_run(local.rental)
+    lease = local.rental.lease
+    for number in range(300):
+        (lease.folder / "pod" / "runs" / STAMP / f"{number}.txt").touch()
+    cloud = Local(lease)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(cloud.terminate, [""] * 3))
+    assert len(list((home / ".gpubench" / "rescued" / "local" / STAMP).glob("[0-9]*.txt"))) == 300
+    assert sum("was kept" in note for note in lease.notes) == 1
 
 
 def test_up_replaces_a_server_that_died(local):
