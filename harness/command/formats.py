@@ -214,6 +214,9 @@ def _checked(entry: Entry) -> Entry:
         raise UnknownFormat(str(unknown("key", stray, _PLAIN_KEYS)))
     if entry.get("case", "") == "":
         raise UnknownFormat("an entry has no `case`")
+    for key, kind, said in ("samples", list, "a list"), ("params", dict, "an object"):
+        if not isinstance(entry.get(key, kind()), kind):
+            raise UnknownFormat(f"`{key}` is not {said}")
     entry |= {key: str(entry[key]) for key in _PLAIN_TEXT if entry.get(key, False) is not False}
     if entry.setdefault("better", None) not in (None, "higher", "lower"):
         raise ValueError(f'`better` is {entry["better"]!r}, and not "higher" or "lower"')

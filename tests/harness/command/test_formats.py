@@ -133,6 +133,7 @@ def test_a_file_that_was_asked_for_and_cannot_be_read_says_why(text, cause):
 def test_a_bare_commands_other_files_are_passed_over():
     ours = b'{"case": "a", "value": 1, "unit": "ms"}'
     others = [("config.json", b'{"lr": 1}'), ("tests.json", b'[{"case": "a", "input": 1}]'), ("cut.json", b'{"case"')]
+    others += [("n.json", b'{"case": "a", "samples": 100}'), ("p.json", b'{"case": "a", "value": 1, "params": [1]}')]
 
     def cases(text, *files):
         manifest = Manifest(name="p", command=Command(run="true"))
