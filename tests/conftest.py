@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import shutil
+import signal
 import socket
 import sys
 import tempfile
@@ -85,6 +86,15 @@ def _loopback_only():
     reached = _outside_hosts.copy()
     _outside_hosts.clear()
     assert not reached, f"the test tried to reach {reached}"
+
+
+@pytest.fixture(autouse=True)
+def _own_signals():
+    """The harness ignores them as it finishes, and every later child of this process would inherit that."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture(autouse=True)

@@ -110,8 +110,12 @@ class Caller:
                 raise
 
     def _check(self) -> None:
-        call = self._calls[0]
-        self._calls.clear()
+        """Every call of a graph: one that skipped its work would lower the mean of all."""
+        while self._calls:
+            self._check_next()
+
+    def _check_next(self) -> None:
+        call = self._calls.pop()
         with explained(self._device):
             got = outputs_of(call.result, call.guarded.arguments, self._reference.writes)
             watched = {name: tensors.sample(each, WATCHED) for name, each in got.items() if tensors.is_plain(each)}
@@ -178,7 +182,7 @@ class Caller:
 
     def _graph(self, function: Function, count: int) -> Launch:
         self._reset(function, count=count)
-        graph, first = torch.cuda.CUDAGraph(), self._calls[0]
+        graph = torch.cuda.CUDAGraph()
         with self._calibration.attempt("capturing a graph"):
             try:
                 with torch.cuda.graph(graph):
@@ -188,8 +192,9 @@ class Caller:
                 self._reference.queue.fault = "it cannot be captured in a graph"
                 raise DeviceError(self._reference.queue.fault) from error
         # Work on another stream has just run instead of being captured. Its answer must not pass for the graph's.
-        first.originals = self._reference.draw()
-        first.guarded.refill(first.originals)
+        for call in self._calls:
+            call.originals = self._reference.draw()
+            call.guarded.refill(call.originals)
         replay: Launch = graph.replay
         return replay
 

@@ -2,8 +2,9 @@
 
 import fcntl
 import os
+import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpubench.errors import GpubenchError
@@ -32,6 +33,18 @@ def held(
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def sign(descriptor: int) -> None:
+    """Leave our process id in a lock that we hold."""
+    os.pwrite(descriptor, b"%10d" % os.getpid(), 0)
+
+
+def resume_holder(path: Path) -> None:
+    """Let a suspended process go on, in the background, with what it signed the lock for."""
+    with suppress(OSError, ValueError):
+        if is_held(path):
+            os.kill(int(path.read_text()), signal.SIGCONT)
 
 
 def is_held(path: Path) -> bool:

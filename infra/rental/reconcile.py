@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fabric import Connection
 
 CLOCK_CHECK_S = 25.0  # a laptop that has just woken has no network yet
+SUSPENDED_TRIES = 6  # about ten seconds
 STALLED_S = 30.0
 STOP_JOBS_S = 15.0  # with less time left, it is better spent on downloading
 PROGRESS_S = 3.0
@@ -132,7 +133,11 @@ class Reconciler:
         else:
             with contextlib.ExitStack() as held:
                 with contextlib.suppress(OSError):  # a lease that is deleted, or never written, has no other user
-                    held.enter_context(locks.held(lease.folder / results.LOCK))
+                    # Ctrl-Z in mid-download would otherwise keep the results on the pod until its deadline.
+                    waited = self.failures.get((pod.key, action))
+                    if pod.at_stake and waited and waited.tries >= SUSPENDED_TRIES:
+                        locks.resume_holder(lease.folder / results.LOCK)
+                    locks.sign(held.enter_context(locks.held(lease.folder / results.LOCK)))
                 lease.reload()
                 pod = lease.latest(pod)
                 if action is Action.ACCOUNT and not pod.accounted:

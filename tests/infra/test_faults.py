@@ -7,12 +7,13 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from tests.bench.helpers import fab, finish, held_command, kill_processes_of, make_project, start, starts, write_pack
 from tests.bench.relay import Relay
-from tests.infra.support import pulumi, set_up_stack
+from tests.infra.support import pulumi, set_up_stack, task
 from tests.standins.fixtures import wait_for
 
 UP = ("up", "--yes", "--skip-preview", "--stack")
@@ -265,3 +266,14 @@ def test_a_pod_of_the_last_release_is_collected_from_and_destroyed(project, home
     assert "Billing has stopped" in pulumi(project, *DESTROY)
     assert [run["status"] for run in runs(project)] == ["complete"] * 2 and outputs(project, "old")
     assert len(standin.ledger) == 1 and not standin.billing()
+
+
+def test_a_run_is_on_the_disk_before_it_is_called_downloaded(project, local, monkeypatch):
+    local.up()
+    kill_guards(Path.home())
+    write_pack(project / "mine", run=f'echo kept >"$GPUBENCH_OUT/kept"; {FIGURE}')
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    task(*COLLECT)
+    [kept], [record] = outputs(project, "kept"), project.glob("results/*/*/run.json")
+    assert {path.stat().st_ino for path in (kept, record, record.parent)} <= synced

@@ -62,7 +62,8 @@ def test_the_manuals_suite_runs_with_variants_of_ones_own(fab, tmp_path, checkou
     fab("new", "mine")
     edit(tmp_path / "mine/kernel.cu", "+ y[i]", "SIGN y[i]")
     edit(tmp_path / "mine/pack.py", "threads=[128, 256]", 'defines={"right": {"SIGN": "+"}, "also": {"SIGN": "- -"}}')
-    suite = (checkout / "docs/packs.md").read_text().rpartition("```toml")[2].partition("```")[0]
+    blocks = [each.partition("```")[0] for each in (checkout / "docs/packs.md").read_text().split("```toml")[1:]]
+    [suite] = [each for each in blocks if "my GB/s" in each]
     (tmp_path / "nightly.toml").write_text(suite)
     assert fab("check", "--suite", "nightly.toml", "--only", "mine", "--out", "kept")[0] == 0
     record = load(tmp_path / "kept/run.json")

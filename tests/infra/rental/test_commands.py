@@ -62,7 +62,7 @@ def test_status_shows_what_bills_and_never_guesses(runpod, stack):
     runpod.plant("[bold]training")
     kill_guard(stack.lease)
     output = task("status")
-    assert rows(output, "rtx5090")[0][1:4] == ["runpod", "ready", "$0.69"]
+    assert rows(output, "rtx5090")[0][1:4] == ["runpod", "ready", f"${runpod.ledger[0].usd_per_hour:.2f}"]
     assert "$3.00" in rows(output, "h100")[0] and "EXPIRED" in rows(output, "h100")[0]
     assert "training" not in output
     assert guard.pid(stack.lease)

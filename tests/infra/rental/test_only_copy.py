@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 
 import msgspec
@@ -12,7 +13,7 @@ import pytest
 
 from gpubench.errors import GpubenchError
 from gpubench.infra.remote import download
-from gpubench.infra.rental import ending, guard, guard_process, locks, rentals, state, store
+from gpubench.infra.rental import ending, guard, guard_process, locks, reconcile, rentals, results, state, store
 from gpubench.infra.rental.events import Reason
 from tests.bench.helpers import make_project
 from tests.bench.relay import Relay
@@ -203,4 +204,20 @@ def test_a_suspended_command_does_not_stop_the_guards_downloads(runpod, stack, m
     with rental.in_use():
         leave_run(rental)
         guard_process.Watch(stack.lease, lambda: not rental.is_downloaded(STAMP)).run()
+    assert record(stack)["status"] == "complete"
+
+
+def test_a_command_suspended_in_mid_download_is_resumed(runpod, stack, monkeypatch):
+    stack.up()
+    rental = stack.rental
+    kill_guard(stack.lease)
+    leave_run(rental)
+    monkeypatch.setattr(reconcile, "SUSPENDED_TRIES", 2)
+    script = (
+        "import os, pathlib, signal, sys\nfrom gpubench.infra.rental import locks\n"
+        "with locks.held(pathlib.Path(sys.argv[1])) as lock: locks.sign(lock); os.kill(os.getpid(), signal.SIGSTOP)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, rental.lease.folder / results.LOCK]) as suspended:
+        os.waitid(os.P_PID, suspended.pid, os.WSTOPPED)
+        stack.destroy()
     assert record(stack)["status"] == "complete"

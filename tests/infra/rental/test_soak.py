@@ -28,7 +28,7 @@ def test_a_seed_gives_one_history():
         (results, "pending", lambda _: [], "was not named"),
         (state, "_priced", lambda pod, _: pod, "of a budget"),
         (quotes, "RESERVE_S", -30, "of a budget"),
-        (ending, "finish", lambda *_: None, "reported success"),
+        (ending, "end", lambda *_, **__: None, "reported success"),
         (soak.reap.Found, "expired", True, "foreign pod"),
     ],
 )
