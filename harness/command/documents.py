@@ -3,24 +3,23 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gpubench.harness.command import samples
 from gpubench.harness.command.formats import FORMATS, Format, Printed, UnknownFormat
-from gpubench.harness.command.numbers import Number
 from gpubench.harness.command.rows import Figure
 from gpubench.harness.faults import Failure
 from gpubench.text import one_line
 
 MAX_ROWS = 10_000
-MAX_SAMPLES = 1001  # kept of one row in one run; pytest-benchmark may take 100,000
 MAX_BROKEN = 100  # lines that only look like JSON; each costs a pass over the text
 
 _OPENING = re.compile(r'^[ \t]*((?:\[\s*)?\{\s*")', re.MULTILINE)
 _KEY_OF_RESULTS = re.compile(r'"(?:case|benchmarks|results|build_commit)"')
 
 
-def read(text: str) -> list[Figure]:
+def read(text: str, times: Mapping[str, samples.Times]) -> list[Figure]:
     entries: dict[Format, list[Any]] = defaultdict(list)
     for document in _documents(text):
         # Two of the formats have their entries in one list, or a line each.
@@ -40,7 +39,8 @@ def read(text: str) -> list[Figure]:
         raise Failure(f"it has more than the limit of {MAX_ROWS} rows")
     for figure in figures:
         figure.case, figure.variant = one_line(figure.case)[:300], one_line(figure.variant)[:200]
-        figure.samples = _thinned(figure.samples)
+        samples.put_in(figure, times)
+        figure.samples = [figure.samples[place] for place in samples.kept([each.value for each in figure.samples])]
     return figures
 
 
@@ -67,12 +67,3 @@ def _documents(text: str) -> Iterator[Any]:
                 raise UnknownFormat(f"it is not valid JSON: {error}") from error
         else:
             yield document
-
-
-def _thinned(samples: list[Number]) -> list[Number]:
-    """Evenly by rank, which keeps the median, and in their first order."""
-    if len(samples) <= MAX_SAMPLES or any(each.value != each.value for each in samples):
-        return samples
-    ranked = sorted(range(len(samples)), key=lambda index: samples[index].value)
-    kept = (ranked[round(place * (len(samples) - 1) / (MAX_SAMPLES - 1))] for place in range(MAX_SAMPLES))
-    return [samples[index] for index in sorted(kept)]

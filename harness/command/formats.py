@@ -109,7 +109,7 @@ def _nvbench_rows(name: str, state: Entry) -> Iterator[Figure]:
         summary["tag"]: datum["value"]
         for summary in state.get("summaries") or []
         for datum in summary.get("data") or []
-        if datum["name"] == "value"
+        if datum["name"] in ("value", "filename")
     }
     tag = next((each for each in _NVBENCH_TIMES if each in values), None)
     if state.get("is_skipped") or not tag:
@@ -121,10 +121,13 @@ def _nvbench_rows(name: str, state: Entry) -> Iterator[Figure]:
     detail["timer"], kind = _NVBENCH_TIMES[tag], tag.partition("/time/")[0]
     count, noise = values.get(f"{kind}/sample_size"), float(values.get(tag.replace("mean", "stdev/relative"), "nan"))
     note = {"note": f"the mean of {count} samples" + (f", ±{noise:.2%}" if noise < 1e6 else "")} if count else {}
-    yield Figure(name, "", "us", _exact([values[tag]], 1e6), detail=detail | note)
+    file = values.get(f"nv/json/bin:{kind}/sample_times")
+    source = (str(file), float(values[tag])) if file else None
+    yield Figure(name, "", "us", _exact([values[tag]], 1e6), detail=detail | note, samples_file=source)
     for key, (title, unit, scale) in _NVBENCH_RATES.items():
         if f"{kind}/{key}" in values:
-            yield Figure(f"{name} {title}", "", unit, _exact([values[f"{kind}/{key}"]], scale), detail=dict(detail))
+            rate = _exact([values[f"{kind}/{key}"]], scale)
+            yield Figure(f"{name} {title}", "", unit, rate, detail=dict(detail), samples_file=source)
 
 
 def _pytest(documents: list[Entry]) -> Iterator[Figure]:

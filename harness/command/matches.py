@@ -21,8 +21,9 @@ _LITERAL = re.compile(r"(?:\\s[*+?]?| [*+?])?([\w /]+)(?![?*{])")
 NAME = r"\d+(?:(?:\.\d+)?B|D|bit|d(?! ?\d+h))\b(?!/)"
 _WORD = re.compile(
     rf"(?:(?!{NAME})\d\w*|{quantities.NOT_A_NUMBER})(?:/\w+|\s+{units.SPELLING})?|[(\[]{units.SPELLING}[)\]]"
-    rf"|(?=[a-fA-F]*\d|\w{{8}})[0-9a-fA-F]{{6,}}\b|({NAME}|\w+)"
+    rf"|\?{units.SPELLING}|(?=[a-fA-F]*\d|\w{{8}})[0-9a-fA-F]{{6,}}\b|({NAME}|\w+)"
 )
+_DIGITS = re.compile(r"\d+")
 _PLUS_MINUS = re.compile(r"(?:±|\+/-) *\Z")
 _COUNTER = re.compile(r"(?i)^(it|iter|iteration|step|run|epoch|trial|rep|repeat|round|pass|loop|try|sample)_?\d+$")
 _DATE = frozenset([*calendar.month_abbr, *calendar.day_abbr, "AM", "PM"])
@@ -41,6 +42,7 @@ class Match(NamedTuple):
     printed: str
     lines_above: int = 0  # that the pattern also matched
     lines_below: int = 0
+    doubt: str = ""  # why it cannot be read
 
     @property
     def text(self) -> str:
@@ -62,7 +64,7 @@ def matched(pattern: re.Pattern[str], text: str, unit: str) -> list[Match]:
         numbers.require_whole(match, group, start, end)
         spaced.append(numbers.spaced(match, start, end))
         line, counted = line + text.count("\n", counted, start) - text.count("\n", start, counted), start
-        quantity = quantities.at(text, start, end, match.start(group), unit)
+        quantity = _quantity(match, group, start, end, unit)
         if (
             quantity.seconds
             and quantity.start < match.start() < start
@@ -81,6 +83,26 @@ def matched(pattern: re.Pattern[str], text: str, unit: str) -> list[Match]:
             raise Failure(f"its pattern matches more than the limit of {MAX_MATCHES} times")
     numbers.refuse_spaced(spaced)
     return found
+
+
+def _quantity(match: re.Match[str], group: int, start: int, end: int, unit: str) -> Quantity:
+    """`1s 200ms` is one time, unless the pattern asks for the other part beside its group. `1 s 200 ms` may be two."""
+    text = match.string
+    part, whole = quantities.at(text, start, end, match.start(group), unit), quantities.in_parts(text, start)
+    if not whole:
+        return part
+    first, last = min(match.start(group), part.start), max(match.end(group), part.end)
+    others = [each.start() for each in _DIGITS.finditer(text, whole.start, whole.end)]
+    others = [at for at in others if not first <= at < last]
+    alone = text[match.start() : whole.start] + text[first:last] + text[whole.end : match.end()]
+    if any(match.start() <= at < match.end() for at in others) and not match.re.match(alone):
+        return part
+    if others and re.search(r"\d [mun\u00b5\u03bc]?s\b|s,", printed := text[whole.start : whole.end]):
+        raise Failure(
+            f"its pattern takes {part.number!r} out of {printed!r}, which is one time or two; let the group take it "
+            "all, or spell out the other beside the group"
+        )
+    return whole
 
 
 def _finditer(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:

@@ -1,13 +1,12 @@
 """A metric's rows, from the output of each run of the program. See docs/output.md."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpubench.harness.command import numbers, pooling, quantities, rows
-from gpubench.harness.command.matches import MAX_CONTEXT, Match, matched
+from gpubench.harness.command import headings, numbers, pooling, quantities, rows
+from gpubench.harness.command.matches import Match, matched
 from gpubench.harness.command.missed import Search
 from gpubench.harness.command.numbers import Number
 from gpubench.harness.command.rows import Figure
@@ -19,6 +18,10 @@ from gpubench.harness.spec.metric import Metric
 from gpubench.text import printable
 
 MAX_CASES = 1000
+
+_SPACES = "\u00a0\u2000-\u200a\u202f\u205f\u3000"
+_ODD_SPACE = re.compile(rf"[{_SPACES}](?:(?<!\d.)|(?!\d{{3}}(?!\d)))")  # not one that separates thousands
+_SPELT_SPACE = re.compile(rf"(?i)[{_SPACES}]|\\(?:xa0|u00a0|u20[0-5]\w|N\{{)")
 
 
 class NoMatch(Failure):
@@ -44,6 +47,8 @@ def visible(output: bytes | bytearray) -> str:
 
 def measure(manifest: Manifest, metric: Metric, texts: Sequence[str], times: Sequence[float]) -> list[Measurement]:
     """A row for each case and variant. Raises Failure where no figure of the metric can be trusted."""
+    if not _SPELT_SPACE.search(metric.pattern):
+        texts = [text if text.isascii() else _ODD_SPACE.sub(" ", text) for text in texts]
     runs, left_out = _find(metric, texts)
     readable = [match for run in runs for match in run if not match.quantity.is_nan]
     # Without a unit of its own, a metric has the one that is printed first.
@@ -73,6 +78,8 @@ def measure(manifest: Manifest, metric: Metric, texts: Sequence[str], times: Seq
                 figure.error = (
                     f"the program printed {nan.quantity.number} where a figure should stand: {nan.text[:200]}"
                 )
+            elif doubt := next((each.match.doubt for each in samples if each.match.doubt), None):
+                figure.error = doubt
             elif len(samples) > 1:
                 found = [each.number.value for each in samples]
                 if not metric.pool:
@@ -80,14 +87,11 @@ def measure(manifest: Manifest, metric: Metric, texts: Sequence[str], times: Seq
                 figure.findings = pooling.spread(found, metric.pool)
             figures[-1].append(figure)
     made = rows.of_figures(manifest, figures, times)
-    heading = _other_heading(texts[0], runs[0], metric.unit)
     for row in made:
         if foreign:
             row.detail["printed_unit"] = foreign
         if left_out and row.status == "ok":
             row.findings.append(_left_out(left_out[0]))
-        if heading and row.status == "ok":
-            row.findings.append(heading)
     return made
 
 
@@ -100,25 +104,11 @@ def _find(metric: Metric, texts: Sequence[str]) -> tuple[list[list[Match]], list
     for text, run in zip(texts, runs, strict=True):
         missed = search(text, run)
         run += missed.counted
-        run.sort(key=lambda match: match.line)
+        run[:] = headings.with_units(sorted(run, key=lambda match: match.line), text, metric.unit)
         left_out += missed.left_out
         if not run:
             raise NoMatch(metric, text)
     return runs, left_out
-
-
-def _other_heading(text: str, run: list[Match], unit: str) -> Finding | None:
-    """Which column a heading's unit stands for cannot be known, so it converts nothing."""
-    if any(match.quantity.unit or match.quantity.suffix for match in run):
-        return None
-    above = text.split("\n", run[0].line)[: run[0].line][-pooling.HEADING_REACH :]
-    for line in reversed(above):
-        if not re.search(r"(?<!\w)\d", line) and (named := quantities.named_in(line[:MAX_CONTEXT], unit)):
-            if any(math.isclose(units.factor(each, unit) or 0, 1) for each in named):
-                return None
-            said = f"read as {unit}, but its heading says {named[0]}"
-            return Finding("heading", f'{said}; if that is its unit, write unit = "{named[0]}"')
-    return None
 
 
 def _left_out(match: Match) -> Finding:

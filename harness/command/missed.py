@@ -74,12 +74,14 @@ class Search:
             if len(lines[index]) > MAX_CONTEXT or not self._is_worth_a_look(lines[index]):
                 continue
             for match, displaces in self._trials(lines, index, taken):
-                if self._counts(match):
-                    if displaces or index in passed_over:
-                        raise Failure(
-                            f"its pattern passes over {match.printed!r} in {match.text[:120]!r} and takes another "
-                            "number; let it accept any unit there, as (?P<unit>\\S+) does"
-                        )
+                counts = self._counts(match)
+                if (displaces or index in passed_over) and (counts or self._is_respelt(match)):
+                    raise Failure(
+                        f"its pattern passes over {match.printed!r} in {match.text[:120]!r} and takes another "
+                        "number; let it accept any unit there, as (?P<unit>\\S+) does, or spell out what stands "
+                        "before the figure"
+                    )
+                if counts:
                     missed.counted.append(match)
                     barren.discard(outline)
                 elif len(missed.left_out) < MAX_LEFT_OUT and self._may_belong(match):
@@ -100,9 +102,13 @@ class Search:
         return not self.example or as_printed or _place(match) in self.places
 
     def _may_belong(self, match: Match) -> bool:
-        """The `12s` that a loop has run for is not its `ms/step`."""
-        same_kind = any(units.factor(match.quantity.unit or each, each) for each in self.spelt)
-        return same_kind and self._is_odd(match.printed) and bool(self.names_rows or self.known & {*words(match.text)})
+        return self._is_respelt(match) and bool(self.names_rows or self.known & {*words(match.text)})
+
+    def _is_respelt(self, match: Match) -> bool:
+        """The metric's kind of figure, printed otherwise. The `12s` that a loop has run for is not its `ms/step`."""
+        pairs = [(match.quantity.unit or each, each) for each in self.spelt]
+        inverse = any(by.inverse for pair in pairs if (by := quantities.conversion(*pair)))
+        return (inverse or any(units.factor(*pair) for pair in pairs)) and self._is_odd(match.printed)
 
     def _is_odd(self, printed: str) -> bool:
         return printed.translate(_STYLE) not in self.styles

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
+from gpubench.harness.command import symbols
 from gpubench.harness.command.matches import NAME, Match, words
 from gpubench.harness.faults import Failure
 from gpubench.harness.record.schema import Finding
@@ -25,19 +26,28 @@ def require_one_thing(found: Sequence[Match], values: Sequence[float], lines: li
     # In a log, `512B` is a size and no name. Of two figures in one line, the words before each tell `min` from `max`.
     sides = ([[w for w in side if not (counted and w[0].isdigit())] for side in each.wording()] for each in found)
     wordings = [(tuple(before), tuple(dict.fromkeys(before + after))) for before, after in sides]
-    if pair := _disagreeing(wordings, values, 1):
+    whole = symbols.of_lines([(each.before + each.printed + each.after).replace(each.answer, "") for each in found])
+    labels = symbols.of_lines([_label(each) for each in found])
+    if pair := _disagreeing(list(zip(wordings, whole, labels, strict=True)), values, 1):
         raise _blend([found[index] for index in pair], [found[index].text for index in pair], "")
     if counted:
         return
     headings = _headings(found, lines, matched)
     # One odd line among many may follow any message: a compile's, or a checkpoint's.
     least = 2 if len(found) * HICCUP_SHARE > 1 else 1
-    if pair := _disagreeing([tuple(map(words, each)) for each in headings], values, least):
-        above = next(
-            two for two in zip(*(headings[index] for index in pair), strict=True) if len({*map(words, two)}) > 1
-        )
+    marks = zip(*(symbols.of_lines(level) for level in zip(*headings, strict=False)), strict=True)
+    kinds = [tuple(zip(map(words, block), each, strict=False)) for block, each in zip(headings, marks, strict=True)]
+    if pair := _disagreeing(kinds, values, least):
+        level = next(at for at, (one, other) in enumerate(zip(*(kinds[i] for i in pair), strict=True)) if one != other)
+        above = [headings[index][level] for index in pair]
         shown = [f"{' '.join(line.split())} ... {found[index].text}" for line, index in zip(above, pair, strict=True)]
         raise _blend([found[index] for index in pair], shown, " on the heading")
+
+
+def _label(match: Match) -> str:
+    """What stands before the figure, up to its last word."""
+    last = next(reversed(words(match.before)), "")
+    return match.before[: max(0, match.before.rfind(last))].replace(match.answer, "") if last else ""
 
 
 def _agree(values: Sequence[float]) -> bool:

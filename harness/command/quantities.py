@@ -47,6 +47,22 @@ _LARGER_BEFORE = re.compile(rf"(?<![\w.]){_LARGER}\Z")
 _SMALLER_AFTER = re.compile(rf"(?:{_PART}\d+(?:[.,]\d+)?){{1,3}}{_LAST_PART}")
 _CLOCK_BEFORE = re.compile(r"(?<![\w.:#])(?:\d+:){1,2}\Z")
 _CAPTURE = re.compile(rf"(?:{_LARGER}(?=\d)|{_CLOCK})?(?P<number>.*?\d)[.,]?\s*(?:[^\W\d][^\d]*)?", re.DOTALL)
+_FINE = (
+    "s|secs?|seconds?",
+    "ms|msecs?|milliseconds?",
+    "[u\u00b5\u03bc]s|usecs?|microseconds?",
+    "ns|nsecs?|nanoseconds?",
+)
+# A unit, where a count of a finer one follows. The `120ms/step` of `12s 120ms/step` is none.
+_BEFORE_FINER = "|".join(
+    rf"{larger}(?=\d{{1,3}}(?:\.\d+)? ?(?:{'|'.join(_FINE[max(1, index) :])})(?![^\W\d]|/| per ))"
+    for index, larger in enumerate(["[hm] ?", *(rf" ?(?:{each})(?:,? and |,? )?" for each in _FINE[:-1])])
+)
+_IN_PARTS = re.compile(
+    rf"(?<![\w.])(?<!\d,)(?P<larger>(?:\d+{_PART}){{0,3}}(?:\d+(?:{_BEFORE_FINER})){{1,3}})"
+    r"(?P<number>\d+(?:\.\d+)?) ?(?P<unit>[^\W\d]+)"
+)
+_MAY_BE_IN_PARTS = re.compile(r"[cdhms],? ?\d{1,3}(?:\.\d+)? ?[mun\u00b5\u03bc]")
 _PARTS = {"d": 86400.0, "h": 3600.0, "m": 60.0}
 _REACH = 40
 
@@ -98,19 +114,30 @@ def at(text: str, start: int, end: int, captured_from: int, wanted: str) -> Quan
         return found._replace(start=leading.start(), unit=leading["leading"])
     # In `time (us) of add: 9` and `time_us=9`, the words since the last number say what this one is.
     label = _SINCE_NUMBER.split(text[max(0, start - 2 * _REACH) : start].rpartition("\n")[2])[-1]
-    return found._replace(unit=next(reversed(named_in(label, wanted)), ""))
+    return found._replace(unit=next(reversed(_named_in(label, wanted)), ""))
+
+
+def in_parts(text: str, place: int) -> Quantity | None:
+    """The time such as `1s 200ms`, which ends in a part of a second, that has a digit at `place`."""
+    near = max(0, place - 2 * _REACH), place + 2 * _REACH
+    for found in _IN_PARTS.finditer(text, *near) if _MAY_BE_IN_PARTS.search(text, *near) else ():
+        if found.start() <= place < found.end():
+            parts = re.findall(r"(\d+) ?([^\W\d]+)", found["larger"])
+            seconds = sum(int(count) * (units.SECONDS.get(name) or _PARTS[name[0]]) for count, name in parts)
+            return Quantity(found["number"], *found.span(), found["unit"], seconds=seconds)
+    return None
 
 
 @lru_cache(maxsize=4096)
-def named_in(label: str, wanted: str) -> tuple[str, ...]:
-    """The units of the same kind as `wanted` that a label or a heading names."""
+def _named_in(label: str, wanted: str) -> tuple[str, ...]:
+    """The units of the same kind as `wanted` that a label names."""
     spelt = (each.replace("_per_", "/") for match in _NAMED.finditer(label) for each in match.groups() if each)
     return tuple(each for each in spelt if wanted and units.factor(each, wanted))
 
 
 def every(line: str, wanted: str) -> list[Quantity]:
     spans = (number_span(line, *match.span("number")) for match in ANY.finditer(line))
-    return [at(line, start, end, start, wanted) for start, end in spans]
+    return list(dict.fromkeys(in_parts(line, start) or at(line, start, end, start, wanted) for start, end in spans))
 
 
 def clock_before(text: str, quantity: Quantity) -> str:

@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpubench.harness.command import documents, metrics, rows
+from gpubench.harness.command import documents, metrics, rows, samples
 from gpubench.harness.command.formats import UnknownFormat
 from gpubench.harness.command.rows import Figure
 from gpubench.harness.faults import Failure, Mismatch
@@ -24,6 +24,7 @@ class Output(NamedTuple):
     time: float = 0.0  # when it ended, on the run's clock
     # By name: the file that `results` names or, without metrics and `results`, each .json file that this run wrote.
     files: Sequence[tuple[str, bytes]] = ()
+    times: Mapping[str, samples.Times] = {}  # from the files that nvbench writes beside those
 
 
 def read_rows(manifest: Manifest, outputs: Sequence[Output]) -> list[Measurement]:
@@ -53,9 +54,9 @@ def _results(output: Output, asked: bool) -> list[Figure]:
     by_file = {}
     for name, data in output.files:
         text = metrics.visible(data) if name == "-" else data.decode("utf-8-sig", errors="replace")
-        by_file[name] = _figures("the output" if name == "-" else name, text, asked)
+        by_file[name] = _figures("the output" if name == "-" else name, text, output, asked)
     if not any(by_file.values()):
-        by_file = {"": _figures("the output", output.text, asked)}
+        by_file = {"": _figures("the output", output.text, output, asked)}
     files_of = Counter(case for figures in by_file.values() for case in {figure.case for figure in figures})
     for name, figures in by_file.items():
         for figure in figures:
@@ -63,9 +64,9 @@ def _results(output: Output, asked: bool) -> list[Figure]:
     return documents.numbered([figure for figures in by_file.values() for figure in figures])
 
 
-def _figures(name: str, text: str, asked: bool) -> list[Figure]:
+def _figures(name: str, text: str, output: Output, asked: bool) -> list[Figure]:
     try:
-        return documents.read(text)
+        return documents.read(text, output.times)
     except Failure as error:
         if isinstance(error, UnknownFormat) and not asked:
             return []
@@ -116,7 +117,7 @@ def read_log(manifest: Manifest, log: Path) -> list[Measurement]:
         if manifest.metrics or manifest.command.results in (None, "-"):
             check_output(manifest.command, text)
         files = [(log.name, text.encode())] if manifest.command.results else []
-        found = read_rows(manifest, [Output(text, files=files)])
+        found = read_rows(manifest, [Output(text, files=files, times=samples.beside(log))])
     except Failure as error:
         return failed_rows(manifest, error) or [_failed(manifest, Figure("results"), error)]
     for row in found:

@@ -30,6 +30,7 @@ class Figure:
     skipped: str | None = None
     findings: list[Finding] = field(default_factory=list)
     detail: dict[str, Any] = field(default_factory=dict)
+    samples_file: tuple[str, float] | None = None  # its name, and the mean in seconds of the times in it
 
 
 def blank(manifest: Manifest, figure: Figure, status: Status, reason: str | None = None) -> Measurement:
@@ -106,7 +107,7 @@ def _pooled(manifest: Manifest, repeats: list[tuple[Figure, float]], runs: int) 
 
 
 def _add_speedups(rows: list[Measurement], baselines: list[str | None]) -> None:
-    """Each variant's speed over its case's baseline, which is then a control as a competitor is."""
+    """Each variant's speed over its case's baseline, which is then shown as a competitor is."""
     bases = {
         row.case: row
         for row, baseline in zip(rows, baselines, strict=True)

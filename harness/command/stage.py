@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from gpubench.harness.command import metrics, tree
+from gpubench.harness.command import metrics, samples, tree
 from gpubench.harness.command.job import Job, Ran
 from gpubench.harness.command.outputs import Outputs
 from gpubench.harness.command.reader import MAX_OUTPUT_BYTES, Output, check_output, failed_rows, read_rows
@@ -150,8 +150,10 @@ class CaseRunner:
         check_output(command, text)
         if command.passes and (at := text.find(command.passes)) >= 0:
             self._detail["pass_line"] = text[text.rfind("\n", 0, at) + 1 :][:200].partition("\n")[0]
-        files = [(name, hidden.hide(data)) for name, data in self._results(ran, before, self._result_files(env))]
-        return Output(text, ended, files), ran.outcome.seconds
+        written = [path for path, facts in self._result_files(env).items() if before.get(path) != facts]
+        files = [(name, hidden.hide(data)) for name, data in self._results(ran, written)]
+        times = {name: each for path in written for name, each in samples.beside(path).items()}
+        return Output(text, ended, files, times), ran.outcome.seconds
 
     def _result_files(self, env: Mapping[str, str]) -> dict[Path, object]:
         """The files that may hold its figures, each with what tells whether it has been written since."""
@@ -168,12 +170,11 @@ class CaseRunner:
         found |= {space.root / name: facts for name, facts in self.outputs.made.items() if name.endswith(".json")}
         return dict(sorted({facts: (path, facts) for path, facts in found.items()}.values()))  # a link counts once
 
-    def _results(self, ran: Ran, before: dict[Path, object], after: dict[Path, object]) -> list[tuple[str, bytes]]:
+    def _results(self, ran: Ran, written: list[Path]) -> list[tuple[str, bytes]]:
         """Only what this very run wrote: an earlier one's file would give its figures again."""
         named = self.command.results if self.case.stage.kind != "gate" else None
         if named == "-":
             return [("-", ran.stdout)]
-        written = [path for path, facts in after.items() if before.get(path) != facts]
         if named and not written:
             raise Failure(f"pack.toml: `run` did not write {named}, the file that `results` names")
         files, room = [], MAX_OUTPUT_BYTES

@@ -2,11 +2,12 @@
 
 import json
 import statistics
+import struct
 from pathlib import Path
 
 import pytest
 
-from gpubench.harness.command.reader import Output, read_rows
+from gpubench.harness.command.reader import Output, read_log, read_rows
 from gpubench.harness.spec.manifest import Command, Manifest
 from tests.harness.command.reading import results
 
@@ -148,3 +149,25 @@ def test_very_many_samples_are_thinned_round_their_median():
     samples = [1 + index * 7919 % 5001 for index in range(5001)]
     (row,) = results(json.dumps({"case": "a", "samples": samples, "unit": "us"}))
     assert (row.value, len(row.samples)) == (statistics.median(samples), 1001)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "times"),
+    [([1e-5, 1e-5, 4e-5], [10, 10, 40]), ([1e-5, 1e-5, 1e-5], [20]), ([], [20])],
+    ids=["its own", "another run's", "empty"],
+)
+def test_nvbenchs_samples(tmp_path, seconds, times):
+    data = {
+        "nv/cold/time/gpu/mean": {"value": "2e-5"},
+        "nv/cold/bw/item_rate": {"value": "100"},
+        "nv/json/bin:nv/cold/sample_times": {"filename": "old/out.json-bin/0.bin", "size": "3"},
+    }
+    summaries = [{"tag": tag, "data": [{"name": k, "value": v} for k, v in each.items()]} for tag, each in data.items()]
+    document = {"benchmarks": [{"name": "copy", "states": [{"name": "Device=0", "summaries": summaries}]}]}
+    (tmp_path / "out.json").write_text(json.dumps(document))
+    (tmp_path / "out.json-bin").mkdir()
+    (tmp_path / "out.json-bin" / "0.bin").write_bytes(struct.pack(f"<{len(seconds)}f", *seconds))
+    time, rate = read_log(Manifest(name="p", command=Command(run="true", results="out.json")), tmp_path / "out.json")
+    assert time.samples == pytest.approx(times)
+    assert rate.samples == pytest.approx([2000 / each for each in times])
+    assert time.detail["timer"] == "nvbench cold" + " median" * (len(times) > 1)

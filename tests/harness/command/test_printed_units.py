@@ -99,6 +99,16 @@ def test_a_direction_is_known_only_for_a_rate_or_a_time():
         ("took 2 min, 3.2 sec\ntook 1 minute 3.2 seconds", r"([\d.]+) sec", "s", [123.2, 63.2]),
         ("took 1 hour and 2 minutes", r"took (\d+)", "s", [3720]),
         ("elapsed 1 day, 0:01:03.2", r"([\d:.]+)$", "s", [86463.2]),
+        ("Bandwidth (GBPS)\n  float : 500", r": (\d+)", "MB/s", [5e5]),
+        ("took 1s 200ms\ntook 1s200ms\ntook 1 second 200 milliseconds", r"took (\d+)", "ms", [1200] * 3),
+        ("took 990ms\ntook 1s 200ms\ntook 1m 1s 5ms\ntook 2m 5ms", r"(\d+)ms", "ms", [990, 1200, 61005, 120005]),
+        ("took 990ms\ntook 1s 200ms\ntook 3ms 20us", r"took (\d+)ms$", "ms", [990, 1200, 3.02]),
+        ("took 1 s 200 ms", r"took (.+)", "s", [1.2]),
+        ("a 2 ms 900 us", r"a (\d+) ms \d+ us", "ms", [2]),
+        ("a 2 ms 900 us", r"a \d+ ms (\d+) us", "ms", [0.9]),
+        ("took 5 ms\ntook\u00a06\u202fms\ntook 1\u00a0234\u00a0ms", r"took (\S+(?:\s\d+)?) ms", "ms", [5, 6, 1234]),
+        ("took\u00a06 ms", r"took\xa0(\d+) ms", "ms", [6]),
+        ("took 1.2 s, copy 900 ms", r"took.*?copy ([\d.]+) ms", "ms", [900]),
         ("250 samples/s", r"([\d.]+)", "images/s", [250]),
     ],
 )
@@ -118,6 +128,11 @@ def test_a_figure_is_read_in_the_metrics_unit(output, pattern, unit, samples):
         ("1.2 s ± 3.4 ms per loop", r"([\d.]+) ms", "ms", "after a ±"),
         ("rate 1.2 x 10^9 H/s", r"rate ([\d.]+)", "H/s", "out of"),
         ("time 1.25D-03", r"time ([\d.]+)", "s", "out of"),
+        ("took 1 s 200 ms", r"(\d+) ms", "ms", "one time or two"),
+        ("took 1.2 s, copy 900 ms", r"took.*?([\d.]+) ms", "ms", "passes over"),
+        ("a took 990 ms\nb took 1.2 s, copy 900 ms", r"(?P<case>\w) took.*?([\d.]+) ms", "ms", "passes over"),
+        ("[b]\ntook 2 s\ncopy 5 ms", r"(?s)\[(?P<case>\w)\].*?(\d+) ms", "ms", "passes over"),
+        ("train 2.5s/it, load 90it/s", r"train.*?([\d.]+)it/s", "it/s", "passes over"),
         ("Done in 12 s", r"([\d.]+) ms", "ms", "matches nothing"),
         ("fetched at 12 MB/s", r"([\d.]+) GB/s", "GB/s", "matches nothing"),
         ("a 900 ms 800 ms\nb 1.2 s 900 ms", r"^(?P<case>\w) .*?([\d.]+) ms", "ms", "passes over"),
@@ -129,11 +144,37 @@ def test_an_unclear_unit_is_refused(output, pattern, unit, cause):
         rows(output, pattern=pattern, unit=unit)
 
 
-def test_a_heading_in_another_unit_is_named():
-    table = "#  size   time   busbw\n#   (B)   (us)  (GB/s)\n   1024   21.4    0.05"
-    for unit, kinds in ("ms", ["heading"]), ("us", []):
-        (row,) = rows(table, pattern=r"1024 +([\d.]+)", unit=unit)
-        assert (row.value, [finding.kind for finding in row.findings]) == (21.4, kinds)
+@pytest.mark.parametrize(
+    ("table", "samples"),
+    [
+        ("#  size   time   busbw\n#   (B)   (us)  (GB/s)\n   1024   21.4    0.05", [0.0214]),
+        ("# size   type   time   bw\n#  (B)          (us)  (GB/s)\n  1024   f32    21.4   0.05", [0.0214]),
+        ("# Size     Avg Latency(us)\n1024                 21.4", [0.0214]),
+        ("| n | mean (us) | total (ms) |\n|---|---|---|\n| 1024 | 21.4 | 9 |", [0.0214]),
+        ("| n | mean (ms) | total (s) |\n| 1024 | 21.4 | 9 |", [21.4]),
+        ("n,time_us,total_s\n1024,21.4,9", [0.0214]),
+        ("n\tTime(s)\n1024\t21.4", [21400]),
+        ("size   usec   MB/s\n1024   21.4   9", [0.0214]),
+        ("size   50% (us)   99% (us)\n1024   21.4   30", [0.0214]),
+        ("size  time (us)\n" + "1  5\n" * 300 + "1024  21.4", [0.0214]),
+        ("n  time (us)\n1024  990.0\n\nn  time (s)\n1024  0.001", [0.99, 1]),
+        ("size  time (us)\n1024  21.4 ms", [21.4]),
+        ("Please contact us\nwait a few seconds\nkernel(s) loaded\ninit (us): 5\n1024 21.4", [21.4]),
+        ("size  time/us\n8  N/A\n1024  21.4", [0.0214]),
+        ("size  (us/iter)\n1024  21.4", [0.0214]),
+        ("size  1 thread us  8 threads us\n1024  21.4  3", [0.0214]),
+        ("size time us bw\n1024 21.4 9", None),
+        ("N=4096 results, time in us\n1024 21.4", None),
+        ("Name (time in us)   Min   Max\n1024   21.4   30", None),
+        ("size  mean  total (s)\n1024  21.4  9", None),
+        ("Times are in microseconds\n1024 21.4", None),
+        ("size  time (us)\n8  1\n\nSummary\n1024  21.4", None),
+    ],
+)
+def test_a_headings_unit_is_converted_or_fails_the_row(table, samples):
+    (row,) = rows(table, pattern=r"1024\D+(?:f32 +)?(\d+\.\d+)", unit="ms")
+    assert row.samples == pytest.approx(samples or [])
+    assert samples or " ".join(table.split("\n")[0].split()) in row.reason
 
 
 def test_only_the_value_is_converted():
