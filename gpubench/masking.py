@@ -90,9 +90,10 @@ class Mask:
 
 
 def _spellings(value: str) -> Iterator[bytes]:
-    """As it is, and as JSON and a URL write it. Each line of a key file too, as a program may indent or prefix them."""
+    """As it is, in UTF-16, and as JSON and a URL write it. Each line of a key file too, which may be printed apart."""
     lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= SHORTEST_LINE]
     password = re.findall(rf"://[^/\s:@]*:([^/\s@]{{{SHORTEST_LINE},}})@", value)  # a client may print its parts
     for text in filter(None, (value.strip(), *lines, *password)):
         escaped = (json.dumps(text, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False))
         yield from map(os.fsencode, (text, *escaped, quote(os.fsencode(text), safe="")))
+        yield from (text.encode(order, "surrogatepass").strip(b"\0") for order in ("utf-16-le", "utf-16-be"))

@@ -54,6 +54,8 @@ _OTHERS = {
 }
 _WORD_MASK = re.sub(rb"[\w-]", b"w", bytes(range(256)))
 _LONG_WORD = re.compile(b"w" * 32 + b"w*")  # spelt out, it is found ten times as fast. No cloud's key is shorter
+_TEXT_MASK = re.sub(rb"[\t\n\r -~]", b"w", bytes(range(256)))
+_WIDE = [re.compile(b"%b(?:%b)*" % (pair * 8, pair)) for pair in (b"w\0", b"\0w")]  # UTF-16, in each byte order
 
 
 class Found(NamedTuple):
@@ -86,7 +88,7 @@ def rules_id(keys: AccountKeys) -> str:
     from kingfisher_sdk import __version__ as kingfisher
 
     known = sorted({*keys.fingerprints, *(fingerprint(os.fsdecode(key)) for key in keys.values)})
-    patterns = [each.pattern for each in (*_ACCOUNT_KEYS, *_OTHERS.values())]
+    patterns = [each.pattern for each in (*_ACCOUNT_KEYS, *_OTHERS.values(), *_WIDE)]
     return hashlib.sha256(repr((__version__, kingfisher, known, patterns)).encode()).hexdigest()
 
 
@@ -103,12 +105,22 @@ def in_content(content: bytes, keys: AccountKeys, thorough: bool) -> Found | Non
     found = None
     for start in range(0, len(content), WINDOW_BYTES):
         window = content[start : start + WINDOW_BYTES + OVERLAP_BYTES]
-        if keys.are_in(window):
+        wide = _wide_text(window)
+        if keys.are_in(window) or keys.are_in(wide):
             return Found("holds a cloud account's key", account=True)
         if not found and (first := next(_credentials(window, thorough), None)):
             line = content.count(b"\n", 0, start + first[1]) + 1
             found = Found(f"seems to hold {first[0]} on line {line}")
+        if not found and wide and (first := next(_credentials(wide, thorough), None)):
+            found = Found(f"seems to hold {first[0]}, in UTF-16")
     return found
+
+
+def _wide_text(content: bytes) -> bytes:
+    """The ASCII that is written as UTF-16. It may be only a part: PowerShell's `>>` appends it to any file."""
+    mask = content.translate(_TEXT_MASK) if b"\0" in content else b""
+    runs = (content[found.start() : found.end()] for pattern in _WIDE for found in pattern.finditer(mask))
+    return b"\n".join(runs).replace(b"\0", b"")
 
 
 def _credentials(content: bytes, thorough: bool) -> Iterator[tuple[str, int]]:

@@ -123,18 +123,22 @@ class Runner:
         write_whole(self.job.root / "code.sh", "".join(lines))
 
     def _name_leaks(self) -> None:
-        """The job's own files come home as it wrote them. A short value would be found in any file by chance."""
+        """The job's files are downloaded as it wrote them. A short value would be found in any file by chance."""
         masks = {name: Mask([value]) for name, value in self.secrets.items() if len(value) >= SHORTEST_LINE}
-        paths = sorted(path for path in self.job.out.rglob("*") if path.is_file()) if masks else []
-        leaks = [(path, names) for path in paths if (names := _secrets_in(path, masks))]
-        for path, names in leaks[:MAX_NAMED_FILES]:
+        leaks = []
+        for path in sorted(self.job.out.rglob("*")) if masks else []:
             where = path.relative_to(self.job.out)
-            self.say(f"Warning: the job wrote the value of {' and '.join(names)} into {where}. Do not share that file.")
+            if names := [name for name, mask in masks.items() if any(each in bytes(where) for each in mask.values)]:
+                leaks.append((names, f"the name of {where}. Rename it before you share the run"))
+            if path.is_file() and (names := _secrets_in(path, masks)):
+                leaks.append((names, f"{where}. Do not share that file"))
+        for names, place in leaks[:MAX_NAMED_FILES]:
+            self.say(f"Warning: the job wrote the value of {' and '.join(names)} into {place}.")
         if len(leaks) > MAX_NAMED_FILES:
             self.say(f"Warning: {len(leaks) - MAX_NAMED_FILES} more of its files hold a secret.")
 
     def _keep_logs(self, error: str) -> None:
-        """Only the run's folder comes home, so what explains a failure goes there."""
+        """Only the run's folder is downloaded, so what explains a failure goes there."""
         self.job.out.mkdir(parents=True, exist_ok=True)
         if error:
             self.job.write("error", error)

@@ -136,3 +136,14 @@ def test_a_secret_that_cannot_be_kept_is_refused_and_not_repeated(tmp_path, monk
 def test_an_option_that_only_looks_like_a_credential_is_let_through(tmp_path):
     line = "run --max-tokens 1024k000 --pad-token extra_id_0 --token $T --secret keys/a1b2c3d4 --use-auth-token True"
     assert build(tmp_path, command=(line,), folder=tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_a_credential_in_utf_16_stays_here(tmp_path, monkeypatch, encoding):
+    pack = write_pack(tmp_path / "mine")
+    monkeypatch.setenv("MINE", token(20))
+    held = {"a.txt": f"\u4ee4\u724c{HF}", "b.txt": f"rpa_{token(46)}\r\n", "c.txt": f"remember {token(20)}"}
+    for name, text in (held | {"notes.txt": "nothing to hide here\r\n"}).items():
+        (pack / name).write_bytes(b"first line\n" + text.encode(encoding))
+    with workload.prepared(Request(pack=str(pack), secret=("MINE",)), tmp_path) as work:
+        assert {name.rpartition("/")[2] for name in work.bundle.left_out} == set(held)
