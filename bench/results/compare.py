@@ -11,6 +11,7 @@ from gpubench.bench.results.figures import (
     card_name,
     headline,
     is_named_variant,
+    is_users,
     machine,
     settings,
     standing,
@@ -126,7 +127,7 @@ def _match(key: Benchmark, a: list[Rows], b: list[Rows]) -> list[tuple[str, Rows
         # A variant that a trial chose in only some runs is left to the pair of the best; a failure never is.
         if (left and right and (len(left), len(right)) == (len(a), len(b)))
         or any(row.status == "failed" for row in left + right)
-        or (not right and any(row.role == "own" and is_named_variant(row) for row in left))
+        or (not right and any(is_users(row) and is_named_variant(row) for row in left))
     ]
     best_a, best_b = ([best for rows in runs if (best := headline(rows))] for runs in (a, b))
     if (best_a or best_b) and not any((best_a, best_b) == (left, right) for _, left, right in matched):

@@ -47,6 +47,11 @@ def is_named_variant(row: Measurement) -> bool:
     return "speedup" in row.detail or bool(row.variant and "checked" in row.detail)
 
 
+def is_users(row: Measurement) -> bool:
+    """A command's `baseline` variant is shown as a competitor, but it is the user's code like the others."""
+    return row.role == "own" or (row.role == "competitor" and "checked" in row.detail)
+
+
 def headline(rows: list[Measurement]) -> Measurement | None:
     """The card's figure for one benchmark, or else the row that says why there is none."""
     allowed = [row for row in rows if speaks_for_card(row) and row.role != "ceiling"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from gpubench.bench.results import intervals
-from gpubench.bench.results.figures import better, number, remarks, timer
+from gpubench.bench.results.figures import better, is_users, number, remarks, timer
 from gpubench.bench.results.intervals import Interval
 from gpubench.harness.record import units
 from gpubench.harness.record.schema import Measurement
@@ -54,13 +54,13 @@ def is_sustained(row: Measurement) -> bool:
 
 def is_held(rows: Rows) -> bool:
     """Whether a limit applies."""
-    return rows[0].role == "own" and not any(row.detail.get("on_host") for row in rows)
+    return is_users(rows[0]) and not any(row.detail.get("on_host") for row in rows)
 
 
 def judge(name: str, a: Rows, b: Rows, method: Method) -> Pair:
     """`a` and `b` have a row for each run, oldest first."""
     first = (a + b)[0]
-    pair = Pair(name, first.unit or "", None, None, judged=first.role == "own")
+    pair = Pair(name, first.unit or "", None, None, judged=is_users(first))
     pair.on_host = any(row.detail.get("on_host") for row in a + b)
     for side, rows in (("A", a), ("B", b)):
         notes = {finding.kind: finding.text for row in rows for finding in remarks(row)}

@@ -12,6 +12,7 @@ from gpubench.errors import GpubenchError
 from gpubench.harness.measure.recompile import timed_row
 from gpubench.harness.record.schema import Finding
 from tests.bench.records import row, run, save
+from tests.harness.command.reading import rows as metric_rows
 
 FAILED = {"status": "failed", "reason": "it broke"}
 SMALL, LARGE = {"working_set_bytes": 3 << 10}, {"working_set_bytes": 3 << 25}
@@ -166,3 +167,12 @@ def test_after_against_a_stack_means_the_working_tree_and_a_commit_itself(tmp_pa
     assert [[each.name for each in side] for side in sides("a", "abcdef", tmp_path, [])] == [["a/1"], ["a/2"]]
     old, other = ([each.run for each in side] for side in sides("a/2", "b", tmp_path, []))
     assert "The bundle differs too: A has 2; B has 1." in compare(old, other).warnings
+
+
+def test_a_metrics_baseline_is_held_to_the_limit():
+    def side(eager):
+        keys = {"pattern": r"(?P<variant>\w+) ([\d.]+) ms", "unit": "ms", "baseline": "eager"}
+        return [run(*metric_rows(f"fused 10.00{n} ms\neager {eager}.00{n} ms", **keys)) for n in range(4)]
+
+    assert compare(side(30), side(30), 0.03).outcome == "ok"
+    assert compare(side(30), side(60), 0.03).outcome == "slower"
