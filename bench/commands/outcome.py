@@ -77,7 +77,7 @@ def show_ending(card: CardRun, detail: Detail, screen: Screen) -> None:
     if last:
         whole = not (card.problem or last.problem)
         where = shown_path(last.folder if len(card.results) == 1 else last.folder.parent)
-        screen.say(f"  Home and verified: {where}" if whole else f"  What it wrote is in {where}", "dim")
+        screen.say(f"  Downloaded and verified: {where}" if whole else f"  What it wrote is in {where}", "dim")
 
 
 def warnings(card: CardRun) -> list[str]:

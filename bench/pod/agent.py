@@ -64,8 +64,8 @@ def _claim(store: Store, order: Order, secrets: dict[str, str]) -> Job | None:
     running = [job for job in jobs if job.status() is None]
     for job in reversed(jobs):
         abandoned = job.status() == LOST or job.read("replaced") is not None
-        home = job.read("home") is not None or job.stamp in order.home
-        if job.read("key") == order.key and not home and not abandoned:
+        downloaded = job.read("home") is not None or job.stamp in order.home
+        if job.read("key") == order.key and not downloaded and not abandoned:
             tell("attached", stamp=job.stamp)
             return job
 

@@ -115,5 +115,5 @@ def write_results_md(results_dir: Path) -> list[str]:
     return damaged
 
 
-if __name__ == "__main__":  # for `pulumi destroy` and the guard, which bring runs home and know nothing of tables
+if __name__ == "__main__":  # for `pulumi destroy` and the guard, which download runs and know nothing of tables
     write_results_md(Path(sys.argv[1]))

@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from gpubench.bench.run import pods
@@ -34,9 +35,14 @@ def stack_names(project: Path, options: Options) -> list[str]:
 
 def arrange(project: Path, stacks: list[str], schedule: Schedule, options: Options) -> list[CardRun]:
     """Without a budget in `options`, each pod keeps its stack's own."""
-    with ThreadPoolExecutor(8) as pool:
-        groups = pool.map(lambda stack: _cards_of(project, stack, schedule, options), stacks)
-        cards = [card for group in groups for card in group]
+    try:
+        cards = _cards(project, stacks, schedule, options)
+    except quotes.OverBudget as error:
+        if options.budget_usd is not None:
+            raise
+        # --budget is for all the pods together, and may be quoted another offer.
+        cards = _cards(project, stacks, schedule, replace(options, budget_usd=MOST_USD))
+        raise GpubenchError(f"{error} {_budget_to_add(cards)} Nothing was rented.") from None
     if options.budget_usd is not None:
         paying = [(card, card.quote) for card in cards if card.quote and not card.settings.free]
         spoken_for = sum(card.most_usd for card in cards if card.rental)
@@ -48,13 +54,32 @@ def arrange(project: Path, stacks: list[str], schedule: Schedule, options: Optio
     return cards
 
 
+def _cards(project: Path, stacks: list[str], schedule: Schedule, options: Options) -> list[CardRun]:
+    with ThreadPoolExecutor(8) as pool:
+        groups = pool.map(lambda stack: _cards_of(project, stack, schedule, options), stacks)
+        return [card for group in groups for card in group]
+
+
+def _budget_to_add(cards: list[CardRun]) -> str:
+    quoted = [card.quote for card in cards if card.quote and not card.settings.free]
+    spoken_for = sum(card.most_usd for card in cards if card.rental)
+    least = _cent_above(spoken_for + sum(each.needed_usd for each in quoted))
+    whole = _cent_above(spoken_for + sum(each.worst_usd for each in quoted))
+    more = f" --budget {whole:.2f} also pays for the time up to the deadline." if whole > least else ""
+    return f"For this run alone, add --budget {least:.2f}.{more}"
+
+
+def _cent_above(amount: float) -> float:
+    return math.floor(amount * 100 + 1) / 100
+
+
 def shares(quoted: list[Quote], budget_usd: float, spoken_for_usd: float = 0.0) -> list[float]:
     """Each pod gets what one run needs, and the rest buys them all the same extra time."""
     needed = spoken_for_usd + sum(each.needed_usd for each in quoted)
     if needed >= budget_usd:
         raise quotes.OverBudget(
             f"--budget {usd(budget_usd)} cannot pay for this: with boot and teardown it takes "
-            f"{usd(math.floor(needed * 100 + 1) / 100)}. Nothing was rented."
+            f"{usd(_cent_above(needed))}. Nothing was rented."
         )
     spare = (budget_usd - needed) * (1 - 1e-9)  # so that rounding never takes the sum over
     rate = sum(each.usd_per_hour for each in quoted)
@@ -88,6 +113,8 @@ def _cards_of(project: Path, stack: str, schedule: Schedule, options: Options) -
     chosen = settings.load(project, stack, overrides | ({} if options.budget_usd is None else {"budgetUsd": MOST_USD}))
     if chosen.free and options.hosts > 1:
         raise GpubenchError(f"--hosts needs a cloud: the stack {stack} is one machine.")
+    if not chosen.free and (device := schedule.ours.request.device) and not 0 <= device < chosen.gpu_count:
+        raise GpubenchError(f"--device {device} names no card: {stack} has {chosen.gpu_count}, counted from 0.")
     cards = [CardRun(names.replica(stack, number), chosen, overrides) for number in range(1, options.hosts + 1)]
     for card in cards:
         card.rental = pods.already_up(project, card.stack)
@@ -102,9 +129,10 @@ def _cards_of(project: Path, stack: str, schedule: Schedule, options: Options) -
         except NoStock as error:
             for card in new:
                 card.phase, card.problem = "no stock", str(error)
+        except quotes.OverBudget as error:
+            raise quotes.OverBudget(f"{stack}: {error}") from None
         except GpubenchError as error:
-            hint = " For this run alone, give --budget." * isinstance(error, quotes.OverBudget)
-            raise GpubenchError(f"{stack}: {error}{hint} Nothing was rented.") from None
+            raise GpubenchError(f"{stack}: {error} Nothing was rented.") from None
         else:
             for card in new:
                 card.quote = quoted

@@ -1,4 +1,4 @@
-"""One run on one pod: start it or find it again, follow it through broken connections, and bring it home."""
+"""One run on one pod: start it or find it again, follow it through broken connections, and download it."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ class Collector:
             context={"rental": rental.record(), "bundle": origin},
             seconds=(workload.minutes(rental.lease.card is not None) if minutes is None else minutes) * 60,
             replace=replace,
-            home=[stamp for stamp, home in rental.lease.runs.items() if home],
+            home=[stamp for stamp, downloaded in rental.lease.runs.items() if downloaded],
         )
         self.upload = Upload(bundle.archive, rental.lease.folder / "sent")
         self.mask = Mask(workload.secrets.values())
@@ -152,7 +152,7 @@ class Collector:
         if last.kind in ("wiped", "no agent") and order.resume:
             raise GpubenchError(
                 f"The pod restarted with an empty disk, and the run {order.resume} went with it. "
-                f"Any stages that had come home are in {rental.results / order.resume}. Collect again for a new run."
+                f"Any stages that were downloaded are in {rental.results / order.resume}. Collect again for a new run."
             )
         if last.kind != "ended" or not order.resume:
             raise GpubenchError(f"The pod of {rental.stack} could not run it: {self._clean(last.text[:2000])}")

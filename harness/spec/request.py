@@ -217,6 +217,13 @@ class Request(Struct, frozen=True, kw_only=True):
             raise GpubenchError("Give a command after `--`, or --suite or --pack, not both.")
         if self.setup is not None and not self.command:
             raise GpubenchError("--setup is for a command after `--`. A pack has `setup` in its [command] table.")
+        if self.only is not None and self.command:
+            raise GpubenchError("--only chooses among a pack's cases. A command after `--` runs whole: leave it out.")
+        if outside := next((glob for glob in self.fetch if glob.startswith(("/", "~/"))), None):
+            raise GpubenchError(
+                f"--fetch {outside}: give a path from the command's folder. Of other places, only $GPUBENCH_OUT is "
+                "downloaded."
+            )
         for name in self.secret:
             if not VARIABLE.fullmatch(name):  # it may be the value itself, so it is not shown
                 raise GpubenchError("--secret takes only a variable's name. Export the value in this shell first.")

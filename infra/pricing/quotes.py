@@ -88,7 +88,7 @@ def refusal(quoted: Quote, settings: Settings, budget_usd: float) -> OverBudget:
     return OverBudget(
         f"A budget of {usd(budget_usd)} cannot pay for one run of {duration(settings.run_minutes * 60)} on "
         f"{source(quoted.offer)} at {usd(quoted.usd_per_hour)}/h. With boot and teardown that takes "
-        f"{usd(math.ceil(quoted.needed_usd * 100) / 100)}: raise budgetUsd, or give `fab run` a --budget."
+        f"{usd(math.ceil(quoted.needed_usd * 100) / 100)}: raise budgetUsd."
     )
 
 

@@ -1,10 +1,13 @@
 """What a run asks of its pods, before any is rented."""
 
+import re
+
 import pytest
 
 from gpubench.bench.run import launch
 from gpubench.bench.run.feed import Feed
 from gpubench.bench.run.options import checked
+from gpubench.errors import GpubenchError
 from gpubench.harness.spec import runs
 from gpubench.harness.spec.request import Request
 from tests.bench.helpers import commit, write_pack
@@ -50,3 +53,19 @@ def test_minutes_give_a_packs_command_the_time_too(desk, monkeypatch, top, secon
         work = fleet.schedule.ours
     assert runs.timeout_s(work.plan.packs["mine"].manifest, "run") == seconds
     assert "--minutes=90.0" in work.bundle.argv
+
+
+def test_a_refusal_names_the_least_budget_that_pays_for_all_the_pods(desk, runpod, monkeypatch):
+    write_pack(desk / "mine", top="minutes = 10")
+    monkeypatch.chdir(desk)
+
+    def quoted(**flags):
+        with launch.prepared(Request(pack="mine"), checked("h100:8,rtx4090", **flags), Feed(), print) as fleet:
+            return [card.quote.affordable for card in fleet.cards]
+
+    with pytest.raises(GpubenchError, match=r"h100\.x8") as refusal:
+        quoted()
+    least = re.search(r"add --budget (\d+\.\d\d)", str(refusal.value))[1]
+    assert quoted(budget=least) == [True, True]
+    with pytest.raises(GpubenchError, match="cannot pay"):
+        quoted(budget=f"{float(least) - 0.01:.2f}")

@@ -89,7 +89,7 @@ def test_a_run_is_known_from_its_start_so_that_its_loss_is_named(desk, rent, tak
     assert any(stamp in line for line in said) != taken
 
 
-def test_each_stage_comes_home_as_it_ends(desk, rent, tmp_path):
+def test_each_stage_is_downloaded_as_it_ends(desk, rent, tmp_path):
     rent()
     write_pack(desk / "quick", run="echo 7 widgets/s")
     slow = write_pack(desk / "slow", run=held_command(tmp_path)) / "pack.toml"
@@ -225,7 +225,7 @@ def test_a_run_that_cannot_finish_before_the_deadline_is_refused(desk, rent):
     assert not list(Path(rental.root).glob("jobs/*"))
 
 
-def test_a_failed_build_comes_home_with_no_figure(desk, rent):
+def test_a_failed_build_is_downloaded_with_no_figure(desk, rent):
     rent()
     write_pack(desk / "mine", build="printf 'typo \\033]0;owned\\007 [bold]here\\n'; exit 3")
     output = fab(desk, *COLLECT, code=1)

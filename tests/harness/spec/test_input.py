@@ -221,3 +221,9 @@ def test_a_command_packs_cases_are_its_metrics_unless_its_output_names_them(tmp_
 
 def test_names_stay_text_in_markdown():
     assert markdown.escape("a|b\n<i>[x](y)*") == r"a\|b &lt;i&gt;\[x\](y)\*"
+
+
+@pytest.mark.parametrize("flags", [{"only": "copy"}, {"fetch": ("/tmp/trace.json",)}])
+def test_a_flag_that_means_nothing_to_a_bare_command_is_refused(flags):
+    with pytest.raises(GpubenchError, match=f"--{next(iter(flags))}"):
+        Request(command=("true",), **flags)

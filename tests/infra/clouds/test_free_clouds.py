@@ -25,7 +25,7 @@ def alive(pid):
         return False
 
 
-def test_destroy_brings_home_what_nobody_collected_and_leaves_nothing(local):
+def test_destroy_downloads_what_nobody_collected_and_leaves_nothing(local):
     assert [local.up(), local.up()] == ["create", "none"]
     rental = local.rental
     leave_run(rental, "20270102T110000Z")
@@ -214,6 +214,6 @@ def test_collect_on_the_users_box(box, project):
     (project / "stacks" / f"Pulumi.{box.name}.yaml").write_text("config:\n  gpubench:host: mine\n")  # any device
     box.up()
     write_pack(project / "mine")
-    assert "Home and verified" in task("collect", "--stack", box.name, "--pack", "mine")
+    assert "Downloaded and verified" in task("collect", "--stack", box.name, "--pack", "mine")
     [run] = records(project, box.name)
     assert (run.rental["cloud"], rates(run)) == ("ssh", [42])
