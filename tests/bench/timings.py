@@ -113,7 +113,7 @@ def collecting(desk):
     timed(desk, "pulumi preview -s local")
     timed(desk, "pulumi up -s local --yes")
     collect_overhead(desk, "kernel", "fab collect, the first on its pod")
-    rental = rentals.find("local")
+    rental = rentals.find("local", desk)
     near = rental.attempt.address
     with Relay(near.port, FAR_S) as relay:
         for link, port in (("near", near.port), ("150 ms", relay.port)):

@@ -128,7 +128,7 @@ def test_could_not_check_keeps_the_state(project, runpod):
 def test_a_destroy_of_the_wrong_stack_and_a_lost_run_are_both_told(project, runpod, monkeypatch):
     runpod.real_pods = False
     pulumi(project, "stack", "init", "h100")
-    set_up_stack(project, "rtx5090")
+    set_up_stack(project, "rtx5090", settleSeconds=1)
     with monkeypatch.context() as patch:
         patch.setenv("GPUBENCH_HAND_OVER", "1")  # which leaves h100 selected
         pulumi(project, *UP, "rtx5090")
@@ -136,7 +136,8 @@ def test_a_destroy_of_the_wrong_stack_and_a_lost_run_are_both_told(project, runp
     [lease] = store.everything()
     kill_guard(lease)
     (lease.folder / "lease.json").write_text("")
-    assert "rtx5090: Warning: the lease of rtx5090 was damaged" in task("down")
+    (lease.folder / "id_ed25519").unlink()
+    assert "rtx5090: Warning: this machine cannot log in to the pod" in task("down")
     assert not runpod.billing()
 
 
