@@ -4,7 +4,7 @@ import contextlib
 import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -22,6 +22,9 @@ from gpubench.infra.rental.patience import Blame
 from gpubench.infra.rental.state import Attempt
 from gpubench.infra.rental.store import Lease
 from gpubench.text import Say
+
+if TYPE_CHECKING:
+    from fabric import Connection
 
 ASK_CLOUD_S = 2.0, 10.0  # Vast.ai allows no faster, and sixteen booting pods share one rate limit
 KNOCK_S = 2.0
@@ -43,6 +46,7 @@ class Answer(NamedTuple):
     host_key: str
     root: str
     state: str  # "ready", "failed: <stage>", or empty while the start script works
+    connection: "Connection | None" = None
 
 
 def wait(lease: Lease, attempt: Attempt, cloud: Cloud, say: Say, cancelled: Callable[[], bool]) -> None:
@@ -54,12 +58,13 @@ def log_in(lease: Lease, attempt: Attempt) -> Attempt:
     """Learn the host key and the folder of a pod that was in use before."""
     if not attempt.address:
         raise ssh.Unreachable(f"The pod of {lease.stack} has no address.")
-    answer = knock(lease, attempt, attempt.address)
+    with contextlib.ExitStack() as held:
+        answer = knock(lease, attempt, attempt.address, held)
     return lease.apply(attempt, on.LoggedIn(lease.now(), attempt.address, answer.host_key, answer.root or "/", False))
 
 
-def knock(lease: Lease, attempt: Attempt, address: Address) -> Answer:
-    """Log in, and ask how far the start script has come."""
+def knock(lease: Lease, attempt: Attempt, address: Address, held: contextlib.ExitStack) -> Answer:
+    """Log in, and ask how far the start script has come. The connection stays open for as long as `held`."""
     local = attempt.cloud == "local"
     root = shlex.quote(str(lease.folder / "pod")) if local else f'"$HOME"/.gpubench-pod/{shlex.quote(lease.tag)}'
     script = (
@@ -67,12 +72,12 @@ def knock(lease: Lease, attempt: Attempt, address: Address) -> Answer:
         "if [ -e ready ]; then touch active; echo ready\n"
         'elif [ -s failed ]; then echo "failed: $(head -c 300 failed)"; tail -n 15 start.log | cut -c 1-200; fi'
     )
-    with ssh.connect(lease.login(attempt)._replace(address=address)) as connection:
-        folder, _, state = ssh.run(connection, script, seconds=ssh.CONNECT_S).text.partition("\n")
-        return Answer(ssh.host_key(connection), folder[:1000], state.strip()[:4000])
+    connection = held.enter_context(ssh.connect(lease.login(attempt)._replace(address=address)))
+    folder, _, state = ssh.run(connection, script, seconds=ssh.CONNECT_S).text.partition("\n")
+    return Answer(ssh.host_key(connection), folder[:1000], state.strip()[:4000], connection)
 
 
-def admit(lease: Lease, attempt: Attempt, card: cards.Card) -> admission.Admission:
+def admit(lease: Lease, attempt: Attempt, card: cards.Card, connection: "Connection | None") -> admission.Admission:
     expected = admission.Expected(
         title=card.title,
         device_pattern=card.device_pattern,
@@ -82,7 +87,7 @@ def admit(lease: Lease, attempt: Attempt, card: cards.Card) -> admission.Admissi
         disk_gb=None if attempt.free else lease.settings.disk_gb,
         rented=not attempt.free,
     )
-    return admission.check(Source(lease.login(attempt), attempt.root), expected)
+    return admission.check(Source(lease.login(attempt), attempt.root), expected, connection)
 
 
 @contextlib.contextmanager
@@ -168,15 +173,16 @@ class _Boot:
     def _log_in(self, addresses: tuple[Address, ...]) -> bool:
         for address in addresses:
             try:
-                return self._enter(address)
+                with contextlib.ExitStack() as held:
+                    return self._enter(address, held)
             except ssh.Unreachable as error:
                 self.stage = f"waiting for an SSH login. {error}"
         return False
 
-    def _enter(self, address: Address) -> bool:
+    def _enter(self, address: Address, held: contextlib.ExitStack) -> bool:
         lease = self.lease
         with _hosts_fault():
-            answer = knock(lease, self.attempt, address)
+            answer = knock(lease, self.attempt, address, held)
         if answer.state.startswith("failed"):
             raise BadHost(f"its start script {answer.state}", Blame.BOOT)
         logged_in = on.LoggedIn(lease.now(), address, answer.host_key, answer.root, False)
@@ -185,17 +191,17 @@ class _Boot:
             self._report("waiting for its start script to install Python")
             return False
         if lease.card:
-            self._check(attempt)
+            self._check(attempt, answer)
         attempt = lease.apply(attempt, replace(logged_in, at=lease.now(), ready=True))
         if attempt.ready:
             seconds = lease.now() - attempt.created
             history.note_boot(attempt.cloud, attempt.tier, attempt.machine, self.settings.image, seconds)
         return attempt.ready
 
-    def _check(self, attempt: Attempt) -> None:
+    def _check(self, attempt: Attempt, answer: Answer) -> None:
         card = cards.find_card(self.settings.card or "", Path(self.lease.project))
         with _hosts_fault():
-            verdict = admit(self.lease, attempt, card)
+            verdict = admit(self.lease, attempt, card, answer.connection)
         self.lease.apply(attempt, on.Checked(msgspec.to_builtins(verdict)))
         if verdict.rejection:
             raise BadHost(verdict.rejection, Blame.HOST)

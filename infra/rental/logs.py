@@ -27,7 +27,7 @@ sleep 1; kill $!
 
 
 def lines(project: Path, stack: str, say: Say, follow: bool = False) -> Iterator[str]:
-    """From the pod, else from the host that is booting it, else from its uploads, else from home."""
+    """From the pod, else from the host that is booting it, else from its uploads, else from results/."""
     try:
         yield from _from_pod(rentals.find(stack, project), say, follow)
         return

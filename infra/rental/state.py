@@ -255,6 +255,8 @@ def _end(pod: Attempt, wish: on.End) -> Attempt:
         return replace(pod, terminated_at=None)
     if not download_action(pod):
         return _enter(pod, Phase.TERMINATING, wish.at, wish.reason, wish.detail)
+    if wish.reason is Reason.FINISHED and not pod.holds_results:  # another look would only be billed
+        return _enter(replace(pod, drained=True), Phase.TERMINATING, wish.at, wish.reason, wish.detail)
     if wish.reason not in _URGENCY:  # it became ready meanwhile, and someone may be using it
         wish = replace(wish, reason=Reason.DESTROYED, detail=wish.detail or on.WORDS[wish.reason])
     if pod.reason and _URGENCY.index(wish.reason) < _URGENCY.index(pod.reason):

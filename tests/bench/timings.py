@@ -201,17 +201,17 @@ def renting(desk):
             timed(desk, "fab cards", f"fab cards from its cache, {link}")
             for line in ("fab cost", "fab status", "fab reap --expired --yes", "fab down"):
                 timed(desk, line, f"{line}, {link}")
-            earlier = len(both[0].ledger)
+            earlier = both[0].ledger + both[1].ledger
             timed(desk, f"fab {four}", f"fab run, four cards, {link}")
             measured = {run.rental.get("tag"): run.seconds for run in records(desk)}
-            ledger = both[0].ledger[earlier:] + both[1].ledger
+            ledger = [each for cloud in both for each in cloud.ledger if each not in earlier]
             extra = [each.ended - each.created - measured[each.name.rpartition("-")[0]] for each in ledger]
             row(f"  billed beyond measuring, the worst card, {link}", f"{max(extra):.1f} s", "boot included")
             row(f"  from Ctrl-C to the last of four terminates, {link}", f"{interrupted(desk, both):.1f} s")
 
 
 def desk_mib(home):
-    """Resident and proportional memory of the desk's processes, guards included. A pod has another HOME."""
+    """Resident and proportional memory of the client's processes, guards included. A pod has another HOME."""
     resident = proportional = 0
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
@@ -239,7 +239,7 @@ def fleet(desk):
         f"gpubench run, 16 cards ({together} at once)", f"{time.perf_counter() - began:.0f} s", "each measures for 45 s"
     )
     resident, proportional = map(max, zip(*peaks, strict=True))
-    row("  the desk's peak memory", f"{resident} MiB", f"resident; {proportional} MiB with shared pages counted once")
+    row("  the client's peak memory", f"{resident} MiB", f"resident; {proportional} MiB with shared pages counted once")
 
 
 def main():

@@ -363,8 +363,8 @@ class Schedule:
             tools: {"rewrite_table": lambda _: None},
             ssh: {"public_key": lambda lease: "key"},
             booting: {
-                "knock": lambda _, attempt, __: self._reach(attempt) and booting.Answer("key", "/", "ready"),
-                "admit": lambda _, attempt, __: self._reach(attempt) and HEALTHY,
+                "knock": lambda _, attempt, *__: self._reach(attempt) and booting.Answer("key", "/", "ready"),
+                "admit": lambda _, attempt, *__: self._reach(attempt) and HEALTHY,
             },
             deadlines: {"write_on_pod": lambda _, attempt, to: setattr(self._reach(attempt), "watchdog_deadline", to)},
             download: {"download": self._download, "name_losses": lambda folder, _: self.named.add(folder.name) or []},
