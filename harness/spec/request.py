@@ -145,8 +145,12 @@ class Plan:
         return {**self.env, **self.settings}
 
     @property
+    def built_in(self) -> bool:
+        return self.suite_file is not None and self.suite_file.parent == SUITES
+
+    @property
     def users_columns(self) -> list[Column]:
-        return [] if self.suite_file and self.suite_file.parent == SUITES else self.suite.columns
+        return [] if self.built_in else self.suite.columns
 
     def minutes(self, profile: Profile, rounds: int = 1) -> float:
         """What a quote should allow for `rounds` runs of one version on one pod."""
@@ -158,7 +162,7 @@ class Plan:
         for pack in self.packs.values() if self.settings else ():
             if validate := pack.hook("validate"):
                 validate(pack.settings(self.settings))
-        for stage in self.suite.stages:
+        for stage in () if self.built_in else self.suite.stages:  # ours are tested, and asking imports NumPy
             for name in stage.packs:
                 self.packs[name].require_hook(stage.kind)
         if self.only is not None:
