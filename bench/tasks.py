@@ -33,7 +33,7 @@ def bundle(c: Context, request: Request, out: str = "") -> None:
     project = project_root()
     path = Path(out).expanduser() if out else project_folder() / "build" / "gpubench.tar.gz"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with workload.prepared(request, project, keep_as=path) as made:
+    with workload.prepared(request, project, snapshot=False, keep_as=path) as made:
         for notice in made.notices():
             say(notice)
         say(f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path}")

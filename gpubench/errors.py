@@ -8,6 +8,10 @@ class GpubenchError(Exception):
     """Its text names the cause and the next step."""
 
 
+class Interrupted(GpubenchError):
+    """The user, or another command, no longer wants the pod."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> GpubenchError:
     """An error for a misspelt name, with the nearest valid spelling."""
     names = {each.casefold(): each for each in sorted(valid)}

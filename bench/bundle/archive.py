@@ -1,17 +1,17 @@
 """A bundle's files, as a pod takes them and as a tarball."""
 
-import gzip
 import hashlib
-import io
 import json
 import os
 import tarfile
 import zlib
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from gpubench.bench.bundle.compress import write_gzip
 from gpubench.bench.bundle.contents import Piece
 from gpubench.bench.pod.store import COMPILED, Entry, checksum
 
@@ -50,18 +50,20 @@ class Archive:
         return self.pages.get(name) or self.pieces[name].read(name)
 
     def write_tarball(self, path: Path) -> None:
-        with (
-            path.open("wb") as file,
-            gzip.GzipFile(filename="", mode="wb", fileobj=file, compresslevel=3, mtime=0) as zipped,
-            tarfile.open(fileobj=zipped, mode="w") as tar,
-        ):
-            for name, (kind, pieces) in sorted(self.entries.items()):
-                member = tarfile.TarInfo(name)
-                content = b"" if kind == "link" else b"".join(map(self.read, pieces))
-                member.size, member.mode = len(content), 0o644 if kind == "file" else 0o755
-                member.mtime = SOURCE_TIME - 3600 if content.startswith(COMPILED) else SOURCE_TIME
-                if kind == "link":
-                    member.type, member.linkname = tarfile.SYMTYPE, pieces[0]
-                elif kind == "folder":
-                    member.type = tarfile.DIRTYPE
-                tar.addfile(member, io.BytesIO(content))
+        with path.open("wb") as file:
+            write_gzip(file, self._tar())
+
+    def _tar(self) -> Iterator[bytes]:
+        for name, (kind, pieces) in sorted(self.entries.items()):
+            member = tarfile.TarInfo(name)
+            content = [] if kind == "link" else list(map(self.read, pieces))
+            member.size, member.mode = sum(map(len, content)), 0o644 if kind == "file" else 0o755
+            member.mtime = SOURCE_TIME - 3600 if content and content[0].startswith(COMPILED) else SOURCE_TIME
+            if kind == "link":
+                member.type, member.linkname = tarfile.SYMTYPE, pieces[0]
+            elif kind == "folder":
+                member.type = tarfile.DIRTYPE
+            yield member.tobuf()
+            yield from content
+            yield bytes(-member.size % tarfile.BLOCKSIZE)
+        yield bytes(2 * tarfile.BLOCKSIZE)

@@ -85,8 +85,8 @@ def build(layout: Layout, reader: Reader, results: Path, output: Path | None) ->
 def _entries(selection: Selection, reader: Reader) -> dict[str, Entry]:
     """Takes the files that hold credentials out of the selection."""
     entries: dict[str, Entry] = {name: ("link", [target]) for name, target in selection.links.items()}
-    for name, file in list(selection.files.items()):
-        pieces = reader.take(file, users=name.startswith("user/"))
+    for name, pieces in reader.take(selection.files).items():
+        file = selection.files[name]
         if not isinstance(pieces, Found):
             entries[name] = "program" if file.status.st_mode & 0o100 else "file", pieces
         elif file.included:

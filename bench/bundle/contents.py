@@ -4,6 +4,7 @@ import os
 import time
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -20,6 +21,7 @@ from gpubench.masking import SHORTEST_LINE, Mask
 
 LEAST_PIECE_BYTES = 24 << 10
 MOST_PIECE_BYTES = 48 << 10
+BATCH_BYTES = 32 << 20  # of files in memory at once
 SETTLED_NS = 2 * 10**9  # some file systems' times are this coarse, so a newer file may change again unseen
 
 
@@ -45,6 +47,15 @@ class Seen(msgspec.Struct, array_like=True, gc=False):
     found: Found | None
 
 
+class _Opened(NamedTuple):
+    file: File
+    users: bool
+    key: str  # in the index
+    facts: tuple[int, int, int, int]
+    content: bytes  # empty if there was no need to read it
+    seen: Seen | None
+
+
 class _Index(msgspec.Struct):
     rules: str = ""
     files: dict[str, Seen] = {}
@@ -64,20 +75,43 @@ class Reader:
         if self._old.rules != self._new.rules:
             self._old = _Index()
 
-    def take(self, file: File, users: bool) -> list[str] | Found:
-        """The names of its pieces, or what keeps it here."""
+    def take(self, files: dict[str, File]) -> dict[str, list[str] | Found]:
+        """For each name in the bundle, the names of its pieces, or what keeps it here."""
+        taken: list[list[str] | Found] = []
+        with ThreadPoolExecutor(1) as pool:
+            for names in _batches(files):
+                batch = [self._open(files[name], users=name.startswith("user/")) for name in names]
+                taken += map(self._take, batch, self._examine(batch, pool))
+        return dict(zip(files, taken, strict=True))
+
+    def _open(self, file: File, users: bool) -> _Opened:
         status = file.status
         facts = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
         key = f"{users:d}{file.path!a}"
-        seen, secrets = self._old.files.get(key), self.secrets if users else {}
+        seen = self._old.files.get(key)
         if seen and seen.facts != facts:
             seen = None
-        content = _read(file.path) if not seen or secrets or self.copy else b""
-        if not seen or (content and len(content) != status.st_size):
-            pieces = [(checksum(each), len(each)) for each in _cut(content)]
-            seen = Seen(facts, pieces, credentials.in_content(content, self.keys, thorough=users))
-        if status.st_ctime_ns < self._settled_ns:
-            self._new.files[key] = seen
+        content = _read(file.path) if not seen or (users and self.secrets) or self.copy else b""
+        grown = content and len(content) != status.st_size
+        return _Opened(file, users, key, facts, content, None if grown else seen)
+
+    def _examine(self, batch: list[_Opened], pool: Executor) -> list[Seen]:
+        """Kingfisher searches the user's changed files on another core."""
+        changed = [each.content if each.users and not each.seen else b"" for each in batch]
+        theirs = pool.submit(lambda: [credentials.by_kingfisher(content) for content in changed])
+        ours = [each.seen or self._first_look(each) for each in batch]
+        for seen, found in zip(ours, theirs.result(), strict=True):
+            seen.found = seen.found or found
+        return ours
+
+    def _first_look(self, opened: _Opened) -> Seen:
+        pieces = [(checksum(each), len(each)) for each in _cut(opened.content)]
+        return Seen(opened.facts, pieces, credentials.by_our_rules(opened.content, self.keys))
+
+    def _take(self, opened: _Opened, seen: Seen) -> list[str] | Found:
+        file, content, secrets = opened.file, opened.content, self.secrets if opened.users else {}
+        if file.status.st_ctime_ns < self._settled_ns:
+            self._new.files[opened.key] = seen
         held = next((name for name, values in secrets.items() if any(each in content for each in values)), None)
         found = seen.found or (Found(f"holds the value of {held}") if held else None)
         if found and (found.account or not file.included):
@@ -96,6 +130,18 @@ class Reader:
             with suppress(OSError):  # it only saves time
                 self.index.parent.mkdir(parents=True, exist_ok=True)
                 write_whole(self.index, msgspec.msgpack.encode(self._new), mode=0o600)
+
+
+def _batches(files: dict[str, File]) -> Iterator[list[str]]:
+    names: list[str] = []
+    size = 0
+    for name, file in files.items():
+        names.append(name)
+        size += file.status.st_size
+        if size >= BATCH_BYTES:
+            yield names
+            names, size = [], 0
+    yield names
 
 
 def _read(path: str) -> bytes:

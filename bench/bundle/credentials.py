@@ -7,7 +7,9 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -84,7 +86,7 @@ class AccountKeys:
 
 
 def rules_id(keys: AccountKeys) -> str:
-    """Changes with whatever `in_content` goes by."""
+    """Changes with whatever `by_our_rules` and `by_kingfisher` go by."""
     from kingfisher_sdk import __version__ as kingfisher
 
     known = sorted({*keys.fingerprints, *(fingerprint(os.fsdecode(key)) for key in keys.values)})
@@ -100,20 +102,47 @@ def by_name(path: str) -> bool:
     return bool(_FILE.match(name) and not name.endswith(TEMPLATES)) or path.endswith(PATHS)
 
 
-def in_content(content: bytes, keys: AccountKeys, thorough: bool) -> Found | None:
-    """Kingfisher's rules take a moment to load, so only a `thorough` look uses them."""
+def by_our_rules(content: bytes, keys: AccountKeys) -> Found | None:
     found = None
+    for text, where in _texts(content):
+        if keys.are_in(text):
+            return Found("holds a cloud account's key", account=True)
+        lower = text.lower()
+        for kind, pattern in _OTHERS.items():
+            if not found and (match := pattern.search(lower)):
+                found = Found(f"seems to hold {kind}{where(match.start())}")
+    return found
+
+
+def by_kingfisher(content: bytes) -> Found | None:
+    """Its rules are loaded for the first text. Other threads run meanwhile, and while it scans."""
+    for text, where in _texts(content):
+        for each in _scanner().scan(text):
+            if each.visible:
+                rule = each.rule_id.partition(".")[2] or each.rule_id
+                return Found(f"seems to hold a credential ({rule}){where(each.location['start_offset'])}")
+    return None
+
+
+def compile_rules_ahead() -> None:
+    """Kingfisher takes seconds to fill its cache. Nobody waits for this: whoever finds no cache fills it."""
+    program = "import os; os.fork() and os._exit(0); os.nice(19); import kingfisher_sdk; kingfisher_sdk.Rules()"
+    quiet = subprocess.DEVNULL
+    subprocess.run([sys.executable, "-c", program], cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, check=False)
+
+
+def _texts(content: bytes) -> Iterator[tuple[bytes, Callable[[int], str]]]:
+    """The parts to search, each with a way to say where an offset in it lies."""
+
+    def on_line(start: int, offset: int) -> str:
+        line = content.count(b"\n", 0, start + offset) + 1
+        return f" on line {line}"
+
     for start in range(0, len(content), WINDOW_BYTES):
         window = content[start : start + WINDOW_BYTES + OVERLAP_BYTES]
-        wide = _wide_text(window)
-        if keys.are_in(window) or keys.are_in(wide):
-            return Found("holds a cloud account's key", account=True)
-        if not found and (first := next(_credentials(window, thorough), None)):
-            line = content.count(b"\n", 0, start + first[1]) + 1
-            found = Found(f"seems to hold {first[0]} on line {line}")
-        if not found and wide and (first := next(_credentials(wide, thorough), None)):
-            found = Found(f"seems to hold {first[0]}, in UTF-16")
-    return found
+        yield window, functools.partial(on_line, start)
+        if wide := _wide_text(window):
+            yield wide, lambda _: ", in UTF-16"
 
 
 def _wide_text(content: bytes) -> bytes:
@@ -121,14 +150,6 @@ def _wide_text(content: bytes) -> bytes:
     mask = content.translate(_TEXT_MASK) if b"\0" in content else b""
     runs = (content[found.start() : found.end()] for pattern in _WIDE for found in pattern.finditer(mask))
     return b"\n".join(runs).replace(b"\0", b"")
-
-
-def _credentials(content: bytes, thorough: bool) -> Iterator[tuple[str, int]]:
-    lower = content.lower()
-    yield from ((kind, found.start()) for kind, pattern in _OTHERS.items() if (found := pattern.search(lower)))
-    for each in _scanner().scan(content) if thorough else ():
-        if each.visible:
-            yield f"a credential ({each.rule_id.partition('.')[2] or each.rule_id})", each.location["start_offset"]
 
 
 @functools.cache

@@ -17,7 +17,7 @@ from gpubench.bench.setup.movable import make_movable
 from gpubench.errors import GpubenchError
 from gpubench.infra.config import projects, settings
 from gpubench.infra.config.tools import use_projects_programs
-from gpubench.infra.pulumi import cli as pulumi_cli
+from gpubench.infra.pulumi import process as pulumi
 from gpubench.text import Say
 
 FABFILE = '''\
@@ -57,10 +57,12 @@ def set_up(project: Path, say: Say) -> Path:
     """Quick when there is nothing to do. Returns the project's environment."""
     venv = provide(project, say)
     use_projects_programs(project)
-    present = {each["name"] for each in json.loads(pulumi_cli.run(project, "stack", "ls", "--json"))}
+    present = {each["name"] for each in json.loads(pulumi.run(project, "stack", "ls", "--json"))}
     missing = [stack for stack in settings.stack_names(project) if stack not in present]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda stack: pulumi_cli.run(project, "stack", "init", "--no-select", stack), missing))
+        list(pool.map(lambda stack: pulumi.run(project, "stack", "init", "--no-select", stack), missing))
+    if missing:
+        tools.compile_rules_ahead()
     return venv
 
 

@@ -122,6 +122,13 @@ def provide(venv: Path, tools: Path, say: Say, sshd: bool = True, opencl: bool =
         )
 
 
+def compile_rules_ahead() -> None:
+    """Kingfisher takes seconds to fill its cache of rules. Nobody waits for this: without it, a bundle fills it."""
+    program = "import os; os.fork() and os._exit(0); os.nice(19); import kingfisher_sdk; kingfisher_sdk.Rules()"
+    quiet = subprocess.DEVNULL
+    subprocess.run([sys.executable, "-c", program], cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, check=False)
+
+
 def link(name: Path, target: Path) -> None:
     if not (name.is_symlink() and name.readlink() == target):
         name.unlink(missing_ok=True)

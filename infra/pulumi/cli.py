@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from gpubench.errors import GpubenchError
+from gpubench.errors import GpubenchError, Interrupted
 from gpubench.infra.clouds.base import NoStock
 from gpubench.infra.config import projects, settings, tools
 from gpubench.infra.pricing.quotes import OverBudget
@@ -18,7 +18,6 @@ from gpubench.infra.pulumi.process import Locked, NoStack
 from gpubench.infra.pulumi.process import PulumiFailed as PulumiFailed
 from gpubench.infra.pulumi.process import run as run
 from gpubench.infra.rental import rentals, renting, store
-from gpubench.infra.rental.booting import Interrupted
 from gpubench.infra.rental.events import Reason
 from gpubench.text import Say
 

@@ -9,9 +9,8 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from gpubench.errors import GpubenchError
+from gpubench.errors import GpubenchError, Interrupted
 from gpubench.infra.config import tools
-from gpubench.infra.rental.booting import Interrupted
 
 # A CLI with its program and plugin takes about 250 MiB, so none of them is kept waiting for a boot.
 _SLOTS = threading.BoundedSemaphore(4)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from gpubench.errors import GpubenchError
+from gpubench.errors import GpubenchError, Interrupted
 from gpubench.infra import clock
 from gpubench.infra.clouds.base import Address, Cloud, Pod
 from gpubench.infra.config import cards
@@ -36,10 +36,6 @@ class BadHost(GpubenchError):
     def __init__(self, why: str, blame: Blame = Blame.NOBODY) -> None:
         super().__init__(why)
         self.blame = blame
-
-
-class Interrupted(GpubenchError):
-    """The user, or another command, no longer wants the pod."""
 
 
 class Answer(NamedTuple):

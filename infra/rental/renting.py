@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpubench.errors import GpubenchError
+from gpubench.errors import GpubenchError, Interrupted
 from gpubench.infra import clock, clouds
 from gpubench.infra.clouds.base import PYTORCH_IMAGE, Cloud, CloudError, Need, NoStock, PodSpec, RateLimited, Unanswered
 from gpubench.infra.config import names
@@ -18,7 +18,7 @@ from gpubench.infra.pricing.quotes import Quote
 from gpubench.infra.remote import ssh, uploads
 from gpubench.infra.rental import booting, deadlines, ending, guard, listings, locks, patience, store
 from gpubench.infra.rental import events as on
-from gpubench.infra.rental.booting import BadHost, Interrupted
+from gpubench.infra.rental.booting import BadHost
 from gpubench.infra.rental.events import Reason
 from gpubench.infra.rental.patience import Blame
 from gpubench.infra.rental.reconcile import Reconciler

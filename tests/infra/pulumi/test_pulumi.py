@@ -12,11 +12,11 @@ import msgspec
 import psutil
 import pytest
 
+from gpubench.errors import Interrupted
 from gpubench.infra.clouds.base import NoStock
 from gpubench.infra.config import names
 from gpubench.infra.pulumi import cli as pulumi_cli
 from gpubench.infra.rental import guard, rentals, store
-from gpubench.infra.rental.booting import Interrupted
 from tests.bench.helpers import finish, start
 from tests.bench.relay import Relay
 from tests.infra.support import (

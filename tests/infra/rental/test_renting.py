@@ -6,12 +6,11 @@ import time
 
 import pytest
 
-from gpubench.errors import GpubenchError
+from gpubench.errors import GpubenchError, Interrupted
 from gpubench.infra.clouds.base import BadKey, NoCredit, NoKey, NoStock
 from gpubench.infra.config import names
 from gpubench.infra.pricing import quotes
 from gpubench.infra.rental import renting, store
-from gpubench.infra.rental.booting import Interrupted
 from tests.infra.support import IMPATIENT, STAMP, Stack, leave_run, on_pod
 from tests.standins.fixtures import wait_for
 
