@@ -51,12 +51,15 @@ def bundle(c: Context, request: Request, out: str = "") -> None:
 )
 def collect(c: Context, request: Request, stack: str = "", replace: bool = False, verbose: bool = False) -> ExitCode:
     """Upload, run and download on a pod that is up: a suite, a pack, or `-- COMMAND`. Type it again to re-attach."""
+    from gpubench.bench.bundle import credentials
     from gpubench.infra.rental import rentals
 
     rental = None
     with suppress(GpubenchError):  # a mistake in the workload is told first, before anyone rents a pod for it
         rental = rentals.find(chosen_stack(stack))
         rental.connect_ahead()  # it takes as long as importing the rest and reading the files
+        if request.pack or request.command:
+            credentials.load_ahead()
 
     from gpubench.bench.commands import collect
 

@@ -7,8 +7,7 @@ import functools
 import hashlib
 import os
 import re
-import subprocess
-import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -58,6 +57,7 @@ _WORD_MASK = re.sub(rb"[\w-]", b"w", bytes(range(256)))
 _LONG_WORD = re.compile(b"w" * 32 + b"w*")  # spelt out, it is found ten times as fast. No cloud's key is shorter
 _TEXT_MASK = re.sub(rb"[\t\n\r -~]", b"w", bytes(range(256)))
 _WIDE = [re.compile(b"%b(?:%b)*" % (pair * 8, pair)) for pair in (b"w\0", b"\0w")]  # UTF-16, in each byte order
+_LOADING = threading.Lock()
 
 
 class Found(NamedTuple):
@@ -124,11 +124,9 @@ def by_kingfisher(content: bytes) -> Found | None:
     return None
 
 
-def compile_rules_ahead() -> None:
-    """Kingfisher takes seconds to fill its cache. Nobody waits for this: whoever finds no cache fills it."""
-    program = "import os; os.fork() and os._exit(0); os.nice(19); import kingfisher_sdk; kingfisher_sdk.Rules()"
-    quiet = subprocess.DEVNULL
-    subprocess.run([sys.executable, "-c", program], cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, check=False)
+def load_ahead() -> None:
+    """Loads Kingfisher's rules on another core, for a search that is likely to follow."""
+    threading.Thread(target=_scanner).start()
 
 
 def _texts(content: bytes) -> Iterator[tuple[bytes, Callable[[int], str]]]:
@@ -152,8 +150,13 @@ def _wide_text(content: bytes) -> bytes:
     return b"\n".join(runs).replace(b"\0", b"")
 
 
-@functools.cache
 def _scanner() -> Scanner:
+    with _LOADING:
+        return _loaded()
+
+
+@functools.cache
+def _loaded() -> Scanner:
     """It only matches text: nothing is checked against a provider, so nothing leaves this machine."""
     from kingfisher_sdk import Scanner
 

@@ -22,7 +22,9 @@ def token(length, alphabet=string.ascii_letters + string.digits):
 HF, HEX = f"hf_{token(34)}", "0123456789abcdef"
 
 
-def test_credentials_stay_here_and_are_named(tmp_path):
+def test_credentials_stay_here_and_are_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpubench.bench.bundle.contents.BATCH_BYTES", 100_000)
+    credentials.load_ahead()
     pack = write_pack(tmp_path / "mine")
     named = [".env", "sub/.ENV.local", "prod.env", "tls.pem", "id_ed25519", ".ssh/config", "kaggle.json", "_netrc"]
     held = {
