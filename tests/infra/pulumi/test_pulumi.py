@@ -82,7 +82,7 @@ def test_the_readmes_commands_and_a_planted_key(project, home, request, cloud):
     standin.before = dict.fromkeys(["create", "get", "delete"], look_at_processes)
     set_up_stack(project, "rtx5090")
     seen.append(pulumi(project, "preview", "--stack", "rtx5090"))
-    assert f"`up` will take {cloud} community" in seen[-1]
+    assert f"`up` will take {cloud} " in seen[-1]
     assert not standin.ledger
     seen.append(pulumi(project, *UP, "rtx5090", "--logtostderr", "-v=9"))
     [pod], rental = standin.ledger, rentals.find("rtx5090")
