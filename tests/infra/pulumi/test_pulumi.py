@@ -80,7 +80,7 @@ def test_the_readmes_commands_and_a_planted_key(project, home, request, cloud):
                 seen.append(" ".join(process.cmdline()))
 
     standin.before = dict.fromkeys(["create", "get", "delete"], look_at_processes)
-    set_up_stack(project, "rtx5090")
+    set_up_stack(project, "rtx5090", budgetUsd=2)
     seen.append(pulumi(project, "preview", "--stack", "rtx5090"))
     assert f"`up` will take {cloud} " in seen[-1]
     assert not standin.ledger
