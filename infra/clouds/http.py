@@ -1,5 +1,7 @@
 """What the clouds' replies go through: a time limit, the cloud's clock, and no trust in their shape or text."""
 
+from __future__ import annotations
+
 import email.utils
 import os
 import re
@@ -7,16 +9,18 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
-import requests
 
 from gpubench import __version__
 from gpubench.infra.clouds.base import Address, CloudError, Machine, RateLimited, Unanswered
 from gpubench.infra.clouds.keys import fingerprint
 from gpubench.text import one_line
+
+if TYPE_CHECKING:
+    import requests
 
 T = TypeVar("T")
 
@@ -36,6 +40,8 @@ class Wire:
         self.skew_s = 0.0
 
     def send(self, doing: str, request: Callable[[], requests.Response]) -> requests.Response:
+        import requests  # only now: many commands want no more of a cloud than its cards or its keys
+
         try:
             reply = self.bounded(doing, request)
         except (requests.RequestException, ValueError) as error:
@@ -45,6 +51,8 @@ class Wire:
         return reply
 
     def request(self, doing: str, method: str, path: str, **options: Any) -> requests.Response:
+        import requests
+
         def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
             if self._key:
                 request.headers["Authorization"] = f"Bearer {self._key}"

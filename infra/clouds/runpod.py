@@ -1,5 +1,7 @@
 """RunPod, through REST v2."""
 
+from __future__ import annotations
+
 import contextlib
 import datetime
 import json
@@ -8,11 +10,10 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
 import msgspec
-import requests
 import tomli
 
 from gpubench.infra.clouds import boot, http, runpod_offers
@@ -35,6 +36,9 @@ from gpubench.infra.clouds.keys import Keys
 from gpubench.infra.clouds.list_prices import DISK_USD_PER_GB_HOUR
 from gpubench.infra.clouds.runpod_cards import CARDS
 from gpubench.infra.config.cards import Card
+
+if TYPE_CHECKING:
+    import requests
 
 STATES: dict[str, State] = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "dead"}
 LOG_WAIT_S = 2.0  # the log is a stream that never ends

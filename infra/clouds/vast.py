@@ -4,16 +4,17 @@ The SDK's convenience calls are passed over where they hide something: they repe
 into an empty one, and fail on an instance that has no start date yet.
 """
 
+from __future__ import annotations
+
 import os
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-import requests
 
 from gpubench.infra.clouds import boot, http, vast_instances, vast_offers
 from gpubench.infra.clouds.base import BadKey, CloudError, Need, NoCredit, NoStock, Offer, Pod, PodSpec, Vendor
@@ -21,6 +22,9 @@ from gpubench.infra.clouds.http import amount, dig
 from gpubench.infra.clouds.keys import Keys
 from gpubench.infra.clouds.vast_cards import CARDS
 from gpubench.infra.clouds.vast_instances import SSH_PORT
+
+if TYPE_CHECKING:
+    import requests
 
 MIN_DISK_GB = 8
 MAX_LABEL_CHARS = 256
@@ -257,6 +261,8 @@ def _label(name: str) -> str:
 
 
 def _download_log(url: str) -> str:
+    import requests
+
     give_up = time.monotonic() + LOG_WAIT_S
     while time.monotonic() < give_up:
         try:
