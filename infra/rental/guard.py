@@ -73,7 +73,7 @@ def is_at_work(lease: Lease) -> bool:
 
 
 def pid(lease: Lease) -> int | None:
-    return _holder(root() / f"{name}.pid") if (name := _assigned(lease)) else None
+    return locks.holder(root() / f"{name}.pid") if (name := _assigned(lease)) else None
 
 
 def _has_beaten(lease: Lease) -> bool:
@@ -90,16 +90,8 @@ def _assigned(lease: Lease) -> str | None:
         return None
 
 
-def _holder(path: Path) -> int | None:
-    """The lock is what shows that the number is still its own."""
-    try:
-        return int(path.read_text()) if locks.is_held(path) else None
-    except (OSError, ValueError):
-        return None
-
-
 def _kill(path: Path) -> None:
-    if holder := _holder(path):
+    if holder := locks.holder(path):
         with contextlib.suppress(ProcessLookupError):
             os.kill(holder, signal.SIGKILL)
         with contextlib.suppress(locks.Busy), locks.held(path, WAKING_S):

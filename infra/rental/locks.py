@@ -40,11 +40,19 @@ def sign(descriptor: int) -> None:
     os.pwrite(descriptor, b"%10d" % os.getpid(), 0)
 
 
+def holder(path: Path) -> int | None:
+    """The process id in a lock's file. The lock is what shows that the number is still its own."""
+    try:
+        return int(path.read_text()) if is_held(path) else None
+    except (OSError, ValueError):
+        return None
+
+
 def resume_holder(path: Path) -> None:
     """Let a suspended process go on, in the background, with what it signed the lock for."""
-    with suppress(OSError, ValueError):
-        if is_held(path):
-            os.kill(int(path.read_text()), signal.SIGCONT)
+    if pid := holder(path):
+        with suppress(OSError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def is_held(path: Path) -> bool:
