@@ -117,10 +117,10 @@ def test_a_connection_cut_in_every_phase_costs_nothing(desk, relayed, tmp_path):
     relay.cuts = [
         lambda: relay.received > 100,  # the handshake
         lambda: relay.sent > 100_000,  # the upload
-        lambda: any(pod.glob("jobs/*/key")),  # the run has started, and the desk has not heard
+        lambda: any(pod.glob("jobs/*/key")),  # the run has started, and the client has not heard
         while_measuring,
-        lambda: relay.received > 1_000_000,  # the copy home
-        lambda: '":true' in (rental.lease.folder / "lease.json").read_text().partition('"runs":')[2].partition("}")[0],
+        lambda: relay.received > 1_000_000,  # the download
+        lambda: any(pod.glob("jobs/*/home")),  # the pod's last answer, which the client waits for
     ]
     output = fab(desk, *COLLECT)
 
@@ -129,7 +129,8 @@ def test_a_connection_cut_in_every_phase_costs_nothing(desk, relayed, tmp_path):
     assert output.count("RESULT") == 1
     assert [rates(run) for run in records(desk)] == [[42]]
     assert next(desk.glob("results/local/*/files/**/big")).read_bytes() == (tmp_path / "big").read_bytes()
-    assert list(pod.glob("jobs/*/home"))
+    rental.lease.reload()
+    assert list(rental.lease.runs.values()) == [True]
 
 
 def test_a_link_that_goes_silent_is_noticed(desk, relayed, monkeypatch):
