@@ -1,5 +1,30 @@
-// Put before every kernel source, so that one text compiles as both CUDA and OpenCL C.
+// Put before every kernel source, so that one text compiles as CUDA, HIP and OpenCL C.
 // Launches are one-dimensional.
+
+// IS_CUDA, IS_HIP and IS_OPENCL name the back end.
+#if defined(__OPENCL_VERSION__)
+#define IS_CUDA 0
+#define IS_HIP 0
+#define IS_OPENCL 1
+#elif defined(__HIP__)
+#define IS_CUDA 0
+#define IS_HIP 1
+#define IS_OPENCL 0
+#else
+#define IS_CUDA 1
+#define IS_HIP 0
+#define IS_OPENCL 0
+#endif
+
+// CUDA's language, which HIP shares: C++, __device__, dynamic shared memory, most intrinsics. Not PTX.
+#define IS_CUDA_LIKE (IS_CUDA || IS_HIP)
+
+// An NVIDIA card, under CUDA or OpenCL: both accept inline PTX.
+#if IS_CUDA || defined(cl_nv_pragma_unroll)
+#define IS_NVIDIA 1
+#else
+#define IS_NVIDIA 0
+#endif
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -7,8 +32,7 @@ typedef unsigned int u32;
 typedef int i32;
 typedef float f32;
 
-#ifdef __OPENCL_VERSION__
-#define IS_CUDA 0
+#if IS_OPENCL
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 typedef double f64;
@@ -48,7 +72,6 @@ typedef long i64;
 #define bits_f64(x) as_double((u64)(x))
 
 #else
-#define IS_CUDA 1
 typedef unsigned long long u64;
 typedef long long i64;
 typedef double f64;
@@ -60,7 +83,6 @@ typedef double2 f64x2;
 #define make_f32x4 make_float4
 
 #define KERNEL extern "C" __global__ void
-#define KERNEL_OF(threads, resident_blocks) extern "C" __global__ void __launch_bounds__(threads, resident_blocks)
 #define DEVICE static __device__ __forceinline__
 #define GLOBAL
 #define LOCAL
@@ -85,6 +107,22 @@ DEVICE u32 ror32(u32 x, u32 n) { return __funnelshift_r(x, x, n); }
 #define bits_f64(x) __longlong_as_double((i64)(x))
 #endif
 
+// A wave is NVIDIA's warp. wave_down gives the value of the thread `step` further on; the whole wave must call it.
+#if IS_CUDA
+#define KERNEL_OF(threads, resident_blocks) KERNEL __launch_bounds__(threads, resident_blocks)
+#define wave_threads() 32
+#define wave_down(value, step) __shfl_down_sync(~0u, (value), (step))
+#elif IS_HIP
+// HIP's second bound counts waves on a SIMD, not blocks.
+#define KERNEL_OF(threads, resident_blocks) KERNEL __launch_bounds__(threads)
+#if defined(__GFX8__) || defined(__GFX9__)
+#define wave_threads() 64
+#else
+#define wave_threads() 32
+#endif
+#define wave_down(value, step) __shfl_down((value), (step))
+#endif
+
 typedef uint2 u32x2;
 typedef uint4 u32x4;
 typedef int4 i32x4;
@@ -92,10 +130,3 @@ typedef float4 f32x4;
 
 #define global_id() ((u64)block_id() * block_threads() + thread_id())
 #define grid_threads() ((u64)grid_blocks() * block_threads())
-
-// IS_NVIDIA is 1 on an NVIDIA card in either language: both accept inline PTX.
-#if IS_CUDA || defined(cl_nv_pragma_unroll)
-#define IS_NVIDIA 1
-#else
-#define IS_NVIDIA 0
-#endif

@@ -27,7 +27,7 @@ typedef union {
 // The first part of the output is the next chaining value.
 #if !COMPACT
 DEVICE
-#elif IS_CUDA
+#elif IS_CUDA_LIKE
 static __device__ __noinline__
 #else
 static __attribute__((noinline))

@@ -21,7 +21,11 @@ DEVICE u32 shuffle(u32 value, u32 lane) {
 #define POSTED()
 #define PEER(board, slot, value, lane) shuffle(value, lane)
 #else
+#if IS_OPENCL
 #define sync_lanes() barrier(CLK_LOCAL_MEM_FENCE)
+#else
+#define sync_lanes() sync_block()
+#endif
 #define POST(board, slot, value) (board)[(slot) * LANES + my_lane()] = (value)
 #define POSTED() sync_lanes()
 #define PEER(board, slot, value, lane) (board)[(slot) * LANES + (lane) % LANES]
