@@ -27,6 +27,7 @@ from gpubench.packs.common.arrays import NOISE, POISON, THREADS, blocks_for, noi
 from gpubench.packs.common.competitors import Library, competitor
 from gpubench.packs.common.sizes import Knob, Size
 
+FOLDER = Path(__file__).parent
 TILE = 128
 SAMPLED = 96  # rows, and as many columns
 FULL_PRECISION_SUMS = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION; else it may add parts in 16 bits
@@ -68,8 +69,11 @@ def case(title: str, name: str, size: Size, variants: Any, **detail: Any) -> Cas
 
 
 def program(device: Device, name: str) -> Program:
-    source = [NOISE, Path(__file__).with_name("gemm.cu")]
-    return device.compile(source, {"FORMAT": name.upper(), "BITS": FORMATS[name].bits})
+    return device.compile([NOISE, FOLDER / "entries.cu"], {"FORMAT": name.upper(), "BITS": FORMATS[name].bits})
+
+
+def portable_program(device: Device, name: str) -> Program:
+    return device.compile(FOLDER / "gemm.cu", {"REAL": name, "RESIDENT": 8 // FORMATS[name].nbytes})
 
 
 def _pitch(order: int) -> int:
@@ -127,8 +131,9 @@ class Product:
         return entries.astype(np.float64)
 
     def variant(self, name: str, early: int = 0) -> Variant:
+        kernel = portable_program(self.device, self.name).kernel("gemm")
         arguments = (self.c, self.a, self.b, *self._sizes, np.uint32(early))
-        launch = self.kernel("gemm").bind((self.pitch // TILE) ** 2, THREADS, *arguments)
+        launch = kernel.bind((self.pitch // TILE) ** 2, THREADS, *arguments)
         return Variant(name, launch, self.check, self.reset, detail={"headline": False})
 
     def cublas(self, library: Library) -> Launch:
@@ -162,8 +167,9 @@ class Product:
 
 def _variants(device: Device, name: str, order: int) -> Iterator[Variant | Absent]:
     product = Product(device, name, order)
-    yield product.variant("portable")
-    if order % TILE:
+    if product.kind.nbytes > 2:
+        yield product.variant("portable")
+    if product.kind.nbytes > 2 and order % TILE:
         # Which order leaves the fewest multiprocessors idle in the last wave depends on the card and the size.
         side = product.pitch // TILE
         yield product.variant("portable, half the edge first", side)

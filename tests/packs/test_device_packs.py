@@ -38,6 +38,7 @@ def context_of(device, name, **sizes):
 
 def cases_of(device, name, **sizes):
     cases = find_pack(name).module().cases(context_of(device, name, **sizes))
+    cases = (case for case in cases if case.detail.get("precision") not in ("f16", "bf16"))  # for matrix cores alone
     return {case.name.partition("=")[0].rsplit(" ", "=" in case.name)[0]: case for case in cases}
 
 
@@ -90,9 +91,9 @@ DAMAGE = {
         "sum of",
     ),
     "the wrong array": ("stream", "dot", "load_once(y,", "load_once(x,", "dot product"),
-    "a short inner sum": ("gemm", "bf16", "done < order;", "done < order - DEPTH;", "sampled"),
-    "TF32 for f32": ("gemm", "f32", "widen(a_part.at[i])", "bits_f32(f32_bits(a_part.at[i]) & ~0x1FFFu)", "sampled"),
-    "a missing square": ("gemm", "f64", "((GLOBAL Result *)(c +", "if (row != 70) ((GLOBAL Result *)(c +", "131 of"),
+    "a short inner sum": ("gemm", "f32", "done < order;", "done < order - DEPTH;", "sampled"),
+    "TF32 for f32": ("gemm", "f32", "a_part.at[i]", "bits_f32(f32_bits(a_part.at[i]) & ~0x1FFFu)", "sampled"),
+    "a missing square": ("gemm", "f64", "((GLOBAL Group *)(c +", "if (row != 70) ((GLOBAL Group *)(c +", "131 of"),
     "skipped steps": ("roofline", "f32", "left = steps / UNROLL;", "left = steps / UNROLL / 2;", "steps"),
     "no multiplication": ("roofline", "i32", "x[i] * factor", "x[i]", "steps"),
     "an early exit": ("mandelbrot", "mandelbrot", "!inside", "!(inside & 1)", "pixels differ"),
@@ -201,11 +202,13 @@ def test_every_kernel_compiles(device, monkeypatch, arch):
     scan.lookback_program(device, scan.SHAPES[0])
     for name in gemm.FORMATS:
         gemm.program(device, name)
+    for name in ("f64", "f32"):
+        gemm.portable_program(device, name)
     for name in roofline.DTYPES:
         roofline.program(device, name, roofline.SHAPE)
     mandelbrot.program(device)
     device.compile(find_pack("launch").folder / "launch.cu")
-    assert len(set(cubins)) == 16
+    assert len(set(cubins)) == 18
 
 
 def test_the_quick_suite_fills_its_tables(tmp_path):
@@ -216,7 +219,7 @@ def test_the_quick_suite_fills_its_tables(tmp_path):
     run = json.loads((tmp_path / "run.json").read_text())
     rows = [row for row in run["measurements"] if row["stage"] != "gate"]
     measured = [row for row in rows if row["status"] == "ok"]
-    assert len([row for row in measured if row["pack"] != "rng"]) >= 25
+    assert len([row for row in measured if row["pack"] != "rng"]) >= 23
     assert {row["pack"] for row in measured} == set(Request(suite="device").plan().packs)
     assert all(row["reason"] for row in rows if row["status"] != "ok")
     assert {"CuPy", "CUB", "cuBLAS", "PyTorch"} <= {row["variant"] for row in rows}
@@ -224,10 +227,11 @@ def test_the_quick_suite_fills_its_tables(tmp_path):
     assert all(row["detail"]["intensity"] > 0 for row in measured if row["pack"] == "roofline")
 
 
-def test_each_column_names_a_case_of_its_stage(device):
+def test_each_column_names_a_case_of_its_stage():
     suite = Request(suite="device").plan().suite
     packs = {stage.name: stage.packs for stage in suite.stages}
     for column in suite.columns:
         names = [column.pack] if column.pack else packs[column.stage]
         assert set(names) <= set(packs[column.stage])
-        assert column.case in (None, *(case for name in names for case in cases_of(device, name)))
+        cases = [case for name in names for case in find_pack(name).module().names(Settings({}))]
+        assert column.case in (None, *cases)
