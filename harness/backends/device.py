@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import DTypeLike, NDArray
 
-from gpubench.harness.backends.source import Defines, Source, assemble
+from gpubench.harness.backends.source import PRELUDE, Defines, Source, assemble
 from gpubench.harness.faults import OutOfMemory, Skip
 
 Launch = Callable[[], object]
@@ -141,6 +141,8 @@ class Program:
 class Device(ABC):
     """One in-order queue on one device."""
 
+    prelude = PRELUDE
+
     def __init__(self, info: Info) -> None:
         self.info = info
         self.used: set[str] = set()  # compile lines of the kernels asked for, for the record
@@ -153,7 +155,7 @@ class Device(ABC):
 
         `options` go to this back end's compiler; `arch` names another CUDA target than the card's own.
         """
-        text, flags = assemble(source, defines), (*self._flags(arch), *options)
+        text, flags = assemble(source, defines, self.prelude), (*self._flags(arch), *options)
         if (text, flags) not in self._programs:
             line = " ".join((self.info.toolkit, *flags))
             self._programs[text, flags] = Program(self, _compilers.submit(self._compile, text, flags), line)

@@ -10,14 +10,14 @@ Defines = Mapping[str, int | str]
 PRELUDE = Path(__file__).with_name("prelude.h")
 
 
-def assemble(source: Source, defines: Defines | None = None) -> str:
+def assemble(source: Source, defines: Defines | None = None, prelude: Path = PRELUDE) -> str:
     """A Path is a file and a str is text. Compiler messages name each file's own lines."""
     parts = [source] if isinstance(source, Path | str) else source
     macros = "".join(
         f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
         for name, value in (defines or {}).items()
     )
-    return "\n".join(_text(part) for part in (PRELUDE, macros, *parts))
+    return "\n".join(_text(part) for part in (prelude, macros, *parts))
 
 
 def _text(part: Path | str) -> str:
