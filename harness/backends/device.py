@@ -1,10 +1,9 @@
 """What a pack sees of a device, whichever back end drives it."""
 
-import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,12 +12,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpubench.harness.backends.source import PRELUDE, Defines, Source, assemble
 from gpubench.harness.faults import OutOfMemory, Skip
+from gpubench.harness.measure import background
 
 Launch = Callable[[], object]
 MIB = 1 << 20
-
-# A compiler's working memory is a few hundred MiB, so more threads would cost more than they save.
-_compilers = ThreadPoolExecutor(min(4, os.cpu_count() or 1), "compile")
 
 
 class Info(Struct, kw_only=True):
@@ -120,7 +117,7 @@ class Kernel(ABC):
 class Program:
     """A source that is compiling in the background. The first `kernel` call waits for it."""
 
-    def __init__(self, device: "Device", binary: "Future[Any]", compile_line: str) -> None:
+    def __init__(self, device: "Device", binary: background.Task[Any], compile_line: str) -> None:
         self.compile_line = compile_line
         self._device, self._binary = device, binary
         self._module: Any = None
@@ -158,7 +155,7 @@ class Device(ABC):
         text, flags = assemble(source, defines, self.prelude), (*self._flags(arch), *options)
         if (text, flags) not in self._programs:
             line = " ".join((self.info.toolkit, *flags))
-            self._programs[text, flags] = Program(self, _compilers.submit(self._compile, text, flags), line)
+            self._programs[text, flags] = Program(self, background.start(partial(self._compile, text, flags)), line)
         return self._programs[text, flags]
 
     def release(self, program: Program) -> None:
@@ -171,9 +168,7 @@ class Device(ABC):
 
     def adopt(self, binary: bytes, compile_line: str) -> Program:
         """A program from another compiler's output."""
-        done: Future[bytes] = Future()
-        done.set_result(binary)
-        return Program(self, done, compile_line)
+        return Program(self, background.Task(lambda: binary), compile_line)
 
     def alloc(self, nbytes: int) -> Buffer:
         buffer = self._alloc(int(nbytes)) if nbytes <= self.info.max_buffer_bytes else None

@@ -6,17 +6,18 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, TypeVar
 
 from gpubench.errors import GpubenchError
 from gpubench.harness.backends.device import Device, Timing
 from gpubench.harness.faults import Mismatch, Skip
-from gpubench.harness.measure import calls, findings, stopping
+from gpubench.harness.measure import background, calls, findings, stopping
 from gpubench.harness.measure.queue import Queue
 from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.pack import Absent, Case, Variant
 from gpubench.harness.record.detail import from_pack
-from gpubench.harness.record.schema import Measurement
+from gpubench.harness.record.schema import Finding, Measurement
 
 TRIAL_ROUNDS = 3
 SUSTAINED_SAMPLE_S = 0.5
@@ -151,14 +152,20 @@ class Trial:
 
     def measure(self, pace: Pace) -> Iterator[Measurement]:
         """A sustained row comes twice if more is timed after it, so that a crash there cannot take it."""
+        with background.paused(self.bench.alive):
+            yield from self._time(pace)
+        yield from self._results()
+
+    def _time(self, pace: Pace) -> Iterator[Measurement]:
         if self.case.once:
             for entry in self._standing():
                 self._sample(entry, 1, last=True)
         elif self._queue and not pace.sustain:
             self._time_calls(self._queue, pace)
         else:
-            for entry in self._standing():
-                self._guard(entry, self._warm_up, entry, pace)
+            # The card warms up under any of them, so they share the time.
+            for entry in (entries := self._standing()):
+                self._guard(entry, self._warm_up, entry, pace.warm_up_s / len(entries))
             if self.case.choose:
                 self._choose(pace)
             sustained = [entry for entry in self._standing() if pace.sustain and entry.variant.role == "own"]
@@ -168,6 +175,8 @@ class Trial:
                     self._conclude(entry)
                     yield entry.row
             self._rounds([entry for entry in self._standing() if not entry.taken], pace)
+
+    def _results(self) -> list[Measurement]:
         for entry in self._standing():
             if entry.row.status != "ok":
                 self._conclude(entry)
@@ -179,7 +188,7 @@ class Trial:
                 row.detail["ceiling_share"] = share if row.better == "higher" else 1 / share
         if self._queue:
             calls.add_speedups([(entry.row, entry.calls.kernels) for entry in self._standing() if entry.calls])
-        yield from rows
+        return rows
 
     def _time_calls(self, queue: Queue, pace: Pace) -> None:
         for entry in self._entries:
@@ -193,25 +202,32 @@ class Trial:
         self._rounds(self._standing(), pace)
         each(calls.Calls.finish)
 
-    def _warm_up(self, entry: _Entry, pace: Pace) -> None:
+    def _warm_up(self, entry: _Entry, seconds: float) -> None:
         """By time, not by count: clocks take as long to rise for a short kernel as for a long one."""
         count, spent = 1, 0.0
         if self._queue:
             entry.variant.reset()
-        while spent < pace.warm_up_s:
+        while spent + entry.launch_s / 2 < seconds:
             wall_s = self.bench.device.time(entry.variant.launch, count).wall_s
             entry.launch_s, spent = max(wall_s / count, MIN_LAUNCH_S), spent + wall_s
-            count = min(8 * count, stopping.launches(pace.warm_up_s / 2, entry.launch_s))
+            count = min(8 * count, stopping.launches(seconds / 2, entry.launch_s))
 
     def _choose(self, pace: Pace) -> None:
         rivals = [entry for entry in self._standing() if entry.variant.role == "own"]
         if len(rivals) < 2:
             return
-        self._rounds(rivals, Pace(pace.warm_up_s, TRIAL_ROUNDS, exact_samples=True))
+        close = rivals
+        for index in range(TRIAL_ROUNDS):
+            for entry in close:
+                # The first round is the checked one, since it is the only one that all of them run.
+                self._sample(entry, stopping.launches(pace.warm_up_s / TRIAL_ROUNDS, entry.launch_s), last=not index)
+            close = self._contenders([entry for entry in close if entry.standing])
+            if len(close) < 2:
+                break
         for entry in rivals:
             if entry.standing:
                 self._conclude(entry)
-        best = Measurement.best(entry.row for entry in rivals)
+        best = Measurement.best(entry.row for entry in close or rivals)
         trial = {entry.variant.name: entry.row.value for entry in rivals if entry.standing}
         for entry in rivals:
             if entry.row is best:
@@ -220,14 +236,25 @@ class Trial:
             elif entry.standing:
                 self._entries = [each for each in self._entries if each is not entry]
 
+    def _contenders(self, rivals: Sequence[_Entry]) -> list[_Entry]:
+        """The end of its warm-up counts as one more timing of each."""
+        costs = [
+            [each / (entry.variant.work or self.case.work) for each in (entry.launch_s, *self._seconds(entry)[0])]
+            for entry in rivals
+        ]
+        return list(compress(rivals, stopping.contenders(costs)))
+
     def _rounds(self, entries: Sequence[_Entry], pace: Pace) -> None:
         """In turn, so that a change of clocks falls on every variant alike."""
         wanted = [(entry, entry.calls.rounds if entry.calls else pace.rounds(entry.launch_s)) for entry in entries]
         for index in range(max((rounds for _, rounds in wanted), default=0)):
-            for entry, rounds in wanted:
-                if entry.standing and index < rounds:
-                    count = 1 if entry.calls else stopping.launches(pace.seconds / rounds, entry.launch_s)
-                    self._sample(entry, count, index == rounds - 1)
+            due = [(entry, rounds) for entry, rounds in wanted if entry.standing and index < rounds]
+            settled = not self._queue and pace.settled(self._seconds(entry)[0] for entry, _ in due)
+            for entry, rounds in due:
+                count = 1 if entry.calls else stopping.launches(pace.seconds / rounds, entry.launch_s)
+                self._sample(entry, count, settled or index == rounds - 1)
+            if settled:
+                break
 
     def _sustain(self, entry: _Entry, pace: Pace) -> None:
         entry.sustained = True
@@ -238,7 +265,8 @@ class Trial:
         while entry.standing:
             elapsed = self.bench.clock() - started
             if len(entry.taken) >= stopping.MIN_SAMPLES and elapsed >= least:
-                level = stopping.levelled(entry.row.times, [each.device_s for _, each in entry.taken], celsius)
+                seconds = [each.device_s for _, each in entry.taken]
+                level = stopping.levelled(entry.row.times, seconds, celsius, self.bench.device.info.arch)
                 if level or elapsed >= most:
                     break
             if elapsed - told >= 10:
@@ -272,11 +300,16 @@ class Trial:
         if last:
             entry.row.answer = entry.variant.check()
 
+    def _seconds(self, entry: _Entry) -> tuple[list[float], list[Finding]]:
+        """Of one launch in each sample, and why they are not by the device's clock."""
+        by_host = self.case.detail.get("timer") == "host"
+        disagreement = [] if by_host or not entry.taken else findings.clocks([timing for _, timing in entry.taken])
+        by_wall = by_host or disagreement
+        return [(each.wall_s if by_wall else each.device_s) / count for count, each in entry.taken], disagreement
+
     def _conclude(self, entry: _Entry) -> None:
         case, row, info = self.case, entry.row, self.bench.device.info
-        by_host = case.detail.get("timer") == "host"
-        disagreement = [] if by_host else findings.clocks([timing for _, timing in entry.taken])
-        seconds = [(each.wall_s if by_host or disagreement else each.device_s) / count for count, each in entry.taken]
+        seconds, disagreement = self._seconds(entry)
         work = entry.variant.work or case.work
         row.status, row.samples = "ok", [case.unit.value(work, each) for each in seconds]
         row.findings += [*disagreement, *(entry.calls.findings if entry.calls else ()), *entry.variant.findings]

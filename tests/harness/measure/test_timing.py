@@ -14,7 +14,7 @@ from gpubench.harness.pack import Case, Mismatch, Unit, Variant, expect
 class Simulated:
     def __init__(self, timer_share=1.0):
         self.now, self.order, self.timer_share = 0.0, [], timer_share
-        self.info, self.used = SimpleNamespace(l2_bytes=100), set()
+        self.info, self.used = SimpleNamespace(l2_bytes=100, arch=""), set()
         self.activate = self.sync = lambda: None
 
     def time(self, launch, count=1):
