@@ -1,9 +1,9 @@
-"""Matrix products. The vendor's library gives the card's figure; our kernel shows what portable code gets."""
+"""Matrix products. The vendor's library gives the card's figure, and our best kernel stands beside it."""
 
 import importlib
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,8 +26,11 @@ from gpubench.harness.pack import (
 from gpubench.packs.common.arrays import NOISE, POISON, THREADS, blocks_for, noise, require_f64
 from gpubench.packs.common.competitors import Library, competitor
 from gpubench.packs.common.sizes import Knob, Size
+from gpubench.packs.gemm import matrix
 
 FOLDER = Path(__file__).parent
+LIBRARIES = ("cupy", "torch")
+PORTABLE = ("f64", "f32")  # in 16 bits, plain multiply-adds would only repeat the f32 figure
 TILE = 128
 SAMPLED = 96  # rows, and as many columns
 FULL_PRECISION_SUMS = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION; else it may add parts in 16 bits
@@ -56,9 +59,16 @@ def names(settings: Settings) -> list[str]:
 
 
 def cases(context: Context) -> Iterator[Case]:
+    device = context.device
     for name, kind in FORMATS.items():
         size = ORDER.fit(context, 4096, 512, 3, partial(_matrix_bytes, kind))
-        yield case(name, name, size, partial(_variants, context.device, name, size.count))
+        shapes = matrix.shapes(device, name, size.count, _pitch(size.count))
+        program(device, name)
+        for shape in shapes:
+            shape.program(device, name)
+        if name in PORTABLE:
+            portable_program(device, name)
+        yield case(name, name, size, partial(_variants, device, name, size.count, shapes))
 
 
 def case(title: str, name: str, size: Size, variants: Any, **detail: Any) -> Case:
@@ -102,8 +112,8 @@ class Product:
         a = noise(self.rows[:, None] * order + every, 0, self.kind.bits) * scale
         b = noise(every * order + self.columns[:, None], 1, self.kind.bits) * scale
         self.wanted = np.einsum("ik,jk->ij", a, b)
-        for series, matrix in enumerate((self.a, self.b)):
-            self.kernel("fill")(self.pitch, THREADS, matrix, *self._sizes, np.uint32(series))
+        for series, buffer in enumerate((self.a, self.b)):
+            self.kernel("fill")(self.pitch, THREADS, buffer, *self._sizes, np.uint32(series))
 
     def _sample(self, rng: np.random.Generator) -> NDArray[np.int64]:
         spread = ((np.arange(SAMPLED) + rng.random(SAMPLED)) * self.order / SAMPLED).astype(np.int64)
@@ -136,6 +146,13 @@ class Product:
         launch = kernel.bind((self.pitch // TILE) ** 2, THREADS, *arguments)
         return Variant(name, launch, self.check, self.reset, detail={"headline": False})
 
+    def on_matrix_cores(self, shape: matrix.Shape) -> Variant:
+        job = matrix.Matrices(self.name, self.order, self.pitch, self.c, self.a, self.b)
+        # At the first launch, where a refusal by the compiler or the driver costs only this row.
+        bound = cache(partial(shape.launch, self.device, job))
+        detail = {"headline": False, "sheet": f"{self.name}_tflops"}
+        return Variant(str(shape), lambda: bound()(), self.check, self.reset, detail=detail)
+
     def cublas(self, library: Library) -> Launch:
         """Row-major A B is column-major B A."""
         cublas = importlib.import_module("cupy_backends.cuda.libs.cublas")
@@ -165,11 +182,12 @@ class Product:
         return partial(library.module.mm, a, b, out=c)
 
 
-def _variants(device: Device, name: str, order: int) -> Iterator[Variant | Absent]:
+def _variants(device: Device, name: str, order: int, shapes: list[matrix.Shape]) -> Iterator[Variant | Absent]:
     product = Product(device, name, order)
-    if product.kind.nbytes > 2:
+    yield from map(product.on_matrix_cores, shapes)
+    if name in PORTABLE:
         yield product.variant("portable")
-    if product.kind.nbytes > 2 and order % TILE:
+    if name in PORTABLE and order % TILE:
         # Which order leaves the fewest multiprocessors idle in the last wave depends on the card and the size.
         side = product.pitch // TILE
         yield product.variant("portable, half the edge first", side)
