@@ -109,8 +109,10 @@ def paused(alive: Callable[[], None]) -> Iterator[None]:
 
 def ahead(function: Callable[..., object], *arguments: Hashable) -> None:
     """Start a module's pure function in a process of its own, since threads share one interpreter. See `result`."""
-    if cores() > 2 and (function, arguments) not in _ahead:  # on fewer, starting Python costs what it saves
-        _ahead[function, arguments] = start(partial(_in_child, partial(function, *arguments)))
+    if (function, arguments) not in _ahead:
+        call = partial(function, *arguments)
+        # On two cores, starting Python costs what it saves.
+        _ahead[function, arguments] = start(partial(_in_child, call)) if cores() > 2 else Task(call)
 
 
 def result(function: Callable[..., T], *arguments: Hashable) -> T:

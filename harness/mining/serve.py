@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 
 from gpubench.harness.faults import Failure, Mismatch, OutOfMemory
+from gpubench.harness.measure import background
 from gpubench.harness.measure.recompile import SAMPLES, timed_row
 from gpubench.harness.mining.worker import WRONG
 from gpubench.harness.pack import Context, Miner
@@ -24,6 +25,7 @@ def measure(pack: Pack, context: Context, device: int | None) -> Iterator[Measur
     heights = [period * miner.period_blocks for period in range(1 + SAMPLES if miner.can_prepare else 1)]
     pairs = tuple(f"{key}={value}" for key, value in context.settings.items() if key in pack.manifest.settings)
     request = Request(pack=str(pack.folder), backend=context.device.info.backend, device=device, set=pairs)
+    background.finish(lambda: None)  # what the miner began to compile
     started = time.perf_counter()
     with subprocess.Popen(
         python("gpubench.harness", "worker", "--serve", *request.argv()),
@@ -33,10 +35,11 @@ def measure(pack: Pack, context: Context, device: int | None) -> Iterator[Measur
         env=os.environ | _NO_CACHES,
     ) as worker:
 
-        def ask(line: str, reply: str) -> list[str]:
-            assert worker.stdin and worker.stdout
-            if line:
-                print(line, file=worker.stdin, flush=True)
+        def tell(line: str) -> None:
+            print(line, file=worker.stdin, flush=True)
+
+        def hear(reply: str) -> list[str]:
+            assert worker.stdout
             words: list[str] = worker.stdout.readline().split()
             why = " ".join(words[2:]) if words[:1] == ["error"] else ""
             if why.startswith(OutOfMemory.OPENING):
@@ -47,18 +50,21 @@ def measure(pack: Pack, context: Context, device: int | None) -> Iterator[Measur
                 raise Failure(f"the worker said {' '.join(words)!r} where {reply!r} was due; see log.txt")
             return words
 
-        ready = " ".join(ask("", "ready"))
+        ready = " ".join(hear("ready"))
         ready_ms = (time.perf_counter() - started) * 1e3
         context.log(ready)
-        prepare_ms, hashes = [], []
+        prepare_ms: list[float] = []
+        wanted: dict[int, str] = {}
         for height in heights:
-            prepare_ms.append(float(ask(f"prepare {height}", "prepared")[2]))
-            hashes.append(ask(f"job 1 {height} {HEADER.hex()} {NONCE} 1 {'f' * 64}", "found")[3])
-            ask("", "done")
+            tell(f"prepare {height}")
+            # Meanwhile, since the first `prepare` builds the dataset and is no figure.
+            wanted = wanted or {each: miner.reference(each, HEADER, NONCE).hex() for each in heights}
+            prepare_ms.append(float(hear("prepared")[2]))
+            tell(f"job 1 {height} {HEADER.hex()} {NONCE} 1 {'f' * 64}")
+            if (got := hear("found")[3]) != wanted[height]:
+                raise Mismatch(f"the worker at height {height}, nonce {NONCE}: got {got}, expected {wanted[height]}")
+            hear("done")
             context.log(f"the worker hashed at height {height}")
-    for height, got in zip(heights, hashes, strict=True):
-        if got != (wanted := miner.reference(height, HEADER, NONCE).hex()):
-            raise Mismatch(f"the worker at height {height}, nonce {NONCE}: got {got}, expected {wanted}")
     yield timed_row("ready", [ready_ms], {"note": ready})
     if prepare_ms[1:]:
         yield timed_row("prepare", prepare_ms[1:], {"note": "a new period, with the compilers' caches off"})

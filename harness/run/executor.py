@@ -92,6 +92,11 @@ class Executor:
     def run(self, job: Job, silence_s: float) -> Iterator[tuple[str, Any]]:
         return self._ask(job, silence_s)
 
+    def prepare(self, jobs: list[Job], silence_s: float) -> None:
+        """Compile and import what these jobs will need. What goes wrong in that is left for them to report."""
+        for _ in self._ask(jobs, silence_s):
+            pass
+
     def _ask(self, message: object, silence_s: float) -> Iterator[tuple[str, Any]]:
         try:
             self._pipe.send(message)
@@ -195,7 +200,10 @@ def _serve(pipe: Connection, scratch: str) -> None:
         send("device", structs.asdict(choice.first.info))
         while True:
             send("done")
-            stages.StageRunner(pipe.recv(), choice, send).run()
+            if isinstance(asked := pipe.recv(), list):
+                stages.prepare(asked, choice, send)
+            else:
+                stages.StageRunner(asked, choice, send).run()
     except GpubenchError as error:
         send("lost", str(error))
     except (EOFError, ConnectionError):

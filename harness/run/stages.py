@@ -1,11 +1,13 @@
 """Running one stage. This happens in a process of its own, which a kernel may hang or crash."""
 
 import gc
+import importlib
 import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -15,7 +17,7 @@ import msgspec
 from gpubench.harness.backends import BACKENDS
 from gpubench.harness.backends.registry import Choice, Lane
 from gpubench.harness.faults import CompileError, DeviceError, Skip
-from gpubench.harness.measure import recompile, telemetry
+from gpubench.harness.measure import background, recompile, telemetry
 from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.measure.timing import Bench, Trial, ended_by
 from gpubench.harness.mining import serve
@@ -39,6 +41,29 @@ class _Step(NamedTuple):
     lane: Lane | None = None
 
 
+def prepare(jobs: list[Job], choice: Choice, send: Callable[[str, Any], None]) -> None:
+    """Listing a pack's cases starts its compiles. They go on in the background while its LIBRARIES are imported."""
+    for job in jobs:
+        StageRunner(job, choice, send).steps()
+    with _importing():
+        for pack in (pack for job in jobs for pack in job.packs if choice.first.info.kind == "gpu"):
+            with suppress(Exception):  # a row will say why
+                for name in getattr(pack.module(), "LIBRARIES", ()):
+                    importlib.import_module(name)
+                    send("alive", 0)
+    background.finish(partial(send, "alive", 0))
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules are never garbage. PyTorch's alone would add a tenth of a second to the collection after each case."""
+    known = len(sys.modules)
+    yield
+    if len(sys.modules) > known:
+        gc.collect()
+        gc.freeze()
+
+
 class StageRunner:
     """Sends `log`, `alive`, `pending`, `begin`, `part`, `row` and `end`. It raises only if the device is lost."""
 
@@ -50,13 +75,14 @@ class StageRunner:
     def clock(self) -> float:
         return time.monotonic() - self.job.zero
 
-    def run(self) -> None:
+    def steps(self) -> list[_Step]:
         if self.job.derive_from is not None:
-            steps = [step for pack in self.job.packs for step in self._derivations(pack, self.job.derive_from)]
-        else:
-            # Listing every case first lets the packs compile in the background while earlier ones run.
-            steps = [step for pack in self.job.packs for step in self._steps(pack)]
-        steps = [step for step in steps if not self.job.attempts.is_done(step.blank)]
+            return [step for pack in self.job.packs for step in self._derivations(pack, self.job.derive_from)]
+        # Listing every case first lets the packs compile in the background while earlier ones are set up.
+        return [step for pack in self.job.packs for step in self._steps(pack)]
+
+    def run(self) -> None:
+        steps = [step for step in self.steps() if not self.job.attempts.is_done(step.blank)]
         self.send("pending", [step.blank for step in steps])
         while steps:
             self._take(steps.pop(0))
@@ -139,8 +165,10 @@ class StageRunner:
 
     def _case_steps(self, pack: Pack, lane: Lane) -> Iterator[_Step]:
         names = Counter[str]()
+        with _importing():
+            module = pack.module()
         for group in self.stage.groups:
-            for case in pack.module().cases(self._context(pack, lane, group)):
+            for case in module.cases(self._context(pack, lane, group)):
                 if not self._wanted(pack, case.name):
                     continue
                 # Rows are filed by their case, so two sizes under one name would show as the better of them.

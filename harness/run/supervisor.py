@@ -4,7 +4,8 @@ import os
 import signal
 import time
 from collections import Counter
-from itertools import groupby
+from dataclasses import replace
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,7 +19,7 @@ from gpubench.harness.run.commands import Commands
 from gpubench.harness.run.executor import Executor, Hung, Job, Lost
 from gpubench.harness.run.folder import describe, result_line
 from gpubench.harness.run.recorder import Recorder, Stopped, read_context
-from gpubench.harness.spec.manifest import WALL_TIME, Stage
+from gpubench.harness.spec.manifest import SILENCE_S, WALL_TIME, Stage
 from gpubench.harness.spec.request import Pack, Plan, Request
 
 # NVML's load is an average over up to a second, in which our own last run may still show.
@@ -66,6 +67,9 @@ class Supervisor:
         self.executor: Executor | None = None
         self.commands: Commands | None = None
         self.sampler: telemetry.Sampler | None = None
+        # The stages that one process serves. Gates come first and prepare for themselves: that time is a figure.
+        shared = takewhile(lambda stage: stage.kind != "recompile", plan.suite.stages)
+        self._timed = [stage for stage in shared if stage.kind != "gate"]
         self._hangs = 0
         self._told: set[str | None] = set()  # reasons
 
@@ -146,6 +150,24 @@ class Supervisor:
         finally:
             self._stop_executor()
 
+    def _prepare(self) -> None:
+        """Compile for all stages at once. A user's pack is left out, since its `cases` may do work of its own."""
+        jobs = [
+            self._job(stage, packs)
+            for stage in self._timed
+            if (packs := [pack for name in stage.packs if (pack := self.plan.packs[name]).built_in])
+        ]
+        if self.executor and jobs and not self.request.only:
+            self.log("compiling")
+            try:
+                self.executor.prepare(jobs, SILENCE_S)
+            except Lost:  # the stage whose fault it is will meet it again, and only its rows will fail
+                self.executor = None
+
+    def _job(self, stage: Stage, packs: list[Pack]) -> Job:
+        profile = self.request.profile_for(self.run.device["kind"])
+        return Job(stage, packs, self.request, profile, self.folder.path / "files", self.zero)
+
     def _stages(self) -> int:
         run = self.run
         for stage, state in zip(self.plan.suite.stages, run.stages, strict=True):
@@ -175,6 +197,8 @@ class Supervisor:
         packs = [self.plan.packs[name] for name in stage.packs]
         if stage.kind == "recompile":
             self._stop_executor()  # so that its first compile is really cold
+        elif stage is next(iter(self._timed), None):
+            self._prepare()
         if self.sampler:
             self.sampler.expected = None if stage.kind == "serve" or any(pack.manifest.command for pack in packs) else 1
         for commands, group in groupby(packs, key=lambda pack: bool(pack.manifest.command)):
@@ -226,8 +250,7 @@ class Supervisor:
 
     def _attempt(self, stage: Stage, packs: list[Pack], derive: bool, attempts: Attempts) -> list[Pack]:
         """Run the stage for these packs. After a hang or a crash, return those that are still due."""
-        profile, rows = self.request.profile_for(self.run.device["kind"]), self.run.measurements if derive else None
-        job = Job(stage, packs, self.request, profile, self.folder.path / "files", self.zero, rows, attempts)
+        job = replace(self._job(stage, packs), derive_from=self.run.measurements if derive else None, attempts=attempts)
         current = Measurement(stage=stage.name, pack=packs[0].name, case=ALL, status="skipped")
         pending: list[Measurement] | None = None
         executor, steps = self._executor(), 0

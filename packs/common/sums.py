@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpubench.harness.pack import Device, Program, Variant, expect
+from gpubench.packs.common import arrays
 from gpubench.packs.common.arrays import FOLDER, POISON, Array, Term, blocks_for
 from gpubench.packs.common.shapes import C_TYPES, defines, offered
 
@@ -24,6 +25,12 @@ SHAPES = (Shape(256, 4, 8), Shape(512, 4, 4), Shape(512, 4, 8), Shape(1024, 4, 4
 def program(device: Device, dtype: str, dot: bool, shape: Shape) -> Program:
     source = [FOLDER / "vectors.h", FOLDER / "block_sum.h", FOLDER / "sums.cu"]
     return device.compile(source, defines(shape, T=C_TYPES[dtype], SUM=C_TYPES[dtype], DOT=dot))
+
+
+def start_compiling(device: Device, dtype: str, dot: bool = False) -> None:
+    arrays.program(device)
+    for shape in offered(device, SHAPES):
+        program(device, dtype, dot, shape)
 
 
 class Sum:
@@ -47,8 +54,6 @@ class Sum:
 
     def variants(self) -> list[Variant]:
         shapes = offered(self.device, SHAPES)
-        for shape in shapes:  # they compile side by side
-            program(self.device, self.x.dtype.name, self.dot, shape)
         return [self.variant(f"{shape.threads} threads x {shape.vectors * shape.rounds}", shape) for shape in shapes]
 
     def variant(self, name: str, shape: Shape = SHAPES[0]) -> Variant:

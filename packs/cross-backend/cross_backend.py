@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from gpubench.harness.pack import Case, Context, Measurement, Settings, Variant
+from gpubench.packs.common import arrays, sums
 from gpubench.packs.common.sizes import Knob, memory_case
-from gpubench.packs.common.sums import Sum
 from gpubench.packs.gemm import pack as gemm
 from gpubench.packs.stream import pack as stream
 
@@ -18,6 +18,11 @@ def names(settings: Settings) -> list[str]:
 
 def cases(context: Context) -> Iterator[Case]:
     device = context.device
+    arrays.program(device)
+    stream.program(device, "float32", stream.SHAPES[0])
+    sums.program(device, "float32", False, sums.SHAPES[0])
+    gemm.program(device, "f32")
+    gemm.portable_program(device, "f32")
 
     def only(make: Callable[[str], Variant]) -> list[Variant]:
         return [make(f"{device.info.backend} {device.info.kind}")]
@@ -26,7 +31,7 @@ def cases(context: Context) -> Iterator[Case]:
     size = Knob("length", length).fit(context, length, length, 2, lambda count: 4 * count)
     order = Knob("rows", rows).fit(context, rows, rows, 3, lambda order: 4 * order**2)
     saxpy = partial(only, lambda name: stream.Saxpy(device, size.count).variant(name))
-    total = partial(only, lambda name: Sum(device, "float32", size.count).variant(name))
+    total = partial(only, lambda name: sums.Sum(device, "float32", size.count).variant(name))
     product = partial(only, lambda name: gemm.Product(device, "f32", order.count).variant(name))
     yield memory_case(SAXPY, size, 12, saxpy, held=8)
     yield memory_case("reduce", size, 4, total)

@@ -22,10 +22,17 @@ MAX_REST_S = 0.1
 _BOUNDARIES = {32: NONCES[2:4], 63: NONCES[4:6], 64: NONCES[6:] + NONCES[:2]}
 
 
-@lru_cache(maxsize=256)
-def host_hashes(puzzle: Puzzle, nonces: tuple[int, ...]) -> dict[int, bytes]:
-    """Every variant and back end asks for the same nonces, and the reference is slow."""
-    return dict(zip(nonces, puzzle.reference(HEADER, nonces), strict=True))
+@lru_cache(maxsize=32)
+def _known(puzzle: Puzzle) -> dict[int, bytes]:
+    return {}
+
+
+def host_hashes(puzzle: Puzzle, nonces: Sequence[int]) -> dict[int, bytes]:
+    """Every variant, stage and back end asks for much the same nonces, and the reference is slow."""
+    known = _known(puzzle)
+    if new := sorted(set(nonces) - known.keys()):
+        known.update(zip(new, puzzle.reference(HEADER, new), strict=True))
+    return {nonce: known[nonce] for nonce in nonces}
 
 
 def check_reference(puzzle: Puzzle) -> Iterator[str]:

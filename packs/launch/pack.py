@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Settings, Unit, Variant, expect
+from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Program, Settings, Unit, Variant, expect
 
 LAUNCHES = 10_000
 
@@ -16,13 +16,13 @@ def names(settings: Settings) -> list[str]:
 
 
 def cases(context: Context) -> Iterator[Case]:
-    variants = partial(_variants, context.device)
+    variants = partial(_variants, context.device, context.device.compile(Path(__file__).with_name("launch.cu")))
     yield Case("empty kernel", Unit("us", 1e-6), LAUNCHES, variants, detail={"batch": LAUNCHES})
 
 
-def _variants(device: Device) -> Iterator[Variant | Absent]:
+def _variants(device: Device, program: Program) -> Iterator[Variant | Absent]:
     counter = device.alloc(4)
-    tick = device.compile(Path(__file__).with_name("launch.cu")).kernel("tick").bind(1, 1, counter)
+    tick = program.kernel("tick").bind(1, 1, counter)
     queued = 0
 
     def batch() -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubench.harness.measure import background
 from gpubench.harness.pack import Case, Context, Device, Mismatch, Program, Settings, Unit, Variant
 from gpubench.packs.common.arrays import POISON, THREADS, blocks_for, require_f64
 from gpubench.packs.common.sizes import Knob
@@ -27,6 +28,8 @@ def names(settings: Settings) -> list[str]:
 
 def cases(context: Context) -> Iterator[Case]:
     size = PIXELS.fit(context, 16000, 2000, 1, lambda pixels: pixels**2)
+    program(context.device)
+    background.ahead(_sampled, size.count)
     variants = partial(_variants, context.device, size.count)
     unit, pixels = Unit("Gpixel/s", 1e9), size.count**2  # a byte each
     yield Case(size.name("mandelbrot"), unit, pixels, variants, working_set_bytes=pixels, detail=size.detail())
@@ -49,12 +52,16 @@ def reference(pixels: int, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
     return counts.reshape(rows.size, pixels)
 
 
+def _sampled(pixels: int) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    rows = np.unique(np.linspace(0, pixels - 1, SAMPLED_ROWS, dtype=np.int64))
+    return rows, reference(pixels, rows)
+
+
 def _variants(device: Device, pixels: int) -> Iterator[Variant]:
     require_f64(device)
     words = blocks_for(pixels, 4)
     counts = device.alloc(4 * words * pixels)
-    rows = np.unique(np.linspace(0, pixels - 1, SAMPLED_ROWS, dtype=np.int64))
-    wanted = reference(pixels, rows)
+    rows, wanted = background.result(_sampled, pixels)
 
     def check() -> None:
         got = np.array([counts.read(np.uint8, pixels, 4 * words * int(row)) for row in rows])

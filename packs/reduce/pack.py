@@ -7,7 +7,9 @@ from functools import partial
 from gpubench.harness.pack import Absent, Case, Context, Device, Launch, Settings, Variant
 from gpubench.packs.common.competitors import Library, competitor
 from gpubench.packs.common.sizes import ELEMENTS, memory_case
-from gpubench.packs.common.sums import Sum
+from gpubench.packs.common.sums import Sum, start_compiling
+
+LIBRARIES = ("cupy", "torch")
 
 validate = ELEMENTS.validate
 
@@ -17,6 +19,7 @@ def names(settings: Settings) -> list[str]:
 
 
 def cases(context: Context) -> Iterator[Case]:
+    start_compiling(context.device, "float32")
     size = ELEMENTS.fit(context, 1 << 26, 1 << 24, 1, lambda count: 4 * count)
     yield memory_case("sum f32", size, 4, partial(_variants, context.device, size.count))
 

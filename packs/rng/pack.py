@@ -14,6 +14,7 @@ from gpubench.packs.rng.fill import LAYOUTS, Expected, Kernels, Output
 RATE = Unit("GiB/s", 1 << 30)
 GENERATOR = reference.Generator(key=0x9E3779B97F4A7C15, stream=0x2545F4914F6CDD1D)
 MEMSET_BYTE = 0x5A
+LIBRARIES = ("cupy",)
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,9 @@ def names(settings: Settings) -> list[str]:
 
 
 def cases(context: Context) -> Iterator[Case]:
+    arrays.program(context.device)
     for name, dtype in DTYPES.items():
+        program(context.device, name, SHAPE)
         width = np.dtype(dtype).itemsize
         size = ELEMENTS.fit(context, (1 << 28) // width, (1 << 25) // width, 1, width.__mul__)
         yield Case(

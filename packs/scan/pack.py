@@ -31,6 +31,7 @@ from gpubench.packs.common.sizes import ELEMENTS, memory_case
 FOLDER = Path(__file__).parent
 VECTORS = arrays.FOLDER / "vectors.h"
 PASS_VECTORS = 8
+LIBRARIES = ("cupy", "torch")
 
 
 class Shape(NamedTuple):
@@ -50,8 +51,16 @@ def names(settings: Settings) -> list[str]:
 
 
 def cases(context: Context) -> Iterator[Case]:
+    arrays.program(context.device)
+    passes_program(context.device)
+    for shape in _shapes(context.device):
+        lookback_program(context.device, shape)
     size = ELEMENTS.fit(context, 1 << 26, 1 << 23, 2, lambda count: 4 * count)
     yield memory_case("scan i32", size, 8, partial(_variants, context.device, size.count))
+
+
+def _shapes(device: Device) -> tuple[Shape, ...]:
+    return SHAPES if device.info.backend == "cuda" else ()
 
 
 def passes_program(device: Device) -> Program:
@@ -136,11 +145,8 @@ def _variants(device: Device, count: int) -> Iterator[Variant | Absent]:
         x, out = (library.view(each.buffer, "int32", count) for each in (scan.x, scan.out))
         return partial(library.module.cumsum, x, 0, dtype=out.dtype, out=out)
 
-    if device.info.backend == "cuda":
-        for shape in SHAPES:  # they compile side by side
-            lookback_program(device, shape)
-        for shape, prefetch in itertools.product(SHAPES, (min(PREFETCH_BYTES, device.info.l2_bytes // 4), 0)):
-            yield scan.look_back(shape, prefetch)
+    for shape, prefetch in itertools.product(_shapes(device), (min(PREFETCH_BYTES, device.info.l2_bytes // 4), 0)):
+        yield scan.look_back(shape, prefetch)
     yield scan.three_passes()
     yield competitor(device, "CUB", cub, scan.check, reset_in_place)
     yield competitor(device, "PyTorch", torch, scan.check, scan.out.poison)

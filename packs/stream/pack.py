@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from gpubench.packs.common.sizes import ELEMENTS, memory_case
 
 SOURCE = [arrays.FOLDER / "vectors.h", Path(__file__).with_name("stream.cu")]
 SCALAR = 3
+LIBRARIES = ("cupy", "torch")
 
 
 class Shape(NamedTuple):
@@ -50,6 +52,9 @@ def names(settings: Settings) -> list[str]:
 
 def cases(context: Context) -> Iterator[Case]:
     device = context.device
+    for dtype, shape in product(("float64", "float32"), offered(device, SHAPES)):
+        program(device, dtype, shape)
+    sums.start_compiling(device, "float64", dot=True)
     doubles = ELEMENTS.fit(context, 1 << 25, 1 << 22, 3, lambda count: 8 * count)
     for name, operation in OPERATIONS.items():
         variants = partial(_elementwise, device, name, doubles.count)
