@@ -52,6 +52,9 @@ def pytest_configure(config):
         os.environ["POCL_CACHE_DIR"] = str(scratch / "pocl")
         os.environ["KF_RULE_CACHE_DIR"] = str(CHECKOUT / ".rules_cache")  # they take 3 s to compile
     sys.addaudithook(_refuse_outside_hosts)
+    # `nohup` and a script's `&` leave these ignored, and the tests' children would inherit that.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def home_env(folder):
