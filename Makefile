@@ -3,11 +3,12 @@
 # A Mac's own python3 is too old, and a newer one often has only its full name.
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3.10; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null && echo $$python && break; done)
+CONDA = $(shell command -v micromamba || command -v mamba || command -v conda)
 BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 
-.PHONY: help setup demo standins test test-slow test-bare soak bad-hosts lint timings bench-figures bench-renting bench-commands bench-download bench-report bench-ops bench-edit constraints
+.PHONY: help setup demo standins test test-hip test-slow test-bare soak bad-hosts lint timings bench-figures bench-renting bench-commands bench-download bench-report bench-ops bench-edit constraints
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s%s\n", $$1, $$2}' Makefile
@@ -22,7 +23,10 @@ standins: setup .venv/has-dev ## Serve a pretend RunPod and Vast.ai on loopback,
 	@$(ACTIVATE) exec python -m tests.standins
 
 test: setup .venv/has-dev .venv/has-torch ## Run the tests
-	$(ACTIVATE) pytest -n auto --dist loadfile -m 'not slow'
+	$(ACTIVATE) pytest -n auto --dist loadfile -m 'not slow and not hip'
+
+test-hip: setup .venv/has-dev .venv/has-rocm ## Compile every kernel for gfx942 and gfx1100 (fetches AMD's compiler with conda)
+	$(ACTIVATE) pytest -n auto -m hip
 
 test-slow: setup .venv/has-dev .venv/has-torch ## Run the long tests
 	$(ACTIVATE) pytest -m slow --timeout 3600
@@ -87,4 +91,12 @@ $(BIN)/uv:
 # Only the tests of ops need it. It is no dependency of gpubench, so it stays out of constraints.txt.
 .venv/has-torch: | .venv/has-dev
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check torch==2.13.0
+	@touch $@
+
+# PyPI has no hiprtc, and Debian's predates these cards.
+.venv/has-rocm: | .venv/has-dev
+	$(if $(CONDA),,$(error AMD's compiler comes from conda-forge. Install micromamba, mamba or conda))
+	rm -rf .venv/rocm
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.venv/rocm --override-channels --channel conda-forge \
+		hip-runtime-amd=6.3.3
 	@touch $@

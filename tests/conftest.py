@@ -22,6 +22,7 @@ _outside_hosts = []
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out of `make test`; run by `make test-slow`")
+    config.addinivalue_line("markers", "hip: needs AMD's compiler; run by `make test-hip`")
     scratch = Path(tempfile.mkdtemp(prefix="gpubench-tests-"))
     config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
 

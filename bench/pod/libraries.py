@@ -7,7 +7,7 @@ from gpubench.bench.pod import machine
 
 LIBRARIES = ["numpy", "msgspec", "tomli", "blake3", "psutil"]
 NVRTC_WHEELS = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc==13.*"}
-PINNED = [*LIBRARIES, "pyopencl", "nvidia-ml-py", "pocl-binary-distribution", "uv"]
+PINNED = [*LIBRARIES, "pyopencl", "nvidia-ml-py", "pocl-binary-distribution", "rocm-bindings-hip", "uv"]
 CONSTRAINTS = Path(__file__).resolve().parents[2] / "constraints.txt"
 
 Version = Callable[[str], str | None]  # of an installed package
@@ -22,6 +22,7 @@ def missing(version: Version) -> tuple[list[str], list[str]]:
         optional += ["nvidia-ml-py", "pyopencl"]
     else:
         required.append("pyopencl")
+        optional += ["rocm-bindings-hip"] if machine.has_rocm() else []
         # This CPU driver works only from inside pyopencl's own folder.
         if not (machine.has_opencl_driver() or version("pyopencl")):
             optional.append("pocl-binary-distribution")

@@ -38,6 +38,11 @@ class Info(Struct, kw_only=True):
     pci_bus: int | None = None
     uuid: str | None = None
 
+    @property
+    def is_cuda_like(self) -> bool:
+        """CUDA or HIP: with graphs, peers, and a stream and pointers that libraries can share."""
+        return self.backend in ("cuda", "hip")
+
 
 class Timing(NamedTuple):
     device_s: float
@@ -98,7 +103,7 @@ Argument = Buffer | np.generic | NDArray[Any]
 
 class Kernel(ABC):
     def bind(self, blocks: int, threads: int, *arguments: Argument, shared_bytes: int = 0) -> Launch:
-        """A launch with its arguments packed ahead. `shared_bytes` is CUDA's dynamic shared memory."""
+        """A launch with its arguments packed ahead. `shared_bytes` is CUDA's or HIP's dynamic shared memory."""
         for index, argument in enumerate(arguments):
             if not isinstance(argument, Buffer | np.generic | np.ndarray):
                 raise TypeError(f"kernel argument {index} is a plain {type(argument).__name__}; use a numpy scalar")

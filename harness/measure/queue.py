@@ -21,8 +21,12 @@ KERNEL gpubench_flush(GLOBAL u32* out, GLOBAL const u32x4* words, u64 count) {
 }
 #if SPINS
 KERNEL gpubench_hold(u64 cycles) {
+#if IS_HIP  // RDNA's cycle counter has 20 bits. A unit of sleep is 64 cycles.
+    for (u64 slept = 0; slept < cycles; slept += 16 * 64) __builtin_amdgcn_s_sleep(16);
+#else
     u64 start = clock64();
     while ((u64)clock64() - start < cycles) {}
+#endif
 }
 #endif
 """
@@ -64,7 +68,7 @@ class DeviceQueue:
         self.timers: tuple[str, ...] = ("cupti", "graph", "events") if info.backend == "cuda" else ("events",)
         self.cold = info.kind == "gpu"
         # OpenCL stamps each command as it runs, so the host's delay is not in its figure.
-        self.marker = "gpubench_hold" if self.cold and info.backend in ("cuda", "hip") else ""
+        self.marker = "gpubench_hold" if self.cold and info.is_cuda_like else ""
         if self.cold:
             used, program = set(device.used), device.compile(_SOURCE, {"SPINS": int(bool(self.marker))})
             words = device.alloc(flush_bytes(info))

@@ -31,6 +31,7 @@ def cases(context: Context) -> Iterator[Case]:
 
 
 def _variants(device: Device, name: str, order: int) -> list[Variant | Absent]:
+    # CuPy's binding of rocBLAS has no bf16, so HIP would gain nothing here.
     if name == "bf16" and device.info.backend != "cuda":
         return [Absent("cuBLAS", "only on CUDA can a library's every product be checked on the card", role="own")]
     product = Product(device, name, order)

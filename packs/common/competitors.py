@@ -1,6 +1,6 @@
 """Vendors' libraries, through CuPy and PyTorch, as variants of a case.
 
-On CUDA a library works on the device's own stream and buffers. An OpenCL queue (every AMD card) can share
+On CUDA and HIP a library works on the device's own stream and buffers. An OpenCL queue (AMD's default) can share
 neither: there the library gets copies, made outside the timing, and each launch waits for its own end.
 """
 
@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 from gpubench.harness.pack import MIB, Absent, Buffer, Device, Launch, Skip, Variant
@@ -28,24 +29,19 @@ class Library:
     device: Device
     module: Any
     version: str
+    shares_queue: bool
     wait: Callable[[], object]
     from_host: Callable[[NDArray[np.uint8]], Any]
     to_host: Callable[[Any], NDArray[np.uint8]]
-    adopt: Callable[[object], Any]
+    adopt: Callable[[Buffer], Any]
     empty: Callable[[int], Any]
     before_check: Launch = lambda: None  # for a call that makes its own output: put it in the pack's buffer
     _copies: dict[Buffer, Any] = field(default_factory=dict)
 
-    @property
-    def shares_queue(self) -> bool:
-        return self.device.info.backend == "cuda"
-
     def view(self, buffer: Buffer, dtype: str, count: int | None = None) -> Any:
         """The buffer's first `count` elements as the library's flat array. `dtype` is a name, such as float32."""
         if self.shares_queue:
-            data = (getattr(buffer, "pointer"), False)  # noqa: B009
-            interface = {"shape": (buffer.nbytes,), "typestr": "|u1", "data": data, "version": 2}
-            raw = self.adopt(SimpleNamespace(__cuda_array_interface__=interface, owner=buffer))
+            raw = self.adopt(buffer)
         else:
             if buffer not in self._copies:
                 self._copies[buffer] = self.empty(buffer.nbytes)
@@ -130,12 +126,25 @@ def _index(device: Device, title: str, for_amd: bool, count: int, bus_of: Callab
     """The library's number for our card. Measuring another card would be worse than measuring none."""
     if device.info.vendor != ("amd" if for_amd else "nvidia"):
         raise Skip(f"this {title} is built for {'ROCm' if for_amd else 'CUDA'}, which cannot drive {device.info.name}")
-    if count and device.info.backend == "cuda":
+    if count and device.info.is_cuda_like:
         return int(getattr(device, "ordinal"))  # noqa: B009
     for index in range(count):
         if bus_of(index) == device.info.pci_bus:
             return index
     raise Skip(f"{title} does not see {device.info.name}")
+
+
+def _can_share(device: Device) -> bool:
+    """Asked once the library is loaded. A wheel may bring its own copy of HIP, to which our handles mean nothing."""
+    if device.info.backend != "hip":
+        return device.info.is_cuda_like
+    return len({each.path for each in psutil.Process().memory_maps() if "/libamdhip64" in each.path}) == 1
+
+
+def _as_array(buffer: Buffer) -> object:
+    data = (getattr(buffer, "pointer"), False)  # noqa: B009
+    interface = {"shape": (buffer.nbytes,), "typestr": "|u1", "data": data, "version": 2}
+    return SimpleNamespace(__cuda_array_interface__=interface, owner=buffer)
 
 
 def _cupy(device: Device) -> Library:
@@ -146,7 +155,7 @@ def _cupy(device: Device) -> Library:
     )
     cupy.cuda.Device(index).use()
     stream = cupy.cuda.Stream.null
-    if device.info.backend == "cuda":
+    if shares := _can_share(device):
         with warnings.catch_warnings():  # its successor is missing from CuPy 13
             warnings.simplefilter("ignore", DeprecationWarning)
             stream = cupy.cuda.ExternalStream(int(getattr(device, "stream")), index)  # noqa: B009
@@ -156,8 +165,15 @@ def _cupy(device: Device) -> Library:
         with cupy.cuda.using_allocator(None):  # the pool would keep it from later cases
             return cupy.empty(nbytes, cupy.uint8)
 
+    def adopt(buffer: Buffer) -> Any:
+        if not runtime.is_hip:
+            return cupy.asarray(_as_array(buffer))
+        # On ROCm, CuPy refuses the array interface.
+        memory = cupy.cuda.UnownedMemory(getattr(buffer, "pointer"), buffer.nbytes, buffer, index)  # noqa: B009
+        return cupy.ndarray((buffer.nbytes,), cupy.uint8, cupy.cuda.MemoryPointer(memory, 0))
+
     version = f"CuPy {cupy.__version__}"
-    return Library(device, cupy, version, stream.synchronize, cupy.asarray, cupy.asnumpy, cupy.asarray, empty)
+    return Library(device, cupy, version, shares, stream.synchronize, cupy.asarray, cupy.asnumpy, adopt, empty)
 
 
 def _torch(device: Device) -> Library:
@@ -172,7 +188,7 @@ def _torch(device: Device) -> Library:
     )
     cuda.set_device(index)
     stream = cuda.default_stream()
-    if device.info.backend == "cuda":
+    if shares := _can_share(device):
         stream = cuda.ExternalStream(int(getattr(device, "stream")), index)  # noqa: B009
     cuda.set_stream(stream)
     cuda.empty_cache()
@@ -183,8 +199,11 @@ def _torch(device: Device) -> Library:
     def empty(nbytes: int) -> Any:
         return torch.empty(nbytes, dtype=torch.uint8, device=f"cuda:{index}")
 
-    version = f"PyTorch {torch.__version__}"
-    return Library(device, torch, version, stream.synchronize, on_card, lambda raw: raw.cpu().numpy(), on_card, empty)
+    def adopt(buffer: Buffer) -> Any:
+        return on_card(_as_array(buffer))
+
+    version, wait = f"PyTorch {torch.__version__}", stream.synchronize
+    return Library(device, torch, version, shares, wait, on_card, lambda raw: raw.cpu().numpy(), adopt, empty)
 
 
 def _vendor_version(cupy: Any, product: str) -> str:

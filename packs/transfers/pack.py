@@ -25,10 +25,11 @@ def cases(context: Context) -> Iterator[Case]:
     size = (256 if info.kind == "gpu" else 16) * MIB
     for name, inward in (("to the card", True), ("from the card", False)):
         yield Case(name, GB_S, size, partial(_with_host, device, size, inward), detail=dict(ON_HOST))
-    # Only CUDA copies between cards without the host's memory.
-    lanes = registry.choose("cuda").everything if info.backend == "cuda" else []
+    # Only CUDA and HIP copy between cards without the host's memory.
+    lanes = registry.choose(info.backend).everything if info.is_cuda_like else []
     for index, lane in enumerate(lanes):
-        for name, inward in (("to", False), ("from", True)) if lane.info.uuid != info.uuid else ():
+        is_other = (lane.info.uuid or lane.info.pci_bus) != (info.uuid or info.pci_bus)
+        for name, inward in (("to", False), ("from", True)) if is_other else ():
             variants = partial(with_peer, device, lane, 2 * size, inward)
             yield Case(f"{name} GPU {index}", GB_S, 2 * size, variants, detail=dict(ON_HOST))
 

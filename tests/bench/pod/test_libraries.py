@@ -46,3 +46,10 @@ def test_every_library_has_a_pin_and_nvrtc_is_no_newer_than_the_driver(monkeypat
     for driver, pin in (((12, 8), "nvidia-cuda-nvrtc-cu12<12.9"), ((13, 0), "nvidia-cuda-nvrtc<13.1")):
         monkeypatch.setattr(machine, "driver", lambda driver=driver: driver)
         assert libraries.pins([libraries.NVRTC_WHEELS[driver[0]]]) == [pin]
+
+
+@pytest.mark.parametrize(("amd", "optional"), [(True, ["rocm-bindings-hip"]), (False, [])])
+def test_an_amd_pod_gets_hips_bindings_and_can_do_without(monkeypatch, amd, optional):
+    monkeypatch.setattr(machine, "driver", lambda: (0, 0))
+    monkeypatch.setattr(machine, "has_rocm", lambda: amd)
+    assert libraries.missing(dict.fromkeys([*libraries.LIBRARIES, "pyopencl"], "1").get) == ([], optional)

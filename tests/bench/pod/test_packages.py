@@ -101,6 +101,7 @@ def test_our_libraries_get_their_tested_version_and_nothing_displaces_the_users(
     monkeypatch.setattr(libraries, "cuda_major", lambda _: 12)
     monkeypatch.setattr(libraries, "has_cuda", lambda: False)
     monkeypatch.setattr(machine, "has_rocm", lambda: True)
+    pod.has("rocm_bindings_hip", "1")
     pod.prepare()
     assert pod.versions("gadget") == ["1"]
     pod.prepare("b", pip=["gadget>=2"], pip_rocm=[["greedy"], ["lib{cuda}"]], pip_cuda=[["absent"]])
