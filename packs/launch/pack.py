@@ -43,7 +43,7 @@ def _variants(device: Device, program: Program) -> Iterator[Variant | Absent]:
         expect("the count of launches that ran", counter.read(np.uint32), [max(queued, LAUNCHES) % (1 << 32)])
 
     yield Variant("queue", partial(counted, batch), check, reset, detail={"on_host": True})
-    if device.info.backend == "cuda":
+    if device.info.is_cuda_like:
         yield Variant("graph", partial(counted, device.graph(batch)), check, reset)
     else:
-        yield Absent("graph", "graphs are CUDA's", role="own")
+        yield Absent("graph", "graphs are CUDA's and HIP's", role="own")
