@@ -8,7 +8,7 @@ BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 
-.PHONY: help setup demo standins test test-hip test-slow test-bare soak bad-hosts lint timings bench-figures bench-renting bench-commands bench-download bench-report bench-ops bench-edit constraints
+.PHONY: help setup demo standins test test-hip test-slow test-bare soak bad-hosts lint timings bench-figures bench-renting bench-commands bench-download bench-report bench-card bench-ops bench-edit constraints
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s%s\n", $$1, $$2}' Makefile
@@ -63,6 +63,9 @@ bench-figures: .venv/has-dev ## Time the reading of large outputs; simulate the 
 
 bench-renting: setup .venv/has-dev ## Time preview, up and destroy against an instant stand-in
 	$(ACTIVATE) python -m tests.infra.pulumi.benchmark
+
+bench-card: ## On an NVIDIA card, in a Python that has CuPy: our kernels and suites beside their peers
+	python -m tests.on_card $(TOPICS)
 
 bench-ops: ## On an NVIDIA card, in a Python that has PyTorch: the timer and the gate beside their peers
 	python -m tests.harness.ops.benchmark $(if $(KERNELBENCH),--kernelbench $(KERNELBENCH))
