@@ -12,6 +12,7 @@ U = np.uint64
 SIMPLE = {
     "add": np.add, "sub": np.subtract, "min": np.minimum, "max": np.maximum, "neg": np.negative, "abs": np.abs,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert, "rem": np.fmod,
+    "lg2": np.log2, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "rcp": np.reciprocal,
     "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
     "fma": lambda a, b, c: (a.astype(np.longdouble) * b + c).astype(a.dtype),
 }  # fmt: skip
@@ -24,6 +25,9 @@ def simple(warp, it):
 
 def mul(warp, it):
     to, a, b, *addend = it.operands
+    if it.words[-1] == "f16x2":
+        halves = [warp.get(each, "u32").view(np.float16) for each in (a, b)]
+        return warp.set(to, (halves[0] * halves[1]).view(np.uint32))
     kind, wide = it.words[-1], it.words[-1][0] + str(2 * int(it.words[-1][1:]))
     a, b = warp.get(a, kind), warp.get(b, kind)
     if "wide" in it.words:
@@ -32,7 +36,21 @@ def mul(warp, it):
         product = (a.astype(object) * b.astype(object) >> 8 * a.itemsize).astype(a.dtype)
     else:
         product = a * b
-    warp.set(to, product + warp.get(addend[0], kind) if addend else product)
+    if "rz" in it.words:
+        product = np.where(abs(product) > abs(a.astype(np.longdouble) * b), np.nextafter(product, 0 * a), product)
+    result = product + warp.get(addend[0], kind) if addend else product
+    if it.name == "madc":
+        result = result + warp.get("carry", kind)
+    if "cc" in it.words:
+        warp.set("carry", result < product)
+    return warp.set(to, result)
+
+
+def dp4a(warp, it):
+    assert it.words == ["u32", "u32"]
+    a, b, c = (warp.get(each, "u32") for each in it.operands[1:])
+    products = a.view(np.uint8).astype(np.uint32) * b.view(np.uint8)
+    warp.set(it.operands[0], products.reshape(32, 4).sum(1, np.uint32) + c)
 
 
 def shift(warp, it):
@@ -211,9 +229,11 @@ def fence(warp, it):
 
 
 OPERATIONS = dict.fromkeys(SIMPLE, simple) | {
-    **{each.__name__: each for each in (mul, shf, prmt, lop3, bfe, bfi, setp, selp, mov, cvt)},
+    **{each.__name__: each for each in (mul, dp4a, shf, prmt, lop3, bfe, bfi, setp, selp, mov, cvt)},
     **{each.__name__: each for each in (ld, st, atom, shfl, bar, mapa, fence)},
     "mad": mul,
+    "madc": mul,
+    "pmevent": lambda warp, it: None,
     "shl": shift,
     "shr": shift,
     "cvta": mov,
