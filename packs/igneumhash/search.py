@@ -53,9 +53,10 @@ class Search:
         self._launched = 0.0
 
     def gate(self, *, whole: bool) -> Iterator[str]:
-        """Without `whole`, only one of the three boundaries gets a full batch."""
+        """Without `whole`, only one of the three boundaries gets a full batch, and no block is checked whole."""
         public = self._puzzle.public
-        known = host_hashes(self._puzzle, NONCES) | public
+        block = range(min(self._shape.tile, self._batch) if whole else 0)
+        known = host_hashes(self._puzzle, (*NONCES, *block)) | public
         source = "public" if set(NONCES) <= set(public) else "host reference"
 
         def hold(first: int, count: int, nonces: Sequence[int], where: str) -> None:
@@ -69,6 +70,10 @@ class Search:
         for nonce in NONCES:
             hold(nonce, 1, [nonce], "alone")
         yield f"{len(NONCES)} {source} vectors, each alone"
+
+        if block:  # the vectors fall on few of a block's threads
+            hold(0, len(block), block, "in a block")
+            yield f"all {len(block)} nonces of a block match the host reference"
 
         middle = self._batch // 2 + 3
         for bit, nonces in list(_BOUNDARIES.items())[: None if whole else 1]:
