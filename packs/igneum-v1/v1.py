@@ -16,6 +16,9 @@ BATCH = 1 << 24
 INLINE_CASES = ("inline", "inline in L2")
 INLINE_BATCH = 1 << 17
 SMALL_CACHE_MIB = 1  # fits the L2 of every card, so that cards compare
+HERE = FOLDER.with_name("igneum-v1")
+WARPS = 12  # of warp-v1.cu on a multiprocessor
+WARP_SHARED_BYTES = 32 * 35 * 16 + 1024  # its rows, and what CUDA keeps for each block
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,18 @@ class V1(Igneum):
             return [self.shape(64, nonces, 1, INLINE=0, COMPACT=0) for nonces in (2, 4)]
         # Spare shared memory lets a new block start while an old one's last warp is still hashing.
         pairs = self.shape(128, 2, 8, INLINE=0, COMPACT=0)._replace(shared_percent=100)
+        if info.backend == "cuda" and info.shared_bytes >= WARPS * WARP_SHARED_BYTES:
+            return [pairs, self.warp_shape()]
         return [pairs, self.shape(256, 1, 5, INLINE=0, COMPACT=0)]
 
+    def warp_shape(self, **changes: int) -> Shape:
+        """`changes` are for tests/on_card/igneum.py, which tries others."""
+        tuning = {"COMPACT": 0, "TOGETHER": 2, "SPLIT_SUMS": 2, "WIDE_TURNS": 0} | changes
+        source = [*HEADERS, HERE / "round-v1.h", HERE / "warp-v1.cu"]
+        return self.shape(32, 8, WARPS, **tuning)._replace(shared_percent=100, source=source)
+
     def search_source(self) -> Source:
-        return [*HEADERS, FOLDER / "search.cl", FOLDER.with_name("igneum-v1") / "walk-v1.cl"]
+        return [*HEADERS, FOLDER / "search.cl", HERE / "round-v1.h", HERE / "walk-v1.cl"]
 
 
 @dataclass(frozen=True)

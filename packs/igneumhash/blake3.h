@@ -18,10 +18,19 @@ typedef union {
 
 #define BLAKE3_IV {{0x6A09E667, 0xBB67AE85, 0x3C6EF372, 0xA54FF53A, 0x510E527F, 0x9B05688C, 0x1F83D9AB, 0x5BE0CD19}}
 
-#define QUARTER(a, b, c, d, x, y)                          \
-    v[a] += v[b] + (x), v[d] = ror32(v[d] ^ v[a], 16);     \
-    v[c] += v[d], v[b] = ror32(v[b] ^ v[c], 12);           \
-    v[a] += v[b] + (y), v[d] = ror32(v[d] ^ v[a], 8);      \
+// On NVIDIA cards a three-way sum takes the integer pipe, which exclusive ors and rotations keep full. SPLIT_SUMS of a
+// quarter's two go to the multiply pipe, as two instructions. The compiler cannot know that the factor is 1.
+#if SPLIT_SUMS
+CONSTANT u32 unknown_one = 1;
+#define SUM(which, a, b, x) (which < SPLIT_SUMS ? (b) * unknown_one + ((a) + (x)) : (a) + (b) + (x))
+#else
+#define SUM(which, a, b, x) ((a) + ((b) + (x)))
+#endif
+
+#define QUARTER(a, b, c, d, x, y)                                   \
+    v[a] = SUM(0, v[a], v[b], x), v[d] = ror32(v[d] ^ v[a], 16);    \
+    v[c] += v[d], v[b] = ror32(v[b] ^ v[c], 12);                    \
+    v[a] = SUM(1, v[a], v[b], y), v[d] = ror32(v[d] ^ v[a], 8);     \
     v[c] += v[d], v[b] = ror32(v[b] ^ v[c], 7)
 
 // The first part of the output is the next chaining value.

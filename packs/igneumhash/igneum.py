@@ -14,7 +14,7 @@ from gpubench.packs.igneumhash.midstate import midstate
 from gpubench.packs.igneumhash.puzzle import FOLDER, Puzzle, Shape
 from gpubench.packs.igneumhash.reference import LANES, Params, Words, tag
 
-HEADERS = [FOLDER / name for name in ("lanes.h", "output.h", "blake3.h", "item.h")]
+HEADERS = [FOLDER / name for name in ("lanes.h", "output.h", "blake3.h", "item.h", "ends.h")]
 BUILD_THREADS = 64
 DIGEST_PIECE_BYTES = 16 * MIB
 SAMPLED_ITEMS = 256

@@ -22,6 +22,7 @@ class Shape(NamedTuple):
     tile: int  # the nonces of one block
     defines: Defines
     shared_percent: int | None = None  # CUDA: how much of the L1 to ask for as shared memory
+    source: Source | None = None  # where it is not the puzzle's usual kernel
 
     def kernel(self, program: Program) -> Kernel:
         kernel = program.kernel("search")
@@ -94,4 +95,4 @@ class Puzzle(ABC):
         return hashes * self.reads * self.item_bytes * max(0.0, 1 - info.l2_bytes / self.table_bytes) or None
 
     def compile(self, device: Device, shape: Shape) -> Program:
-        return device.compile(self.search_source(), shape.defines)
+        return device.compile(shape.source or self.search_source(), shape.defines)

@@ -25,9 +25,7 @@ DEVICE void walk(State *states, GLOBAL const u32x4 *RESTRICT table, const Job *j
 #define ROW_OF(rows, n) ((rows) + (n) * GROUPS * ROW_WORDS)
 
 DEVICE void start(LOCAL u32 *row, const Job *job, u64 nonce) {
-    Block m = {{0}};
-    m.part[0] = job->header, m.w[8] = big_endian((u32)(nonce >> 32)), m.w[9] = big_endian((u32)nonce);
-    SEED_IN(row) = compress(job->seed_chain, m, 0, 40, CHUNK_END | ROOT).part[0];
+    SEED_IN(row) = hash_nonce(job, nonce);
     UNROLL for (int k = 0; k < 5; k++) row[k] = job->mix_tag[k];
     UNROLL for (int k = 0; k < 4; k++) row[ZEROS_AT + k] = 0;
 }
@@ -51,7 +49,7 @@ DEVICE Digest hash_row(LOCAL const u32 *row) {
 }
 
 DEVICE Digest finish(LOCAL u32 *row, const Job *job) {
-    Block text, m, rest = {{0}};
+    Block text;
 #if ITEM_BYTES == 256
     // Version 15 hashes the period's key where version 1 has the seed.
     text.part[0] = SEED_IN(row), SEED_IN(row) = job->period_key;
@@ -60,9 +58,7 @@ DEVICE Digest finish(LOCAL u32 *row, const Job *job) {
     text.part[1] = hash_row(row);
     text.part[0] = SEED_IN(row);
 #endif
-    UNROLL for (int k = 0; k < 16; k++) m.w[k] = straddle(k ? text.w[k - 1] : job->final_carry, text.w[k], 3);
-    rest.w[0] = text.w[15] >> 24;
-    return compress(compress(job->final_chain, m, 0, 64, 0).part[0], rest, 0, 1, CHUNK_END | ROOT).part[0];
+    return hash_mix(job, text);
 }
 
 KERNEL_OF(THREADS, RESIDENT)

@@ -28,6 +28,7 @@ SMALL = {
     "hourly": hourly.Hourly(1),
 }
 BATCH = 256
+SHARED_BYTES = {"sm_90": 232448}
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +90,12 @@ def test_the_shape_for_amd_cards_gives_the_same_answer(context):
     assert theirs[0].answer == ours[0].answer
 
 
+@pytest.mark.parametrize(("shared_bytes", "second"), [(232448, "32x8"), (166912, "256x1"), (101376, "256x1")])
+def test_one_warp_to_a_block_is_offered_where_twelve_fit(context, shared_bytes, second):
+    card = structs.replace(context.device.info, backend="cuda", kind="gpu", vendor="nvidia", shared_bytes=shared_bytes)
+    assert [shape.name for shape in SMALL["v1"].shapes(card)] == ["128x2", second]
+
+
 STORE = "report(leads, hashes, limit, (u32)index, r);"
 FAULTS = {
     "alone": (STORE, f"r[7] ^= count == 1; {STORE}", "alone"),
@@ -114,6 +121,13 @@ def test_a_faulty_kernel_yields_no_number(context, fault):
     assert gate.status == ("ok" if fault == "only while timed" else "failed")
     assert (row.status, row.value, row.samples) == ("failed", None, [])
     assert reason in row.reason
+
+
+def test_the_gate_stage_finds_one_wrong_thread_of_a_block(context):
+    source = [each if isinstance(each, str) else each.read_text() for each in SMALL["hourly"].search_source()]
+    damaged = [each.replace(STORE, f"r[0] ^= thread_id() == 23; {STORE}") for each in source]
+    case = stages.case(context, changed(SMALL["hourly"], search_source=lambda self: damaged), BATCH, whole=True)
+    assert "vector at nonce 23, in a block" in Trial(case, Bench(context.device)).gate().reason
 
 
 @pytest.mark.parametrize("name", ["v1", "v15", "hourly"])
@@ -183,11 +197,13 @@ def test_the_miner_loses_nothing_to_an_easy_target(context):
 
 @every_architecture
 def test_every_kernel_compiles(context, arch):
-    card = structs.replace(context.device.info, kind="gpu", vendor="nvidia")
+    card = structs.replace(
+        context.device.info, backend="cuda", kind="gpu", vendor="nvidia", shared_bytes=SHARED_BYTES.get(arch, 101376)
+    )
     compile_for(arch, output.AUDIT, kernels=["audit"])
     for name, puzzle in SMALL.items():
         for shape in puzzle.shapes(card):
-            compile_for(arch, puzzle.search_source(), shape.defines, kernels=["search"])
+            compile_for(arch, shape.source or puzzle.search_source(), shape.defines, kernels=["search"])
         if name != "inline":
             compile_for(arch, *puzzle.build_source(), kernels=["build"])
             for defines in ceiling.shapes(puzzle.item_bytes, card).values():
