@@ -8,7 +8,7 @@ BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 
-.PHONY: help setup demo standins test test-hip test-slow test-bare soak bad-hosts lint timings bench-figures bench-renting bench-commands bench-download bench-report bench-card bench-ops bench-edit constraints
+.PHONY: help setup demo standins test test-hip test-slow test-bare soak bad-hosts lint timings bench-figures bench-renting bench-commands bench-download bench-report bench-card bench-ops bench-edit bench-replay constraints
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s%s\n", $$1, $$2}' Makefile
@@ -46,7 +46,7 @@ lint: .venv/has-dev ## Check style, types and who imports whom
 	$(BIN)/python .ci/imports.py
 	$(BIN)/mypy
 
-timings: setup .venv/has-dev ## Time every command through each interface, and over a link with 150 ms of delay
+timings: setup .venv/has-dev .venv/has-torch ## Time every command through each interface, and over a link with 150 ms of delay
 	$(ACTIVATE) python -m tests.bench.timings
 
 bench-report: .venv/has-dev ## Time the report, its page and the history up to 10,000 runs; count the steps found in seeded histories
@@ -72,6 +72,9 @@ bench-ops: ## On an NVIDIA card, in a Python that has PyTorch: the timer and the
 
 bench-edit: setup .venv/has-dev ## Time an edit's way to a pod 150 ms away, and the output's way back
 	$(ACTIVATE) python -m tests.bench.run.time_edit
+
+bench-replay: .venv/has-dev ## Feed an H100's recorded samples through today's timing loop: seconds by stage, and moved figures
+	$(ACTIVATE) python -m tests.harness.measure.replay
 
 constraints: $(BIN)/uv ## Pin the libraries again, for Python 3.10 and later
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.10 \

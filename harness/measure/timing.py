@@ -219,8 +219,9 @@ class Trial:
         close = rivals
         for index in range(TRIAL_ROUNDS):
             for entry in close:
-                # The first round is the checked one, since it is the only one that all of them run.
-                self._sample(entry, stopping.launches(pace.warm_up_s / TRIAL_ROUNDS, entry.launch_s), last=not index)
+                count = stopping.launches(pace.warm_up_s / TRIAL_ROUNDS, entry.launch_s)
+                # Only the first round is run by all, so it is checked. The gate has just checked a single launch.
+                self._sample(entry, count, last=index == 0 and count > 1)
             close = self._contenders([entry for entry in close if entry.standing])
             if len(close) < 2:
                 break
@@ -263,7 +264,7 @@ class Trial:
         started, level, told = self.bench.clock(), False, 0.0
         celsius: list[float | None] = []
         while entry.standing:
-            elapsed = self.bench.clock() - started
+            elapsed = self.bench.clock() - started + count * entry.launch_s  # with the last sample, which is to come
             if len(entry.taken) >= stopping.MIN_SAMPLES and elapsed >= least:
                 seconds = [each.device_s for _, each in entry.taken]
                 level = stopping.levelled(entry.row.times, seconds, celsius, self.bench.device.info.arch)

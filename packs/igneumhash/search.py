@@ -117,14 +117,14 @@ class Search:
         samples = random.sample(self._kept, min(len(self._kept), MAX_RECHECKED)) + self._shares(SPOT_CHECKS)
         samples += [(self._timed[index], self._output.leads(index)) for index in spots]
         self._kept.clear()
-        wanted = host_hashes(self._puzzle, tuple(nonce for nonce, _ in samples))
-        for nonce, got in samples:
-            _expect(f"nonce {nonce} of a timed batch, against the host reference", got, wanted[nonce])
 
         # A sample cannot find one bad hash in millions. A second pass over other poison finds any that does not repeat.
         timed = self._output.checksum()
         self._output.poison(POISON ^ 0xFF)
         self._search(self._timed, self._limit)
+        wanted = host_hashes(self._puzzle, [nonce for nonce, _ in samples])  # while that runs
+        for nonce, got in samples:
+            _expect(f"nonce {nonce} of a timed batch, against the host reference", got, wanted[nonce])
         if (again := self._output.checksum()) != timed:
             raise Mismatch(f"a timed batch had the checksum {timed:08x}, and {again:08x} when repeated")
         return self._answer

@@ -6,10 +6,8 @@ Name sections to run only those: python -m tests.bench.timings collecting fleet
 import contextlib
 import os
 import random
-import resource
 import signal
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -33,6 +31,8 @@ from tests.bench.helpers import (
     write_pack,
 )
 from tests.bench.relay import Relay
+from tests.bench.stopwatch import row, timed
+from tests.bench.time_own_work import in_ci, own_work
 from tests.conftest import home_env
 from tests.infra.support import alter
 from tests.standins import RunPodStandIn, VastStandIn
@@ -43,24 +43,6 @@ from tests.standins.fixtures import wait_for
 FAR_S = 0.150
 FOUR = "rtx3060,rtx3090,rtx4090,rtx5090"
 SLEEPER = "sleep {}; echo 42 widgets/s"
-
-
-def row(what, figure, note=""):
-    print(f"{what:<66}{figure:>10}  {note}", flush=True)
-
-
-def timed(folder, line, what=None, repeat=1, typed=None, show=True):
-    """The median wall time. CPU time counts only the processes that the command waited for."""
-    walls, before = [], resource.getrusage(resource.RUSAGE_CHILDREN)
-    for _ in range(repeat):
-        began = time.perf_counter()
-        finish(start(folder, *line.split(), stdin=subprocess.PIPE), typed=typed)
-        walls.append(time.perf_counter() - began)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu_s = (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) / repeat
-    if show:
-        row(what or line, f"{statistics.median(walls):.2f} s", f"{cpu_s:.2f} s of CPU")
-    return statistics.median(walls)
 
 
 def bulky_pack(folder, mib):
@@ -78,6 +60,10 @@ def at_the_desk(desk):
     timed(desk, "gpubench setup", "gpubench setup, with nothing to do", repeat=3)
     timed(desk, "gpubench new fresh")
     timed(desk, "gpubench check --pack fresh")
+    timed(desk, "gpubench new program --kind command")
+    timed(desk, "gpubench check --pack program")
+    write(desk, {"saved.txt": "12.5 Mhash/s\n" * 1000 + "OVERALL: PASS\n"})
+    timed(desk, "gpubench check --pack program --log saved.txt")
     for program in ("fab", "gpubench"):
         timed(desk, f"{program} bundle", repeat=3)
     for mib in (20, 200):
@@ -87,7 +73,7 @@ def at_the_desk(desk):
 
 def on_the_pod(desk):
     checkout = Path(__file__).resolve().parents[2]
-    for suite in ("igneum", "device", "classic"):
+    for suite in ("igneum", "device", "classic", "host"):
         line = f"python -m harness run --suite {suite} --out {desk}/results/harness/{suite}"
         timed(checkout, line, f"python -m harness run --suite {suite}")
     worker = "python -m harness worker --serve --pack igneum-v1 --set dataset_mib=4 --set cache_mib=1"
@@ -121,12 +107,21 @@ def collecting(desk):
             collect_overhead(desk, "kernel", f"fab collect after editing a kernel, {link}", edits=5)
             collect_overhead(desk, "bulky", f"fab collect, 20 MiB of sources, {link}")
             collect_overhead(desk, "talkative", f"fab collect, 20 MB of results, {link}")
-            for line in ("fab status", "fab logs", "fab ssh --command true", "fab extend --minutes 1"):
+            for line in (
+                "fab collect -- true",
+                "fab status",
+                "fab logs",
+                "fab ssh --command true",
+                "fab extend --minutes 1",
+            ):
                 timed(desk, line, f"{line}, {link}")
         timed(desk, "pulumi destroy --yes", "pulumi destroy --yes, 150 ms")
     first, second = sorted(desk.glob("results/local/*"))[:2]
-    timed(desk, f"gpubench compare {first} {second}", "gpubench compare")
-    timed(desk, "gpubench report")
+    for flag in ("", " --format json"):
+        timed(desk, f"gpubench compare {first} {second}{flag}", f"gpubench compare{flag}")
+        timed(desk, f"gpubench history{flag}")
+    for form in ("html", "md", "csv", "json", "bencher"):
+        timed(desk, f"gpubench report --format {form}")
     timed(desk, "gpubench run --stacks local --pack kernel --yes")
     commit(desk)
     timed(desk, "gpubench run --stacks local --pack kernel --yes --against HEAD", "the same, --against HEAD (8 runs)")
@@ -210,6 +205,14 @@ def renting(desk):
             row(f"  from Ctrl-C to the last of four terminates, {link}", f"{interrupted(desk, both):.1f} s")
 
 
+def self_check(desk):
+    with clouds() as both, Catalogue() as catalogue, mock.patch.dict(os.environ, catalogue.env()):
+        for cloud in both:
+            cloud.prepare = lambda container: container.tool("nvcc", "true")
+            cloud.after["get"] = lambda cloud=cloud: cloud.move(cloud.ledger[-1], gb_down=0.05)
+            timed(desk, f"fab selfcheck --cloud {cloud.name} --yes")
+
+
 def desk_mib(home):
     """Resident and proportional memory of the client's processes, guards included. A pod has another HOME."""
     resident = proportional = 0
@@ -243,7 +246,8 @@ def fleet(desk):
 
 
 def main():
-    sections = {each.__name__: each for each in (at_the_desk, on_the_pod, collecting, renting, fleet)}
+    every = (at_the_desk, on_the_pod, collecting, own_work, in_ci, renting, self_check, fleet)
+    sections = {each.__name__: each for each in every}
     with (
         tempfile.TemporaryDirectory(prefix="timings-") as scratch,
         RunPodStandIn(None) as runpod,

@@ -19,7 +19,8 @@ from gpubench.infra.clouds.base import Address
 from gpubench.infra.rental import rentals
 from tests.bench.helpers import commit, finish, kill_processes_of, start, write
 from tests.bench.relay import Relay
-from tests.bench.timings import FAR_S, row
+from tests.bench.stopwatch import row
+from tests.bench.timings import FAR_S
 from tests.conftest import home_env
 from tests.infra.support import alter
 

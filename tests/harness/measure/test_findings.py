@@ -117,7 +117,7 @@ def test_a_recorded_quiet_card_at_its_power_limit_gets_no_finding():
 
 @pytest.mark.parametrize("suite", ["igneum", "device", "classic"])
 def test_every_recorded_row_is_clean_as_it_ran_and_flagged_had_the_card_been_throttled(checkout, suite):
-    runs = map(schema.load, sorted(checkout.glob("docs/runs/local/*/run.json")))
+    runs = map(schema.load, sorted(checkout.glob("tests/records/local/*/run.json")))
     run = next(run for run in runs if run.suite == suite)
     rows = [row for row in run.measurements if "started" in row.detail and "device" not in row.detail]
     card = load_cards(checkout)["h100"].for_record()

@@ -200,7 +200,7 @@ def test_a_packs_minutes_follow_the_profile(pack, profile, minutes):
 
 def test_only_takes_every_case_that_a_card_has_given(checkout):
     rows = set()
-    for path in checkout.glob("docs/runs/*/*/run.json"):
+    for path in [*checkout.glob("tests/records/*/*/run.json"), *checkout.glob("docs/runs/*/*/run.json")]:
         run = schema.load(path)
         if run.suite in ("igneum", "device", "classic", "host"):
             timed = [row for row in run.measurements if row.role == "own" and row.stage not in ("gate", "serve")]

@@ -18,6 +18,7 @@ from tests.conftest import CHECKOUT
 pytestmark = pytest.mark.skipif(browser.missing(), reason="needs chromium and chromedriver on PATH")
 
 REAL = CHECKOUT / "docs" / "runs"
+RELEASED = CHECKOUT / "tests" / "records"
 H100 = "H100 80GB HBM3"
 
 
@@ -29,7 +30,7 @@ def made(folder, *places):
 
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
-    return made(tmp_path_factory.mktemp("real"), REAL / "local", REAL / "sizes")
+    return made(tmp_path_factory.mktemp("real"), RELEASED)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +64,7 @@ def saved(reader, folder, button):
 
 def test_one_real_card_opens_on_its_speed_ups_and_doubts(reader, real):
     reader.open(real)
-    assert reader.texts("h1")[0].startswith(f"On {H100}, ours is faster than the best baseline in 48 of 77 cases")
+    assert reader.texts("h1")[0].startswith(f"On {H100}, ours is faster than the best baseline in 48 of 65 cases")
     assert "two-humped" in reader.texts("#doubted")[0]
     assert reader.texts(".pickers label")[0].startswith("Work")  # one card, whatever its stacks and --set
     reader.follow(".bar", "rng against cuRAND")
@@ -89,7 +90,7 @@ def test_one_real_card_opens_on_its_speed_ups_and_doubts(reader, real):
 def test_a_real_figure_leads_to_its_run_and_samples(reader, real):
     reader.open(real, "#runs/device")
     reader.follow("td a", "(cuBLAS)")
-    record = json.loads((REAL / "local/20270102T194319Z/run.json").read_text())
+    record = json.loads((RELEASED / "local/20270102T194319Z/run.json").read_text())
     row = record["measurements"][int(reader.address.rpartition("/")[2])]
     assert reader.texts("h1") == [f"gemm f64 · cuBLAS on {H100}: 57.99 TFLOP/s"]
     assert [float(each["TFLOP/s"]) for each in reader.rows("Every sample")] == pytest.approx(row["samples"], rel=1e-6)
