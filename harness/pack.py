@@ -131,6 +131,7 @@ class Case:
     detail: dict[str, Any] = field(default_factory=dict)
     declared: tuple[Unit, float] | None = None  # for a figure that is a time: the work that also gives a rate
     queue: Callable[[], Queue] | None = None  # given, a sample is one launch after a `reset`, and not a batch
+    settles: bool = True  # False takes every sample, even where the first few agree
 
 
 @dataclass

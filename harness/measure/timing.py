@@ -248,9 +248,10 @@ class Trial:
     def _rounds(self, entries: Sequence[_Entry], pace: Pace) -> None:
         """In turn, so that a change of clocks falls on every variant alike."""
         wanted = [(entry, entry.calls.rounds if entry.calls else pace.rounds(entry.launch_s)) for entry in entries]
+        settles = self.case.settles and not self._queue
         for index in range(max((rounds for _, rounds in wanted), default=0)):
             due = [(entry, rounds) for entry, rounds in wanted if entry.standing and index < rounds]
-            settled = not self._queue and pace.settled(self._seconds(entry)[0] for entry, _ in due)
+            settled = settles and pace.settled(self._seconds(entry)[0] for entry, _ in due)
             for entry, rounds in due:
                 count = 1 if entry.calls else stopping.launches(pace.seconds / rounds, entry.launch_s)
                 self._sample(entry, count, settled or index == rounds - 1)

@@ -75,7 +75,10 @@ def case(title: str, name: str, size: Size, variants: Any, **detail: Any) -> Cas
     held = 3 * size.count**2 * FORMATS[name].nbytes
     detail = size.detail(precision=name, **detail)
     unit, work = Unit("TFLOP/s", 1e12), 2 * size.count**3
-    return Case(size.name(title), unit, work, variants, choose=True, working_set_bytes=held, detail=detail)
+    # The first few samples may agree only because the card has not yet met its power limit.
+    return Case(
+        size.name(title), unit, work, variants, choose=True, settles=False, working_set_bytes=held, detail=detail
+    )
 
 
 def program(device: Device, name: str) -> Program:

@@ -66,6 +66,10 @@ class Hourly(Puzzle):
     def shapes(self, info: Info) -> list[Shape]:
         return [Shape(f"{THREADS}x1", THREADS, THREADS, {"THREADS": THREADS})]
 
+    def needs_rests(self, info: Info) -> bool:
+        """Far past the L2 it only waits for memory: an H100 then draws two thirds of its limit."""
+        return not 0 < 4 * info.l2_bytes < self.table_bytes
+
     def search_source(self) -> Source:
         lines = ["DEVICE void run_pass(u32 *r, GLOBAL const u32 *RESTRICT dataset, u32 mask) {"]
         for step, operations in enumerate(reference.program(self.hour)):

@@ -57,6 +57,7 @@ def names(settings: Settings) -> list[str]:
 
 def cases(context: Context) -> list[Case]:
     puzzle = V15(*stages.sizes(context, vectors.V15), period=PERIOD)
+    puzzle.start_on_host()
     sweep = [replace(puzzle, dataset_mib=size) for size in stages.sweep_sizes(context)]
     found, first = stages.cases(context, puzzle, sweep, BATCH), replace(puzzle, period=0)
     if context.group == "gate" and first.public:

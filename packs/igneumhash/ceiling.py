@@ -51,7 +51,7 @@ class Chase:
         )
 
     def _seconds(self, chains: int) -> float:
-        return min(self._device.time(partial(self._launch, chains)).device_s for _ in range(3))
+        return min(self._device.time(partial(self._launch, chains)).device_s for _ in range(2))
 
     def _launch(self, chains: int) -> None:
         self._salt = random.getrandbits(32)

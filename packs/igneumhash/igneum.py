@@ -8,6 +8,7 @@ import numpy as np
 from blake3 import blake3
 
 from gpubench.harness.backends.source import Defines, Source
+from gpubench.harness.measure import background
 from gpubench.harness.pack import MIB, Buffer, Device, Mismatch, expect
 from gpubench.packs.igneumhash import reference, vectors
 from gpubench.packs.igneumhash.midstate import midstate
@@ -18,6 +19,7 @@ HEADERS = [FOLDER / name for name in ("lanes.h", "output.h", "blake3.h", "item.h
 BUILD_THREADS = 64
 DIGEST_PIECE_BYTES = 16 * MIB
 SAMPLED_ITEMS = 256
+MAX_KEPT_CACHE_MIB = 64  # a sweep holds one for each of its sizes
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,10 @@ class Igneum(Puzzle):
     def build_source(self) -> tuple[Source, Defines]:
         defines = {"ITEM_BYTES": self.item_bytes, "THREADS": BUILD_THREADS, "COMPACT": 1}
         return [*HEADERS, FOLDER / "build.cl"], defines
+
+    def start_on_host(self) -> None:
+        if self.cache_mib <= MAX_KEPT_CACHE_MIB:
+            background.ahead(reference.build_cache, self.params, self.epoch)
 
     def upload_cache(self, device: Device) -> Buffer:
         return device.upload(reference.cache(self.params, self.epoch))

@@ -90,6 +90,13 @@ class Puzzle(ABC):
     def check_table(self, table: Buffer, *, whole: bool) -> Iterator[str]:
         """A line for each check that passed. `whole` allows reading all of it."""
 
+    def start_on_host(self) -> None:  # noqa: B027
+        """Start, on a spare core, what `build_table` will need of the host."""
+
+    def needs_rests(self, info: Info) -> bool:
+        """Whether batches back to back could take the card to its power limit."""
+        return True
+
     def moved_bytes(self, hashes: float, info: Info) -> float | None:
         """What the L2 cannot have served."""
         return hashes * self.reads * self.item_bytes * max(0.0, 1 - info.l2_bytes / self.table_bytes) or None

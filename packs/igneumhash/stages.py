@@ -78,6 +78,8 @@ def cases(context: Context, puzzle: Puzzle, sweep: Sequence[Puzzle], full_batch:
         case "lanes":
             return [case(context, puzzle, batch, rest=True)]
         case "sweep":
+            for each in sweep:
+                each.start_on_host()
             return [case(context, each, batch, rest=True, file=f"sweep-{each.dataset_mib}.txt") for each in sweep]
     raise unknown("group", context.group, ("gate", "main", "lanes", "sweep"))
 
@@ -101,11 +103,12 @@ def case(
     compile_audit(device)
     if ceiling:
         compile_chases(device, puzzle)
+    rest = rest and device.info.kind == "gpu" and puzzle.needs_rests(device.info)
     return Case(
         name=name or f"{puzzle.dataset_mib} MiB",
         unit=MHASH,
         work=batch,
-        variants=partial(_variants, device, puzzle, batch, whole, ceiling, rest and device.info.kind == "gpu"),
+        variants=partial(_variants, device, puzzle, batch, whole, ceiling, rest),
         choose=not whole,
         moved_bytes=puzzle.moved_bytes(batch, device.info),
         working_set_bytes=puzzle.table_bytes,

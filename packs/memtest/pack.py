@@ -24,7 +24,8 @@ def names(settings: Settings) -> list[str]:
 
 
 def cases(context: Context) -> Iterator[Case]:
-    yield Case("patterns", Unit("GB/s", 1e9), 1, lambda: [Memory(context.device).variant()])
+    # Each sample is one more pass of the test.
+    yield Case("patterns", Unit("GB/s", 1e9), 1, lambda: [Memory(context.device).variant()], settles=False)
 
 
 class Memory:

@@ -18,6 +18,7 @@ from gpubench.harness.measure.timing import Bench, Trial
 from gpubench.harness.pack import Case, Unit, Variant
 from gpubench.harness.record import schema
 from gpubench.harness.spec.request import Request
+from gpubench.packs.hourly.hourly import Hourly
 
 RECORDS = Path(__file__).parents[2] / "records"
 # Each variant's seconds of timing in the recorded suites, where they were not 0.3.
@@ -38,9 +39,9 @@ AHEAD_S = {
     ("cross-backend", "cross-backend"): 0.25,
 }
 COLLECTION_S = 0.1  # after each case, with PyTorch's modules in it
-HOST_HASHES_S = 0.1  # for the check of each rival in v1's trial, which now meets the gate's nonces again
-# Waiting for the work ahead, where no import hides it; the reference that now overlaps the worker's dataset.
-STAGE_S = {"raw": 0.9, "serve": -0.9}
+HOST_HASHES_S = 0.1  # of one check of IgneumHash
+# v15's cache is made during v1's gate; the wait for the work ahead; the reference overlaps the worker's dataset.
+STAGE_S = {"gate": -0.6, "raw": 0.9, "serve": -0.9}
 MAX_REST_S = 0.1
 PARTS = ("set-up", "warm-up", "trial", "samples")
 
@@ -60,6 +61,10 @@ class Track:
     def rest_s(self, sample_s):
         return min(sample_s, MAX_REST_S) if "rests" in self.row.detail.get("note", "") else 0
 
+    def still_rests(self, l2_bytes):
+        info = SimpleNamespace(l2_bytes=l2_bytes)
+        return self.row.pack != "hourly" or Hourly(self.row.detail["dataset_mib"]).needs_rests(info)
+
 
 class Replay(Trial):
     """It is its own device. Until the samples begin, a launch takes its usual time."""
@@ -69,13 +74,18 @@ class Replay(Trial):
         self.info, self.used = SimpleNamespace(l2_bytes=0, arch=run.device["arch"]), set()
         self.activate = self.sync = nothing
         variants = [Variant(each.name, each, nothing, nothing, keep=self.rest, role=each.row.role) for each in tracks]
-        case = Case("", Unit("s"), 1, lambda: variants, choose=choose)
+        case = Case(
+            "", Unit("s"), 1, lambda: variants, choose=choose, settles=tracks[0].row.pack not in ("gemm", "memtest")
+        )
         super().__init__(case, Bench(self, lambda: self.now, self.celsius))
 
     def time(self, track, count):
         seconds = count * (next(track.seconds) if self.sampling else track.usual_s)
         self.recorded_at = next(track.times, self.recorded_at) if self.sampling else 0
-        self.now, self.rest_s = self.now + seconds, track.rest_s(seconds)
+        self.now, self.rest_s = (
+            self.now + seconds,
+            track.rest_s(seconds) * track.still_rests(self.run.device["l2_bytes"]),
+        )
         return Timing(seconds, seconds)
 
     def rest(self):
@@ -134,7 +144,11 @@ def replay_case(run, stage, rows):
             -1 if row.better == "higher" else 1
         ) - 1
     host_s = -min(parts["set-up"], AHEAD_S.get((stage.name, rows[0].pack), 0)) - COLLECTION_S * (run.suite == "device")
-    host_s -= HOST_HASHES_S * len(rows[0].detail.get("trial", ())) * (rows[0].pack == "igneum-v1")
+    if rows[0].pack.startswith("igneum"):
+        # A check repeats a batch and hashes on the host. The gate's and the last now do both at once.
+        host_s -= 2 * min(tracks[0].usual_s, HOST_HASHES_S)
+        # A trial's sample is one launch, which the gate has checked.
+        host_s -= sum(each.usual_s + HOST_HASHES_S for each in tracks if "trial" in each.row.detail)
     return parts, trial.now - (parts.total() - parts["set-up"]), host_s, moves
 
 

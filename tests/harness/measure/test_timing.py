@@ -1,14 +1,22 @@
 """The timing loop against a device whose clock we set, so that the right figure is known."""
 
+import itertools
+import time
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from gpubench.harness.backends.device import Timing
+from gpubench.harness.measure import background
 from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.measure.timing import Bench, Trial
 from gpubench.harness.pack import Case, Mismatch, Unit, Variant, expect
+from gpubench.harness.record import schema
+from gpubench.harness.spec.manifest import Effort
+from tests.harness.measure import replay
+
+STANDARD, FULL = Pace.of(Effort(seconds=1.1), "standard"), Pace.of(Effort(), "full")
 
 
 class Simulated:
@@ -110,3 +118,51 @@ def test_a_job_runs_once():
 def test_expect_cannot_pass_by_accident(got, wanted):
     with pytest.raises(Mismatch):
         expect("x", got, wanted, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("wobble", "pace", "settles", "count"),
+    [(0.004, STANDARD, True, 6), (0.02, STANDARD, True, 11), (0, STANDARD, False, 11), (0, FULL, True, 21)],
+)
+def test_sampling_stops_once_every_variant_has_settled_and_the_last_sample_is_checked(wobble, pace, settles, count):
+    device, turns = Simulated(), itertools.cycle([1, 1 + wobble])
+    variants = [device.variant("a", 0.1), device.variant("b", lambda now: 0.1 * next(turns))]
+    variants[0].check = lambda: str(device.order.count("a"))
+    rows = device.measure(variants, pace, settles=settles)
+    assert [len(row.samples) for row in rows] == [count, count]
+    assert rows[0].answer == str(device.order.count("a"))
+
+
+def test_a_trial_drops_a_slow_rival_after_one_round_but_not_for_one_slow_sample():
+    device, hiccup = Simulated(), iter([0.1, 0.1, 0.2])
+    variants = [device.variant("best", lambda now: next(hiccup, 0.1)), device.variant("near", 0.102)]
+    (row,) = device.measure([*variants, device.variant("slow", 0.11)], STANDARD, choose=True)
+    assert (row.variant, len(row.detail["trial"])) == ("best", 3)
+    # The gate, the warm-up and the trial.
+    assert (device.order.count("slow"), device.order.count("near")) == (1 + 1 + 1, 1 + 1 + 3)
+
+
+def test_a_rival_that_loses_is_still_checked_after_launches_back_to_back():
+    device = Simulated()
+    racy = device.variant("racy", 0.002)
+    racy.check = lambda: expect("launches", device.order.count("racy"), 1)
+    rows = device.measure([device.variant("a", 0.001), racy], STANDARD, choose=True)
+    assert [(row.variant, row.detail.get("mismatch")) for row in rows] == [("a", None), ("racy", True)]
+
+
+def test_nothing_starts_in_the_background_while_a_case_is_timed():
+    device = Simulated()
+    variant = device.variant("a", 0.1)
+    variant.keep = lambda: (background.start(lambda: device.order.append("compiled")), time.sleep(0.002))
+    device.measure([variant])
+    background.finish(lambda: None)
+    assert device.order[-12:] == ["a"] + ["compiled"] * 11
+
+
+@pytest.mark.parametrize(("record", "share"), [("20270102T193953Z", 0.72), ("20270102T194319Z", 0.68)])
+def test_an_h100s_recorded_samples_give_the_same_figures_sooner(record, share):
+    run = schema.load(replay.RECORDS / "local" / record / "run.json")
+    stages = replay.replay(run).values()
+    moves = [abs(move) for _, moved in stages for move in moved.values()]
+    assert len(moves) > 20 and max(moves) < 0.01
+    assert run.seconds + sum(seconds["loop"] for seconds, _ in stages) < share * run.seconds
