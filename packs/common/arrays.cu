@@ -16,7 +16,10 @@ KERNEL_OF(THREADS, 1) fill(GLOBAL void *out, u64 count, u32 float_bytes, u32 bit
     }
 }
 
-enum { CHECKSUM, NOISE_SUM, NOISE_DOT, WRONG_STEPS };
+#define CHECKSUM 0
+#define NOISE_SUM 1
+#define NOISE_DOT 2
+#define WRONG_STEPS 3
 
 // Adds up one of four terms, modulo 2^64, to a part for each block.
 KERNEL_OF(THREADS, 1) add_up(GLOBAL u64 *parts, const GLOBAL u32 *words, u64 count, u32 term, u32 bits) {

@@ -1,6 +1,6 @@
 // The sum of one SUM from each thread, in a fixed order. Only thread 0 gets it.
 
-DEVICE SUM block_sum(SUM value, LOCAL SUM *scratch) {
+DEVICE SUM block_sum(SUM value, LOCAL SUM scratch[THREADS]) {
 #if IS_CUDA_LIKE
     static_assert(THREADS % wave_threads() == 0, "a block must be whole waves");
     for (u32 step = wave_threads() / 2; step; step /= 2) value += wave_down(value, step);

@@ -2,14 +2,29 @@
 
 #define LANES (16 / sizeof(T))
 
+#if IS_VULKAN
+// Slang has no unions, and takes a pointer to be aligned to one component unless it is told more.
+struct Vector {
+    vector<T, LANES> at;
+    property u32x4 bits {
+        get { return bit_cast<u32x4>(at); }
+        set { at = bit_cast<vector<T, LANES>>(newValue); }
+    }
+};
+#define LOAD_BITS(from) loadAligned<16>(from)
+#define STORE_BITS(to, bits) storeAligned<16>(to, bits)
+#else
 typedef union {
     u32x4 bits;
     T at[LANES];
 } Vector;
+#define LOAD_BITS(from) *(from)
+#define STORE_BITS(to, bits) *(to) = (bits)
+#endif
 
 DEVICE Vector load(const GLOBAL T *array, u64 vector) {
     Vector loaded;
-    loaded.bits = ((const GLOBAL u32x4 *)array)[vector];
+    loaded.bits = LOAD_BITS((const GLOBAL u32x4 *)array + vector);
     return loaded;
 }
 
@@ -26,7 +41,7 @@ DEVICE Vector load_once(const GLOBAL T *array, u64 vector) {
 #endif
 }
 
-DEVICE void store(GLOBAL T *array, u64 vector, Vector value) { ((GLOBAL u32x4 *)array)[vector] = value.bits; }
+DEVICE void store(GLOBAL T *array, u64 vector, Vector value) { STORE_BITS((GLOBAL u32x4 *)array + vector, value.bits); }
 
 // For the last block: elements from `count` on read as zero and are not written.
 DEVICE Vector load_before(const GLOBAL T *array, u64 vector, u64 count) {

@@ -39,7 +39,7 @@ gemm(GLOBAL Real *RESTRICT c, const GLOBAL Real *RESTRICT a, const GLOBAL Real *
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
             ENTRY(as[stage][me % 2 * 4 + i], me / 2) = a_part.at[i];
-            ENTRY(bs[stage][me / 32] + me % 32 * (4 / WIDE), i) = b_part.at[i];
+            bs[stage][me / 32][me % 32 * (4 / WIDE) + i / WIDE].at[i % WIDE] = b_part.at[i];
         }
         sync_block();
         if (done + DEPTH < order) {

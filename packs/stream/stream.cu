@@ -1,6 +1,9 @@
 // The STREAM kernels. A block does one tile, so that the card sweeps memory in order.
 
-enum { COPY, MUL, ADD, TRIAD };
+#define COPY 0
+#define MUL 1
+#define ADD 2
+#define TRIAD 3
 
 DEVICE T formula(u32 op, T x, T y, T scalar) {
     return op == COPY ? x : op == MUL ? scalar * x : op == ADD ? x + y : x + scalar * y;
