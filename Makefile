@@ -4,6 +4,7 @@
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3.10; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null && echo $$python && break; done)
 CONDA = $(shell command -v micromamba || command -v mamba || command -v conda)
+VULKAN = $(if $(filter Linux,$(shell uname)),.venv/has-lavapipe)
 BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
@@ -22,7 +23,7 @@ demo: setup ## Rent this machine for nothing, measure it, and end the rental
 standins: setup .venv/has-dev ## Serve a pretend RunPod and Vast.ai on loopback, to try renting for nothing
 	@$(ACTIVATE) exec python -m tests.standins
 
-test: setup .venv/has-dev .venv/has-torch ## Run the tests
+test: setup .venv/has-dev .venv/has-torch $(VULKAN) ## Run the tests
 	$(ACTIVATE) pytest -n auto --dist loadfile -m 'not slow and not hip'
 
 test-hip: setup .venv/has-dev .venv/has-rocm ## Compile every kernel for gfx942 and gfx1100 (fetches AMD's compiler with conda)
@@ -88,9 +89,11 @@ $(BIN)/uv:
 .venv/has-product: EXTRAS = cpu
 .venv/has-dev: EXTRAS = cpu,dev,command
 .venv/has-dev: | .venv/has-product
+.venv/has-slangpy: EXTRAS = vulkan
+.venv/has-slangpy: | .venv/has-dev
 
 # uv is several times quicker, but only pip reads the mirror that a pip.conf names.
-.venv/has-product .venv/has-dev: pyproject.toml constraints.txt | $(BIN)/uv
+.venv/has-product .venv/has-dev .venv/has-slangpy: pyproject.toml constraints.txt | $(BIN)/uv
 	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --python $(BIN)/python $(INSTALL) || $(BIN)/python -m pip install $(INSTALL)
 	@touch $@
 
@@ -105,4 +108,11 @@ $(BIN)/uv:
 	rm -rf .venv/rocm
 	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.venv/rocm --override-channels --channel conda-forge \
 		hip-runtime-amd=6.3.3
+	@touch $@
+
+# Vulkan on the CPU. Without conda the system's own serves, if it is newer than Debian 12's.
+.venv/has-lavapipe: | .venv/has-slangpy
+	rm -rf .venv/lavapipe
+	$(if $(CONDA),$(CONDA) create --quiet --yes --prefix $(CURDIR)/.venv/lavapipe --override-channels \
+		--channel conda-forge mesa-lavapipe=26)
 	@touch $@

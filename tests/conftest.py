@@ -45,6 +45,9 @@ def pytest_configure(config):
         PULUMI_SKIP_UPDATE_CHECK="true",
         PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="true",
     )
+    # `make test` installs it there: the system's own may be too old for slangpy.
+    if lavapipe := next(Path(sys.prefix).glob("lavapipe/share/vulkan/icd.d/*.json"), None):
+        os.environ.setdefault("VK_ICD_FILENAMES", str(lavapipe))
     # The audit hook sees this process only; these stop a subprocess's HTTP.
     for name, value in [("http_proxy", nowhere), ("https_proxy", nowhere), ("no_proxy", "127.0.0.1,localhost,::1")]:
         os.environ[name] = os.environ[name.upper()] = value

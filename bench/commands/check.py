@@ -82,7 +82,11 @@ def _verdict(run: Run, plan: Plan, manifests: list[Manifest], code: int, kept: b
     if run.device.get("kind") == "cpu":
         unchecked.append("its speed on a GPU")
         if any(not each.manifest.command and not each.ops for each in plan.packs.values()):
-            unchecked.append("that its kernels compile as CUDA; here they ran as OpenCL")
+            unchecked.append(
+                "that a card's Vulkan driver takes its kernels"
+                if run.device["backend"] == "vulkan"
+                else "that its kernels compile as CUDA; here they ran as OpenCL"
+            )
     if any(each.ops for each in plan.packs.values()):
         unchecked.append("installing PyTorch and the file's dependencies")
     for each in (pack.manifest for pack in plan.packs.values() if not pack.ops):

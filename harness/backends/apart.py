@@ -6,6 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from gpubench.errors import GpubenchError
@@ -34,6 +35,16 @@ def call(module: str, function: str, *arguments: Any, timeout_s: float | None = 
     if fault:
         raise fault
     return result
+
+
+def start(module: str, function: str, *arguments: Any, keep: Sequence[int]) -> "subprocess.Popen[bytes]":
+    """For a function that goes on until it is killed, and talks through the file descriptors in `keep`."""
+    command = [sys.executable, "-c", _START, *sys.path]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, pass_fds=keep)
+    assert process.stdin
+    with process.stdin:
+        pickle.dump((module, function, arguments), process.stdin)
+    return process
 
 
 def serve() -> None:

@@ -216,6 +216,9 @@ class Device(ABC):
     def activate(self) -> None:  # noqa: B027
         """Make this the device that the thread's calls reach."""
 
+    def close(self) -> None:  # noqa: B027
+        """Leave the card, where that takes more than dropping the last reference."""
+
     def _unload(self, module: Any) -> None:  # noqa: B027
         """Where dropping the last reference does not free it."""
 

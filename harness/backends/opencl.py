@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubench.harness.backends import PCI_VENDORS
 from gpubench.harness.backends.device import Argument, Buffer, Device, Info, Kernel, Launch
 from gpubench.harness.faults import CompileError, DeviceError, Failure
 
@@ -19,7 +20,6 @@ import pyopencl as cl
 
 warnings.simplefilter("ignore", cl.CompilerWarning)
 
-_VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
 _UNNAMED_BOARDS = ("", "AMD Radeon Graphics")  # what the driver calls a card that is missing from its table
 
 
@@ -44,7 +44,7 @@ def _describe(handle: Any) -> Info:
         name=name,
         backend="opencl",
         kind="gpu" if gpu else "cpu",
-        vendor=_VENDORS.get(handle.vendor_id, handle.vendor.strip()) if gpu else handle.vendor.strip(),
+        vendor=PCI_VENDORS.get(handle.vendor_id, handle.vendor.strip()) if gpu else handle.vendor.strip(),
         arch=arch,
         driver=handle.driver_version.strip(),
         toolkit=" ".join(handle.platform.version.split(",")[0].split()[:4]),

@@ -16,6 +16,8 @@
 #define IS_OPENCL 0
 #endif
 
+#define IS_VULKAN 0  // which has prelude.slang in place of this file
+
 // CUDA's language, which HIP shares: C++, __device__, dynamic shared memory, most intrinsics. Not PTX.
 #define IS_CUDA_LIKE (IS_CUDA || IS_HIP)
 

@@ -8,6 +8,7 @@ from gpubench.harness.backends.device import MIB, Device, Info, Launch
 
 FLUSHES = 4  # times the L2: its replacement is not strictly by age
 UNKNOWN_L2_BYTES = 128 * MIB
+UNKNOWN_UNITS = 128
 THREADS = 256
 
 _SOURCE = """
@@ -73,8 +74,8 @@ class DeviceQueue:
             used, program = set(device.used), device.compile(_SOURCE, {"SPINS": int(bool(self.marker))})
             words = device.alloc(flush_bytes(info))
             words.fill(0)
-            count = np.uint64(words.nbytes // 16)
-            self._flush = program.kernel("gpubench_flush").bind(8 * info.units, THREADS, words, words, count)
+            count, blocks = np.uint64(words.nbytes // 16), 8 * (info.units or UNKNOWN_UNITS)
+            self._flush = program.kernel("gpubench_flush").bind(blocks, THREADS, words, words, count)
             self._hold = program.kernel(self.marker) if self.marker else None
             device.used = used
 

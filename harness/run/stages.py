@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gpubench.harness.backends import BACKENDS
 from gpubench.harness.backends.registry import Choice, Lane
 from gpubench.harness.faults import CompileError, DeviceError, Skip
 from gpubench.harness.measure import background, recompile, telemetry
@@ -87,6 +86,9 @@ class StageRunner:
         while steps:
             self._take(steps.pop(0))
             gc.collect()
+        for lane in self.choice.everything:
+            if self.stage.on == "devices" and self.choice.is_extra(lane.info.backend):
+                lane.close()  # a process of its own would pass for a neighbour in later stages
 
     def _take(self, step: _Step) -> None:
         blank = step.blank
@@ -110,6 +112,8 @@ class StageRunner:
         """A second driver that lists the card but can compile nothing is as good as absent. Containers have these."""
         if lane is None or lane is self.choice.first:
             return None
+        if isinstance(error, CompileError) and self.choice.is_extra(lane.info.backend):
+            return Skip(str(error))
         # Once a kernel has run, a fault may be that kernel's doing, and must not pass for a skip.
         if (lane.opened and not isinstance(error, CompileError)) or not lane.defect:
             return None
@@ -124,10 +128,6 @@ class StageRunner:
             status="skipped",
             detail=from_pack(detail),
         )
-
-    def _lanes(self) -> list[Lane]:
-        choice = self.choice
-        return {"first": [choice.first], "backends": choice.lanes, "devices": choice.everything}[self.stage.on]
 
     def _context(self, pack: Pack, lane: Lane, group: str) -> Context:
         lane.device.activate()
@@ -154,14 +154,13 @@ class StageRunner:
             if self._wanted(pack):
                 yield _Step(self._blank(pack, first, "ready"), partial(self._serve, pack))
         else:
-            for lane in self._lanes():
+            for lane in self.choice.on(self.stage.on):
                 try:
                     yield from self._case_steps(pack, lane)
                 except Exception as error:
                     yield _Step(self._blank(pack, lane.info.backend), partial(_raise, error), lane)
-            for backend in BACKENDS if self.stage.on != "first" and self._wanted(pack) else ():
-                if all(lane.info.backend != backend for lane in self._lanes()):
-                    yield _Step(self._blank(pack, backend), partial(_raise, Skip(self.choice.absent[backend])))
+            for backend, why in self.choice.lacking(self.stage.on).items() if self._wanted(pack) else ():
+                yield _Step(self._blank(pack, backend), partial(_raise, Skip(why)))
 
     def _case_steps(self, pack: Pack, lane: Lane) -> Iterator[_Step]:
         names = Counter[str]()

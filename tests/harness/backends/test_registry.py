@@ -38,7 +38,7 @@ def test_a_third_back_end_is_one_module_and_one_line(third, toy):
 
 
 def test_without_its_line_it_is_unknown(toy):
-    with pytest.raises(GpubenchError, match="Valid: cuda, opencl"):
+    with pytest.raises(GpubenchError, match="Valid: cuda, hip, opencl, vulkan"):
         Request(backend="toy", pack=str(toy)).plan()
     with pytest.raises(ValueError, match="Unknown backend 'toy'"):
         Column(title="rate", stage="raw", backend="toy")
