@@ -66,6 +66,9 @@ def build(layout: Layout, reader: Reader, results: Path, output: Path | None) ->
         entries[folder] = "folder", []
         if any(layout.home.folder.iterdir()):
             left_out[str(layout.home.folder)] = "is ignored by git, though the command starts there"
+    needs = dependencies.needs(placed, selection, entries, layout.tree)
+    backend = layout.request.backend
+    needs.vulkan = backend == "vulkan" if backend else layout.plan.on_every_device
     return Bundle(
         archive=Archive(entries, reader.pieces),
         commit=commit,
@@ -73,7 +76,7 @@ def build(layout: Layout, reader: Reader, results: Path, output: Path | None) ->
         baseline=layout.export is not None,
         argv=layout.on_pod().argv(),
         manifests=[each.manifest for each in placed],
-        needs=dependencies.needs(placed, selection, entries, layout.tree),
+        needs=needs,
         tree=layout.tree,
         folder=folder,
         root=Path(os.path.commonpath(layout.roots)) if layout.roots else layout.suite,

@@ -61,6 +61,12 @@ class Installer:
         isolation = ["--no-build-isolation"] if self.needs.build_with else []
         self._install_users([*self.needs.pip, *self.needs.projects], *isolation)
 
+    def add(self, name: str) -> None:
+        """One more of our libraries, which only some rows need."""
+        if not self.version(name):
+            settled = self._as_installed({*self._own(), *KEPT})
+            self._install_optional([[name]], settled + libraries.pins([name]))
+
     def version(self, name: str) -> str | None:
         package = (self.image | self._own()).get(overlay.normal(name))
         return package.version if package else None

@@ -7,7 +7,7 @@ from gpubench.bench.pod import machine
 
 LIBRARIES = ["numpy", "msgspec", "tomli", "blake3", "psutil"]
 NVRTC_WHEELS = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc==13.*"}
-PINNED = [*LIBRARIES, "pyopencl", "nvidia-ml-py", "pocl-binary-distribution", "rocm-bindings-hip", "uv"]
+PINNED = [*LIBRARIES, "pyopencl", "nvidia-ml-py", "pocl-binary-distribution", "rocm-bindings-hip", "slangpy", "uv"]
 CONSTRAINTS = Path(__file__).resolve().parents[2] / "constraints.txt"
 
 Version = Callable[[str], str | None]  # of an installed package

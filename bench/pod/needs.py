@@ -18,4 +18,5 @@ class Needs:
     build_with: list[str] = field(default_factory=list)
     pythons: list[int] = field(default_factory=list)  # the minor versions that will do, the best first; empty for any
     torch: bool = False  # an image that has PyTorch would save a long download
+    vulkan: bool = False  # the run has rows for it, if the pod has its driver
     env: dict[str, str] = field(default_factory=dict)  # for the installer

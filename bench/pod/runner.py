@@ -76,7 +76,8 @@ class Runner:
         tree = Tree(job.root / "trees" / order.tree)
         version = tree.update(Store(job.root), order.pages)
         env = machine.environment() | _caches(job.root / "cache")
-        venv = packages.prepare(job.root, Needs(**order.needs), tree, env | order.env, self.say)
+        venv, more = packages.prepare(job.root, Needs(**order.needs), tree, env | order.env, self.say)
+        env |= more
         # After the environment's programs come the image's, and last the uv that we installed.
         programs = [venv / "bin", env.get("PATH", os.defpath), Path(sys.executable).parent, job.root / "venv" / "bin"]
         env["PATH"] = os.pathsep.join(map(str, programs))

@@ -105,6 +105,10 @@ def overrides_for(project: Path, stack: str, schedule: Schedule, options: Option
         wanted["image"] = image
     elif schedule.ours.needs_torch and not (own.image or own.free):
         wanted["image"] = settings.PYTORCH_IMAGE  # its host has it cached, and it saves a download of gigabytes
+    if any(each.bundle.needs.vulkan for each in schedule.versions) and not (
+        own.free or settings.states(project, stack, "vulkan")
+    ):
+        wanted["vulkan"] = True
     return wanted | ({"idleMinutes": 0} if options.keep else {})
 
 

@@ -152,6 +152,22 @@ class Plan:
     def users_columns(self) -> list[Column]:
         return [] if self.built_in else self.suite.columns
 
+    @property
+    def on_every_device(self) -> bool:
+        """Whether kernels run in a stage on all `devices`, which also seeks the back ends that are on request."""
+        due = (
+            (stage, self.packs[name]) for stage in self.suite.stages if stage.on == "devices" for name in stage.packs
+        )
+        return any(self._may_run(stage, pack) for stage, pack in due if not pack.manifest.command)
+
+    def _may_run(self, stage: Stage, pack: Pack) -> bool:
+        if self.only is None or plain(self.only) in (plain(stage.name), plain(pack.name)):
+            return True
+        only = plain(usual_name(self.only))
+        return any(
+            cases is None or only in map(plain, map(usual_name, cases)) for cases in self._case_names(pack, stage)
+        )
+
     def minutes(self, profile: Profile, rounds: int = 1) -> float:
         """What a quote should allow for `rounds` runs of one version on one pod."""
         manifests = {name: pack.manifest for name, pack in self.packs.items()}

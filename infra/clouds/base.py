@@ -65,6 +65,7 @@ class Need(msgspec.Struct, frozen=True, kw_only=True):
     gpu_count: int = 1
     countries: tuple[str, ...] = ()  # ISO 3166 codes; empty for anywhere
     image: str | None = None  # None: the cloud's default for the card
+    vulkan: bool = False  # whether to ask for the driver of it
     hours: float = 1.0  # the longest that the pod may live: hosts that leave sooner are passed over
 
 

@@ -20,6 +20,8 @@ OLDEST_CUDA = (12, 8)
 LIBRARIES_GB = 2.0
 RESULTS_GB = 0.5
 START_S = 120.0  # of a usual boot, all but the pull
+# NVIDIA's runtime then adds its Vulkan driver. Only on request: some hosts cannot start such a container.
+GRAPHICS = {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility,graphics"}
 # CUDA 12.9 may be spelt cuda:12.9.1, cuda12.9, cu129, cu1290 or cuda1290.
 CUDA_IN_TAG = re.compile(r"(?<![a-z])cu(?:da)?[-:_]?(1\d)(?:\.(\d+)|(\d)\d?)?(?!\d)")
 
@@ -88,6 +90,7 @@ def environment(spec: PodSpec, offer: Offer, api_url: str) -> dict[str, str]:
         "GPUBENCH_HARD_LIMIT": str(int(spec.hard_limit)),
         "GPUBENCH_IDLE_S": str(math.ceil(spec.idle_s)),
         **_traffic(spec, offer),
+        **(GRAPHICS if spec.need.vulkan and spec.need.card.vendor == "nvidia" else {}),
         **{f"GPUBENCH_TEXT_{index:02}": part for index, part in enumerate(parts)},
     }
 

@@ -51,6 +51,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, rename="camel", eq=Fal
     gpu_count: int = 1
     region: tuple[str, ...] = ()
     max_usd_per_hour: float | None = None
+    vulkan: bool = False
     # An order of clouds or tiers that the user wrote is kept, and so is a limit on the boot. Older state does not say
     # what was written, so equality ignores this.
     stated: tuple[str, ...] = ()
@@ -294,6 +295,7 @@ _READERS: dict[str, Callable[[object], object]] = {
     "runMinutes": values.amount_in(_MINUTES, MAX_MINUTES),
     "settleSeconds": values.amount_in("seconds?|s", 600),
     "image": values.image,
+    "vulkan": values.flag,
     "diskGb": values.whole("gb", 8, 4000),
     "host": values.host,
     "uploadUrl": values.address,

@@ -91,6 +91,7 @@ def need(project: Path, settings: Settings, tier: Tier) -> Need:
         gpu_count=settings.gpu_count,
         countries=regions.countries(settings.region),
         image=settings.image,
+        vulkan=settings.vulkan,
         hours=settings.max_minutes / 60,
     )
 

@@ -32,7 +32,8 @@ class Pod:
 
     def prepare(self, key="a", **needs):
         self.said.clear()
-        self.env = packages.prepare(self.root, Needs(key, **needs), Tree(self.tree), dict(os.environ), self.said.append)
+        order = (self.root, Needs(key, **needs), Tree(self.tree), dict(os.environ), self.said.append)
+        self.env, self.variables = packages.prepare(*order)
 
     def run(self, program, *words):
         return subprocess.check_output([self.env / "bin" / program, *words], text=True).strip()
