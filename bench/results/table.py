@@ -17,7 +17,7 @@ from rich.text import Text
 from gpubench.bench.results import tall
 from gpubench.bench.results.figures import commit, is_named_variant, joined, per_dollar, standing, trouble
 from gpubench.harness.record import markdown
-from gpubench.harness.record.row import figure
+from gpubench.harness.record.row import figure, notes
 from gpubench.harness.record.schema import Measurement, Run
 from gpubench.text import one_line as flattened
 from gpubench.text import printable
@@ -47,6 +47,7 @@ class Line:
     entries: dict[str, Entry]
     cases: dict[str, Entry]  # the cells for which `column` stands, in a run with many
     column: tall.Column | None
+    remarks: list[str]  # on how to read its figures
 
     def under(self, columns: Iterable[str]) -> list[Entry]:
         return [self.entries.get(title) or Entry("") for title in columns]
@@ -91,9 +92,9 @@ def line_of(name: str, run: Run) -> Line:
         seen[title] += 1
         title += f" ({seen[title]})" if seen[title] > 1 else ""
         kinds = ", ".join(dict.fromkeys(one_line(finding.kind, 20) for finding in cell.findings))
-        notes = tuple(one_line(each.text) for each in cell.findings)
+        said = tuple(one_line(each.text) for each in cell.findings)
         moved = is_tall and cell.title in rows
-        (cases if moved else entries)[title] = Entry(one_line(cell.text), cell.value, notes, kinds and f"⚠ {kinds}")
+        (cases if moved else entries)[title] = Entry(one_line(cell.text), cell.value, said, kinds and f"⚠ {kinds}")
         row = next((each for each in rows.get(cell.title, ()) if each.value == cell.value), None)
         if not moved and row and (bought := per_dollar(row, run)):
             bought_title = one_line(f"{cell.title.removesuffix(row.unit or '')} {bought.unit}")
@@ -102,7 +103,8 @@ def line_of(name: str, run: Run) -> Line:
         if text:
             entries[title] = Entry(one_line(text))
     column = tall.column_of(name.partition("/")[0], run) if is_tall else None
-    return Line(name, one_line(run.suite) or "results", run.started, status, entries, cases, column)
+    remarks = list(map(one_line, notes(run.row)))
+    return Line(name, one_line(run.suite) or "results", run.started, status, entries, cases, column, remarks)
 
 
 def _rows_by_title(run: Run) -> dict[str, list[Measurement]]:
@@ -131,8 +133,9 @@ def to_markdown(lines: list[Line], damaged: list[str]) -> str:
     for suite, group in by_suite(lines).items():
         columns = titles(group)
         rows = ([f"{entry.text} {entry.flag}".strip() for entry in line.under(columns)] for line in group)
-        notes = [f"{line.name}, {note}" for line in group for note in line.notes()]
-        blocks += [f"## {markdown.escape(suite)}\n", markdown.table(columns, rows), _bullets(notes)]
+        said = _bullets([f"{line.name}, {note}" for line in group for note in line.notes()])
+        said += "".join(f"- {markdown.escape(f'{line.name}, {each}')}\n" for line in group for each in line.remarks)
+        blocks += [f"## {markdown.escape(suite)}\n", markdown.table(columns, rows), said]
         blocks += _tall_markdown(group)
     if damaged:
         blocks += ["## Left out\n", _bullets(damaged)]
@@ -159,6 +162,7 @@ def _tall_markdown(group: list[Line]) -> Iterator[str]:
             table[f"{whose} speed-up"] = [tall.speedup_text(each.speedup) if each else "" for each in points]
             table[f"{whose} rate"] = [tall.rate_text(each.rate) if each else "" for each in points]
             table[f"{whose} per dollar"] = [tall.rate_text(each.per_dollar) if each else "" for each in points]
+            table[f"{whose} bound by"] = [each.bound if each else "" for each in points]
         table = {title.strip(): list(map(one_line, cells)) for title, cells in table.items() if any(cells)}
         sources = (joined([line.name, line.under(["commit"])[0].text], " at ") for line, _ in part)
         yield markdown.escape(f"Cases of {', '.join(sources)}:") + "\n"
@@ -215,10 +219,11 @@ def _tall_csv(suite: str, group: list[Line]) -> Iterator[dict[str, str | float]]
             row |= {name: point.status if point.value is None else point.value for name, point in points.items()}
             for name, point in points.items():
                 row |= {f"{name} speed-up": point.speedup} if point.speedup else {}
+                row |= {f"{name} bound by": one_line(point.bound)} if point.bound else {}
                 for title, rate in (("rate", point.rate), ("per dollar", point.per_dollar)):
                     row |= {f"{name} {title}": rate.value, f"{title} unit": one_line(rate.unit)} if rate else {}
-            notes = (one_line(f"{name}: {note}") for name, point in points.items() for note in point.notes)
-            yield row | conditions | {"findings": "; ".join(notes)}
+            said = (one_line(f"{name}: {note}") for name, point in points.items() for note in point.notes)
+            yield row | conditions | {"findings": "; ".join(said)}
 
 
 def to_json(lines: list[Line], damaged: list[str]) -> str:
@@ -237,8 +242,8 @@ def to_json(lines: list[Line], damaged: list[str]) -> str:
     return json.dumps({"format": 1, "runs": runs, "damaged": damaged}) + "\n"
 
 
-def _bullets(notes: list[str]) -> str:
-    return "".join(f"- ⚠ {markdown.escape(note)}\n" for note in notes)
+def _bullets(warnings: list[str]) -> str:
+    return "".join(f"- ⚠ {markdown.escape(each)}\n" for each in warnings)
 
 
 def _inert(text: str) -> str:

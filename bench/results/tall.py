@@ -39,6 +39,7 @@ class Point(NamedTuple):
     per_dollar: Rate | None
     timer: str
     notes: tuple[str, ...]  # its findings, or why it has no figure
+    bound: str
 
 
 class Column(NamedTuple):
@@ -76,6 +77,7 @@ def column_of(stack: str, run: Run) -> Column:
             per_dollar(row, run),
             timer(row),
             tuple(filter(None, [row.reason if row.value is None else None, *(each.text for each in remarks(row))])),
+            str(row.detail.get("bound") or ""),
         )
         for benchmark, rows in found.items()
         for row in rows
@@ -156,6 +158,13 @@ def notes(found: Sequence[TallLine], names: Sequence[str]) -> list[str]:
             for note in point.notes if point else ():
                 concerned[name, note].append(line.name())
     return [f"{name}, {some(cases, counts[name])}: {note}" for (name, note), cases in concerned.items()]
+
+
+def bounds(found: Sequence[TallLine], names: Sequence[str]) -> Iterator[str]:
+    """For a table with no room for them: the lines that each card's power limit holds."""
+    for index, name in enumerate(names):
+        if held := [line.name() for line in found if (point := line.points[index]) and point.bound == "power"]:
+            yield f"{name}, {some(held, len(found))}: bound by the power limit"
 
 
 def methods(columns: Sequence[Column], names: Sequence[str]) -> str:

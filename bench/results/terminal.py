@@ -24,6 +24,7 @@ from gpubench.bench.results.figures import (
 from gpubench.bench.results.folder import Result
 from gpubench.bench.results.grid import GridLine, Styled, show_grid
 from gpubench.bench.results.table import literal, one_line
+from gpubench.harness.record.row import bound_text, notes
 from gpubench.harness.record.row import figure as digits
 from gpubench.harness.record.schema import Measurement, Run
 
@@ -50,7 +51,7 @@ def show_rows(run: Run, console: Console, samples: bool = False) -> None:
     found = benchmarks(run)
     one_pack = len({benchmark.pack for benchmark in found}) == 1
     listed = [(benchmark, row, _notes(row)) for benchmark, rows in found.items() for row in rows]
-    counts = Counter(note for _, _, notes in listed for note in notes)
+    counts = Counter(note for _, _, said in listed for note in said)
     measured = sum(row.value is not None for _, row, _ in listed)
     general = [note for note, count in counts.items() if count == measured > 3 and note.style == "yellow"]
     lines = [
@@ -69,9 +70,9 @@ def show_rows(run: Run, console: Console, samples: bool = False) -> None:
                     else ""
                 ),
             ],
-            [note for note in notes if note not in general],
+            [note for note in said if note not in general],
         )
-        for benchmark, row, notes in listed
+        for benchmark, row, said in listed
     ]
     for title, text in _ratios(run).items():
         lines.append(GridLine([Styled(each) for each in (title, "", text, *[""] * 5)]))
@@ -92,14 +93,15 @@ def _notes(row: Measurement) -> list[Styled]:
     plain = [
         row.answer and f"answer {row.answer}",
         f"{share:.0%} of the ceiling" if share else None,
+        bound_text(row),
         str(row.detail.get("note") or ""),
     ]
-    notes = [
+    said = [
         *((f"⚠ {each.text}", "yellow") for each in remarks(row)),
         (row.reason, "red" if row.status == "failed" else "dim"),
         (joined(plain, "; "), "dim"),
     ]
-    return list(dict.fromkeys(Styled(one_line(note, 240), style) for note, style in notes if note))
+    return list(dict.fromkeys(Styled(one_line(note, 240), style) for note, style in said if note))
 
 
 def show_runs(results: Sequence[Result], console: Console) -> None:
@@ -136,7 +138,11 @@ def _show_side_by_side(results: Sequence[Result], console: Console) -> None:
     _show_method(tall.methods(columns, names), console)
     for note in tall.notes(found, names):
         console.print(literal(one_line(f"⚠ {note}", 400), "yellow"), soft_wrap=True)
+    for note in tall.bounds(found, names):
+        _show_method(note, console)
     for name, result in zip(names, results, strict=True):
+        for note in notes(result.run.row):
+            _show_method(f"{name}, {note}", console)
         if trouble(result.run):
             console.print(literal(f"{one_line(name)} is {standing(result.run)}", "bold red"))
 

@@ -63,9 +63,13 @@ def _of_cards(
     return found + [finding for each in others for finding in each]
 
 
+def highest_clock(readings: Sequence[Reading], device: Mapping[str, Any]) -> float:
+    """A host that locks the clock low does so for the whole run, so the card's rated clock counts too."""
+    return max(known([device.get("clock_mhz"), *(each.clock_mhz for each in readings)]), default=0)
+
+
 def _state(window: Sequence[Reading], readings: Sequence[Reading], device: Mapping[str, Any]) -> list[Finding]:
-    # A host that locks the clock low does so for the whole run, so the card's rated clock counts too.
-    highest = max(known([device.get("clock_mhz"), *(each.clock_mhz for each in readings)]), default=0)
+    highest = highest_clock(readings, device)
     found = [*throttled(window, highest), *power_capped(window, device), *neighbour(window, device)]
     return found + slow_memory(window, device.get("memory_clock_mhz"))
 
@@ -140,21 +144,21 @@ def _no_majority(ordered: Sequence[float], middle: float) -> list[Finding]:
 
 def _with_cause(finding: Finding, window: Sequence[Reading]) -> Finding:
     """The samples do differ, but a card's power controller is no fault of its host."""
-    busy = _busy(window)
+    busy = busy_readings(window)
     speeds = known(each.clock_mhz for each in busy)
-    if not _at_power_limit(busy) or len(set(speeds)) < 2:
+    if not at_power_limit(busy) or len(set(speeds)) < 2:
         return finding
     cause = f"; the power limit moved the clock between {min(speeds):.0f} and {max(speeds):.0f} MHz"
     return Finding(finding.kind, finding.text + cause, finding.value)
 
 
-def _busy(window: Sequence[Reading]) -> list[Reading]:
+def busy_readings(window: Sequence[Reading]) -> list[Reading]:
     """An idle card lowers its clock by itself. A short case, or one that rests, may never look fully busy."""
     loaded = [each for each in window if each.busy_percent is None or each.busy_percent > IDLE_PERCENT]
     return [each for each in loaded if each.busy_percent is None or each.busy_percent >= BUSY_PERCENT] or loaded
 
 
-def _at_power_limit(busy: Sequence[Reading]) -> bool:
+def at_power_limit(busy: Sequence[Reading]) -> bool:
     return 2 * sum(map(_held_by_power, busy)) > len(busy)
 
 
@@ -191,13 +195,16 @@ def above_peak(row: Measurement, device: Mapping[str, Any]) -> list[Finding]:
     return [Finding("above-peak", text, rate / peak)]
 
 
+def sheet_share(row: Measurement, card: Mapping[str, Any] | None) -> float | None:
+    peak = (card or {}).get("sheet", {}).get(f"{row.detail.get('precision')}_tflops")
+    return row.value / peak if row.unit == "TFLOP/s" and peak and row.value else None
+
+
 def above_sheet(row: Measurement, card: Mapping[str, Any] | None) -> list[Finding]:
-    precision = row.detail.get("precision")
-    peak = (card or {}).get("sheet", {}).get(f"{precision}_tflops")
-    if row.unit != "TFLOP/s" or not peak or not row.value or row.value <= OVER_SHEET * peak:
+    if not row.value or (share := sheet_share(row, card) or 0) <= OVER_SHEET:
         return []
-    text = f"{row.value:.4g} TFLOP/s is above the card's {precision} peak of {peak:g}"
-    return [Finding("above-peak", text, row.value / peak)]
+    text = f"{row.value:.4g} TFLOP/s is above the card's {row.detail['precision']} peak of {row.value / share:g}"
+    return [Finding("above-peak", text, share)]
 
 
 def wrong_card(device: Mapping[str, Any], card: Mapping[str, Any] | None) -> list[Finding]:
@@ -212,9 +219,9 @@ def wrong_card(device: Mapping[str, Any], card: Mapping[str, Any] | None) -> lis
 
 
 def throttled(window: Sequence[Reading], highest: float) -> list[Finding]:
-    busy = _busy(window)
+    busy = busy_readings(window)
     speeds = known(each.clock_mhz for each in busy)
-    slow = bool(speeds) and median(speeds) < (SLOW_CLOCK_AT_LIMIT if _at_power_limit(busy) else SLOW_CLOCK) * highest
+    slow = bool(speeds) and median(speeds) < (SLOW_CLOCK_AT_LIMIT if at_power_limit(busy) else SLOW_CLOCK) * highest
     busy = busy or list(window)  # a brake counts at any load
     braked = sum(bool(set(each.throttle or ()) - {"power"}) for each in busy)
     if not slow and braked <= THROTTLED_SHARE * len(busy):
@@ -230,7 +237,7 @@ def throttled(window: Sequence[Reading], highest: float) -> list[Finding]:
 
 
 def slow_memory(window: Sequence[Reading], rated: float | None) -> list[Finding]:
-    speeds = known(each.memory_clock_mhz for each in _busy(window))
+    speeds = known(each.memory_clock_mhz for each in busy_readings(window))
     if not speeds or not rated or (speed := median(speeds)) >= SLOW_CLOCK * rated:
         return []
     return [Finding("throttled", f"throttled: the memory ran at {speed:.0f} MHz against {rated:.0f}", speed)]

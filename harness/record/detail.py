@@ -23,6 +23,7 @@ class KnownDetail(TypedDict, total=False):
     warm_up: WarmUp
     trial: dict[str, float | None]
     on_host: bool
+    burst: bool  # the card rested between its samples
     # Where each sample is one call
     timer: str
     cold_us: float
@@ -56,6 +57,8 @@ class KnownDetail(TypedDict, total=False):
     speedup: float
     rate: float  # of an op's declared work
     rate_unit: str
+    bound: str  # memory, power or arithmetic
+    clock_mhz: int
     watts: float
     per_joule: float
     per_dollar: float

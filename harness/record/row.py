@@ -26,6 +26,21 @@ def value_text(row: Measurement, value: float) -> str:
     return f"{value:.0f}" if value == round(value) and not row.samples else figure(value)
 
 
+def bound_text(row: Measurement) -> str:
+    bound, clock = row.detail.get("bound"), row.detail.get("clock_mhz")
+    if bound == "power":
+        return f"bound by the power limit, at {clock} MHz"
+    return f"bound by {bound}" if bound else ""
+
+
+def notes(row: Sequence[Cell]) -> list[str]:
+    """Each note once, after the columns that it concerns."""
+    titles = defaultdict(list)
+    for cell in row:
+        titles[cell.note].append(cell.title)
+    return [f"{', '.join(concerned)}: {note}" for note, concerned in titles.items() if note]
+
+
 def verdict(run: Run) -> str:
     """The gate's: PASS, FAIL, UNFINISHED where its stage did not reach its end, or NOT RUN."""
     gates = [row for row in run.measurements if row.stage == "gate"]
@@ -209,7 +224,8 @@ def _cell(column: Column, run: Run, nearby: Sequence[Measurement]) -> Cell:
         text, findings = f"{value:.1%}", findings + _ceilings_findings(best, nearby)
     else:
         text = str(value) if isinstance(value, int) else value_text(best, value)
-    return Cell(title=title, text=text, value=value, findings=findings)
+    note = best.detail.get("note", "") if best.detail.get("burst") and not column.detail else ""
+    return Cell(title=title, text=text, value=value, findings=findings, note=note)
 
 
 def _ceilings_findings(own: Measurement, rows: Sequence[Measurement]) -> list[Finding]:

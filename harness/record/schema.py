@@ -98,6 +98,7 @@ class Cell(Struct, kw_only=True):
     value: float | None = None
     findings: list[Finding] = []
     ratio: bool = False  # of two figures, so no measurement holds it
+    note: str = ""  # how to read the figure, where that is no reason to distrust it
 
 
 class Run(Struct, kw_only=True):

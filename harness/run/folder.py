@@ -12,7 +12,7 @@ from typing import IO
 
 from gpubench.files import write_whole
 from gpubench.harness.record import markdown, schema
-from gpubench.harness.record.row import value_text, verdict
+from gpubench.harness.record.row import bound_text, notes, value_text, verdict
 from gpubench.harness.record.schema import Measurement, Run
 from gpubench.harness.spec.manifest import WALL_TIME, Stage
 
@@ -38,7 +38,7 @@ def describe(row: Measurement) -> str:
     if row.stage == "gate":
         return f"{name}: PASS" + "".join(f"\n    ok  {check}" for check in row.detail.get("checks", ()))
     extras = [form.format(row.detail.get(key)) for key, form in _SHOWN.items() if row.detail.get(key) is not None]
-    extras = [each for each in extras if each != "0.0 s"]
+    extras = [each for each in (*extras, bound_text(row)) if each not in ("", "0.0 s")]
     extras += [f"answer {row.answer}"] if row.answer else []
     extras += [row.detail["pass_line"]] if row.case == WALL_TIME and "pass_line" in row.detail else []
     extras += ["unchecked"] if row.detail.get("checked") is False else []
@@ -54,10 +54,10 @@ def result_line(run: Run) -> str:
 
 def _row_page(run: Run) -> str:
     texts = [cell.text + (" (!)" if cell.findings else "") for cell in run.row]
-    notes = [f"{cell.title}: {finding.text}" for cell in run.row for finding in cell.findings]
-    notes += [run.reason] if run.reason else []
+    said = [f"{cell.title}: {finding.text}" for cell in run.row for finding in cell.findings]
+    said += [*filter(None, [run.reason]), *notes(run.row)]
     table = markdown.table([cell.title for cell in run.row], [texts])
-    return table + "".join(f"\n- {markdown.escape(note)}" for note in notes) + "\n"
+    return table + "".join(f"\n- {markdown.escape(note)}" for note in said) + "\n"
 
 
 def _stage_pages(run: Run, stages: Sequence[Stage]) -> Iterator[tuple[str, str]]:

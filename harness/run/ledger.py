@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from gpubench.harness.measure import findings
+from gpubench.harness.measure import bounds, findings
 from gpubench.harness.record import units
 from gpubench.harness.record.detail import from_pack
 from gpubench.harness.record.schema import Measurement, Reading, Run, usual_name
@@ -26,6 +26,7 @@ def enter(run: Run, row: Measurement, shared: bool = True) -> None:
         if row.status == "ok" and "started" in row.detail and "device" not in row.detail:
             row.findings += findings.judge(row, run.telemetry, run.device, run.rental.get("card"))
             _add_economy(run, row)
+            bounds.explain(run, row)
         else:
             row.findings += findings.spread(row.samples)
         run.measurements = [*(each for each in run.measurements if not _is_draft_of(row, each)), row]
@@ -42,6 +43,7 @@ def replace(run: Run, earlier: Sequence[Measurement], rows: Sequence[Measurement
             # Whoever runs a test suite did not ask how well its wall time is known.
             row.findings += [each for each in found if each.kind != "unknown" or usual_name(row.case) != WALL_TIME]
             _add_economy(run, row)
+            bounds.explain(run, row)
     gone = set(map(id, earlier))
     run.measurements = [*(each for each in run.measurements if id(each) not in gone), *rows]
 

@@ -27,6 +27,7 @@ def test_the_quick_suite_fills_the_row_and_writes_every_file(checkout, tmp_path)
     large = [f"{size} MiB" for size in stages.SWEEP_MIB]
     assert [title for title, cell in cells.items() if cell.text == "skipped"] == [
         *large,
+        "burst over sustained",
         "64 over 1024",
         "nvcc ms",
         "NVRTC ms",

@@ -25,6 +25,7 @@ from gpubench.bench.results.report.blocks import (
 )
 from gpubench.bench.results.report.doubts import Doubt
 from gpubench.bench.results.table import one_line
+from gpubench.harness.record.row import bound_text
 from gpubench.harness.record.schema import Measurement
 from gpubench.infra.config.cards import Card
 
@@ -114,6 +115,8 @@ def _table(members: list[Latest]) -> Table:
                 row.reason,
                 *(finding.text for finding in remarks(row)),
                 f"{share:.0%} of the ceiling" if share else "",
+                bound_text(row),
+                str(row.detail.get("note") or ""),
             ]
             rows.append(
                 [

@@ -15,6 +15,7 @@ from gpubench.bench.results.figures import better, joined, number, remarks
 from gpubench.bench.results.report.blocks import WHOSE, Cell, Question, Table, View, address, counted, picker
 from gpubench.bench.results.survey import Summary, Work
 from gpubench.bench.results.table import one_line
+from gpubench.harness.record.row import notes
 from gpubench.harness.record.schema import Measurement, Run
 
 TITLE = "Runs"
@@ -62,7 +63,8 @@ def question(runs: Sequence[Summary], records: Mapping[str, Run]) -> Question:
         titles = dict.fromkeys(title for each in cells.values() for title in each)
         rows = [[title, *(each.get(title, "") for each in cells.values())] for title in titles]
         table = Table("The results row", ["Column", *cards], rows)
-        views.append(View(address("runs", suite), f"{suite}: each card's newest run.", [table], pickers=pickers))
+        said = [one_line(f"{card}, {note}") for card, run in cards.items() for note in notes(records[run.name].row)]
+        views.append(View(address("runs", suite), f"{suite}: each card's newest run.", [table], said, pickers))
     return Question(TITLE, Cell(brief), True, views)
 
 
