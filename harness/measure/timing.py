@@ -1,23 +1,23 @@
 """The one timing loop: gate, warm up, sample in interleaved rounds, and check the timed output."""
 
-import statistics
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any, TypeVar
 
 from gpubench.errors import GpubenchError
 from gpubench.harness.backends.device import Device, Timing
 from gpubench.harness.faults import Mismatch, Skip
-from gpubench.harness.measure import background, calls, findings, stopping
+from gpubench.harness.measure import background, calls, stopping
+from gpubench.harness.measure.entry import Entry
 from gpubench.harness.measure.queue import Queue
 from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.pack import Absent, Case, Variant
 from gpubench.harness.record.detail import from_pack
-from gpubench.harness.record.schema import Finding, Measurement
+from gpubench.harness.record.schema import Measurement
 
 TRIAL_ROUNDS = 3
 SUSTAINED_SAMPLE_S = 0.5
@@ -52,20 +52,6 @@ def ended_by(error: Exception, row: Measurement, log: Callable[[str], None]) -> 
     return row
 
 
-@dataclass
-class _Entry:
-    variant: Variant
-    row: Measurement
-    launch_s: float = 0.0
-    sustained: bool = False
-    taken: list[tuple[int, Timing]] = field(default_factory=list)
-    calls: "calls.Calls | None" = None
-
-    @property
-    def standing(self) -> bool:
-        return self.row.reason is None
-
-
 class Trial:
     """One case on one device. `gate` comes first; `measure` times only what passed it."""
 
@@ -81,7 +67,7 @@ class Trial:
             bench.alive()  # on a new card, each vendor's library may compile for a minute
         bench.device.sync()
         self._detail = {"build_ms": (time.perf_counter() - started) * 1e3, **case.detail}
-        self._entries = [_Entry(each, self._row(each)) for each in offered if isinstance(each, Variant)]
+        self._entries = [Entry(case, each, self._row(each)) for each in offered if isinstance(each, Variant)]
         self._absent = [self._row(each) for each in offered if isinstance(each, Absent)]
 
     def _row(self, variant: Variant | Absent) -> Measurement:
@@ -98,10 +84,10 @@ class Trial:
             detail=from_pack(dict(self._detail)),
         )
 
-    def _standing(self) -> list[_Entry]:
+    def _standing(self) -> list[Entry]:
         return [entry for entry in self._entries if entry.standing]
 
-    def _guard(self, entry: _Entry, step: Callable[..., T], *arguments: Any) -> T | None:
+    def _guard(self, entry: Entry, step: Callable[..., T], *arguments: Any) -> T | None:
         """One variant's fault spares the others, unless it broke the device: then `sync` raises."""
         try:
             with self.bench.attempt(entry.variant.name) if self._queue else nullcontext():
@@ -172,14 +158,14 @@ class Trial:
             for entry in sustained:
                 self._sustain(entry, pace)
                 if entry.standing and not all(each.taken for each in self._standing()):
-                    self._conclude(entry)
+                    entry.conclude(self.bench.device)
                     yield entry.row
             self._rounds([entry for entry in self._standing() if not entry.taken], pace)
 
     def _results(self) -> list[Measurement]:
         for entry in self._standing():
             if entry.row.status != "ok":
-                self._conclude(entry)
+                entry.conclude(self.bench.device)
         rows = [entry.row for entry in self._entries] + self._absent
         ceiling = Measurement.best(row for row in rows if row.role == "ceiling")
         for row in rows:
@@ -202,7 +188,7 @@ class Trial:
         self._rounds(self._standing(), pace)
         each(calls.Calls.finish)
 
-    def _warm_up(self, entry: _Entry, seconds: float) -> None:
+    def _warm_up(self, entry: Entry, seconds: float) -> None:
         """By time, not by count: clocks take as long to rise for a short kernel as for a long one."""
         count, spent = 1, 0.0
         if self._queue:
@@ -227,7 +213,7 @@ class Trial:
                 break
         for entry in rivals:
             if entry.standing:
-                self._conclude(entry)
+                entry.conclude(self.bench.device)
         best = Measurement.best(entry.row for entry in close or rivals)
         trial = {entry.variant.name: entry.row.value for entry in rivals if entry.standing}
         for entry in rivals:
@@ -237,28 +223,28 @@ class Trial:
             elif entry.standing:
                 self._entries = [each for each in self._entries if each is not entry]
 
-    def _contenders(self, rivals: Sequence[_Entry]) -> list[_Entry]:
+    def _contenders(self, rivals: Sequence[Entry]) -> list[Entry]:
         """The end of its warm-up counts as one more timing of each."""
         costs = [
-            [each / (entry.variant.work or self.case.work) for each in (entry.launch_s, *self._seconds(entry)[0])]
+            [each / (entry.variant.work or self.case.work) for each in (entry.launch_s, *entry.seconds()[0])]
             for entry in rivals
         ]
         return list(compress(rivals, stopping.contenders(costs)))
 
-    def _rounds(self, entries: Sequence[_Entry], pace: Pace) -> None:
+    def _rounds(self, entries: Sequence[Entry], pace: Pace) -> None:
         """In turn, so that a change of clocks falls on every variant alike."""
         wanted = [(entry, entry.calls.rounds if entry.calls else pace.rounds(entry.launch_s)) for entry in entries]
         settles = self.case.settles and not self._queue
         for index in range(max((rounds for _, rounds in wanted), default=0)):
             due = [(entry, rounds) for entry, rounds in wanted if entry.standing and index < rounds]
-            settled = settles and pace.settled(self._seconds(entry)[0] for entry, _ in due)
+            settled = settles and pace.settled(entry.seconds()[0] for entry, _ in due)
             for entry, rounds in due:
                 count = 1 if entry.calls else stopping.launches(pace.seconds / rounds, entry.launch_s)
                 self._sample(entry, count, settled or index == rounds - 1)
             if settled:
                 break
 
-    def _sustain(self, entry: _Entry, pace: Pace) -> None:
+    def _sustain(self, entry: Entry, pace: Pace) -> None:
         entry.sustained = True
         least, most = pace.sustain or (0.0, 0.0)
         count = stopping.launches(min(SUSTAINED_SAMPLE_S, least / 10), entry.launch_s)
@@ -281,17 +267,17 @@ class Trial:
         if entry.standing and most > least:
             entry.row.detail["levelled"] = level
 
-    def _sample(self, entry: _Entry, count: int, last: bool) -> None:
+    def _sample(self, entry: Entry, count: int, last: bool) -> None:
         self._guard(entry, self._one_call if entry.calls else self._batch, entry, count, last)
 
-    def _one_call(self, entry: _Entry, count: int, last: bool) -> None:
+    def _one_call(self, entry: Entry, count: int, last: bool) -> None:
         assert entry.calls
         entry.row.detail.setdefault("started", self.bench.clock())
         seconds = entry.calls.sample(last)
         entry.taken.append((count, Timing(seconds, seconds)))
         entry.row.times.append(self.bench.clock())
 
-    def _batch(self, entry: _Entry, count: int, last: bool) -> None:
+    def _batch(self, entry: Entry, count: int, last: bool) -> None:
         if last or self._queue:  # there, another variant's reset has moved the buffers
             entry.variant.reset()
         entry.row.detail.setdefault("started", self.bench.clock())
@@ -301,42 +287,3 @@ class Trial:
             entry.variant.keep()
         if last:
             entry.row.answer = entry.variant.check()
-
-    def _seconds(self, entry: _Entry) -> tuple[list[float], list[Finding]]:
-        """Of one launch in each sample, and why they are not by the device's clock."""
-        by_host = self.case.detail.get("timer") == "host"
-        disagreement = [] if by_host or not entry.taken else findings.clocks([timing for _, timing in entry.taken])
-        by_wall = by_host or disagreement
-        return [(each.wall_s if by_wall else each.device_s) / count for count, each in entry.taken], disagreement
-
-    def _conclude(self, entry: _Entry) -> None:
-        case, row, info = self.case, entry.row, self.bench.device.info
-        seconds, disagreement = self._seconds(entry)
-        work = entry.variant.work or case.work
-        row.status, row.samples = "ok", [case.unit.value(work, each) for each in seconds]
-        row.findings += [*disagreement, *(entry.calls.findings if entry.calls else ()), *entry.variant.findings]
-        detail: dict[str, Any] = {
-            "ended": row.times[-1],
-            "seconds": sum(timing.wall_s for _, timing in entry.taken),
-            "launches": sum(count for count, _ in entry.taken),
-        }
-        if entry.calls:
-            detail |= entry.calls.detail
-        if case.declared:
-            unit, amount = case.declared
-            detail |= {"rate": unit.value(amount, statistics.median(seconds)), "rate_unit": unit.name}
-        if entry.sustained:
-            # The figure is the card's steady rate, so the third in which it warmed up is set apart.
-            cut = len(seconds) // 3
-            detail["warm_up"] = {"samples": row.samples[:cut], "times": row.times[:cut]}
-            row.samples, row.times, seconds = row.samples[cut:], row.times[cut:], seconds[cut:]
-        row.value = statistics.median(row.samples)
-        if (moved := entry.variant.moved_bytes or case.moved_bytes) is not None:
-            detail["bytes_per_s"] = moved / statistics.median(seconds)
-        if case.working_set_bytes:
-            detail["working_set_bytes"] = case.working_set_bytes
-            if info.l2_bytes:
-                detail["l2_ratio"] = case.working_set_bytes / info.l2_bytes
-        if row.role != "competitor" and self.bench.device.used:
-            detail["compile"] = "; ".join(sorted(self.bench.device.used))
-        row.detail |= from_pack({**detail, **case.detail, **entry.variant.detail})

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from gpubench.harness.measure import bounds, findings
 from gpubench.harness.record import units
 from gpubench.harness.record.detail import from_pack
-from gpubench.harness.record.schema import Measurement, Reading, Run, usual_name
+from gpubench.harness.record.schema import Measurement, Reading, Run, StageRecord, usual_name
+from gpubench.harness.run.folder import describe
 from gpubench.harness.spec.manifest import WALL_TIME
 
 # NVML's power is a one-second average, so only a row that had the card to itself for longer gets a figure.
@@ -123,3 +124,18 @@ def _settled(readings: list[Reading], row: Measurement) -> list[Reading]:
         elif idle_at + POWER_LAG_S <= each.t <= ended:
             settled.append(each)
     return settled
+
+
+def judge(run: Run, state: StageRecord) -> list[Measurement]:
+    """Set a stage's status from its rows, and return them."""
+    rows = [each for each in run.measurements if each.stage == state.name]
+    failed = [each for each in rows if each.status == "failed" and each.role == "own"]
+    state.status = "failed" if failed else "ok" if any(each.status == "ok" for each in rows) else "skipped"
+    state.reason = None if state.status == "ok" else why(failed or rows)
+    return rows
+
+
+def why(rows: list[Measurement]) -> str:
+    reasons = [row for row in rows if row.reason]
+    first = next((row for row in reasons if row.detail.get("mismatch")), reasons[0] if reasons else None)
+    return describe(first) if first else "no case was selected"

@@ -182,7 +182,7 @@ class Supervisor:
         failed = next((state for state in run.stages if state.status == "failed"), None)
         if failed or not any(each.status == "ok" for each in rows):
             run.status = "failed"
-            run.reason = self._reason(failed) if failed else f"Nothing could be measured. {_why(rows)}"
+            run.reason = self._reason(failed) if failed else f"Nothing could be measured. {ledger.why(rows)}"
             return 1
         run.status = "complete"
         return 0
@@ -206,9 +206,9 @@ class Supervisor:
             (self._run_commands if commands else self._run_kernels)(stage, list(group))
         state.seconds = self.clock() - started
         # Figures are shown only now: a wrong answer later in the stage would have withdrawn them.
-        self._show(self._judge(state))
+        self._show(ledger.judge(self.run, state))
         for earlier in self.run.stages:
-            if earlier.status == "ok" and earlier.name != "gate" and self._judge(earlier) and earlier.reason:
+            if earlier.status == "ok" and earlier.name != "gate" and ledger.judge(self.run, earlier) and earlier.reason:
                 self.log(f"{earlier.name}: figures above are WITHDRAWN: {earlier.reason}")
         if stage.kind == "gate":
             self.log(f"OVERALL: {row.verdict(self.run)}")
@@ -240,14 +240,6 @@ class Supervisor:
                 # A command's last lines are just above.
                 text = describe(each).partition(" The output ended:\n")[0]
                 self.log(text + (f" ({reasons[each.reason]} rows)" if reasons[each.reason] > 1 else ""))
-
-    def _judge(self, state: StageRecord) -> list[Measurement]:
-        """Set a stage's status from its rows, and return them."""
-        rows = [each for each in self.run.measurements if each.stage == state.name]
-        failed = [each for each in rows if each.status == "failed" and each.role == "own"]
-        state.status = "failed" if failed else "ok" if any(each.status == "ok" for each in rows) else "skipped"
-        state.reason = None if state.status == "ok" else _why(failed or rows)
-        return rows
 
     def _attempt(self, stage: Stage, packs: list[Pack], derive: bool, attempts: Attempts) -> list[Pack]:
         """Run the stage for these packs. After a hang or a crash, return those that are still due."""
@@ -325,9 +317,3 @@ class Supervisor:
         if self.executor:
             self.executor.close()
             self.executor = None
-
-
-def _why(rows: list[Measurement]) -> str:
-    reasons = [row for row in rows if row.reason]
-    first = next((row for row in reasons if row.detail.get("mismatch")), reasons[0] if reasons else None)
-    return describe(first) if first else "no case was selected"
