@@ -124,7 +124,7 @@ def _variants(device: Device, puzzle: Puzzle, batch: int, whole: bool, ceiling: 
         search = Search(puzzle, shape, shape.kernel(puzzle.compile(device, shape)), table, output)
         gate = partial(_gate, passed, search, whole)
         keep = search.keep_and_rest if rest else search.keep
-        detail = {"note": "burst rate, between rests"} if rest else {}
+        detail = {"burst": True, "note": "burst rate, between rests"} if rest else {}
         yield Variant(shape.name, search.launch, search.check, search.reset, gate, keep, detail=detail)
         passed = []
     if ceiling:
