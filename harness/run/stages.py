@@ -42,8 +42,9 @@ class _Step(NamedTuple):
 
 def prepare(jobs: list[Job], choice: Choice, send: Callable[[str, Any], None]) -> None:
     """Listing a pack's cases starts its compiles. They go on in the background while its LIBRARIES are imported."""
+    # A back end on request waits for its stage: Vulkan's process would sit on the card, and count as a neighbour.
     for job in jobs:
-        StageRunner(job, choice, send).steps()
+        StageRunner(job, replace(choice, unsought=[]), send).steps()
     with _importing():
         for pack in (pack for job in jobs for pack in job.packs if choice.first.info.kind == "gpu"):
             with suppress(Exception):  # a row will say why
