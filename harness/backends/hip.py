@@ -9,6 +9,7 @@ from msgspec import structs
 
 from gpubench.harness.backends import apart
 from gpubench.harness.backends.device import Device, Info
+from gpubench.harness.faults import Skip
 
 FIND_S = 30
 _RUNTIME = "gpubench.harness.backends.hip_runtime"
@@ -16,13 +17,16 @@ _RUNTIME = "gpubench.harness.backends.hip_runtime"
 
 def find() -> list[tuple[Info, Callable[[Info], Device]]]:
     if not (os.path.exists("/dev/kfd") or os.environ.get("ROCM_PATH")):
-        return []
+        raise Skip("there is no AMD driver")
     return [(structs.replace(info), partial(_open, ordinal)) for ordinal, info in enumerate(_cards())]
 
 
 @cache
 def _cards() -> list[Info]:
-    return list(apart.call(_RUNTIME, "cards", timeout_s=FIND_S))
+    try:
+        return list(apart.call(_RUNTIME, "cards", timeout_s=FIND_S))
+    except apart.Crashed as error:
+        raise Skip(f"HIP {error}") from error
 
 
 def _open(ordinal: int, info: Info) -> Device:

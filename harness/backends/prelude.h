@@ -98,8 +98,6 @@ typedef double2 f64x2;
 #define grid_blocks() gridDim.x
 #define sync_block() __syncthreads()
 
-DEVICE u32 rol32(u32 x, u32 n) { return __funnelshift_l(x, x, n); }
-DEVICE u32 ror32(u32 x, u32 n) { return __funnelshift_r(x, x, n); }
 #define mulhi32(a, b) __umulhi((a), (b))
 #define atomic_add32(p, v) atomicAdd((p), (v))
 #define atomic_max32(p, v) atomicMax((p), (v))
@@ -114,6 +112,8 @@ DEVICE u32 ror32(u32 x, u32 n) { return __funnelshift_r(x, x, n); }
 #define KERNEL_OF(threads, resident_blocks) KERNEL __launch_bounds__(threads, resident_blocks)
 #define wave_threads() 32
 #define wave_down(value, step) __shfl_down_sync(~0u, (value), (step))
+DEVICE u32 rol32(u32 x, u32 n) { return __funnelshift_l(x, x, n); }
+DEVICE u32 ror32(u32 x, u32 n) { return __funnelshift_r(x, x, n); }
 #elif IS_HIP
 // HIP's second bound counts waves on a SIMD, not blocks.
 #define KERNEL_OF(threads, resident_blocks) KERNEL __launch_bounds__(threads)
@@ -123,6 +123,8 @@ DEVICE u32 ror32(u32 x, u32 n) { return __funnelshift_r(x, x, n); }
 #define wave_threads() 32
 #endif
 #define wave_down(value, step) __shfl_down((value), (step))
+DEVICE u32 rol32(u32 x, u32 n) { return __builtin_rotateleft32(x, n); }
+DEVICE u32 ror32(u32 x, u32 n) { return __builtin_rotateright32(x, n); }
 #endif
 
 typedef uint2 u32x2;

@@ -1,5 +1,6 @@
 """Vendors' libraries as variants. No card is needed: numpy stands in for a CuPy with memory of its own, as on AMD."""
 
+import ctypes
 import sys
 from contextlib import nullcontext
 from functools import partial
@@ -7,6 +8,7 @@ from types import SimpleNamespace
 
 import msgspec
 import numpy as np
+import psutil
 import pytest
 
 from gpubench.harness.backends.registry import choose
@@ -102,3 +104,21 @@ def test_the_trial_launch_gets_the_packs_own_inputs(device, cupy):
 
     competitor(device, "CUB sum", build, lambda: None, lambda: None)
     assert np.array_equal(seen, [X])
+
+
+@pytest.mark.parametrize(("runtimes", "shared"), [(["/opt/rocm/lib"], True), (["/opt/rocm/lib", "/torch/lib"], False)])
+def test_on_hip_it_shares_our_stream_and_memory_unless_it_has_another_runtime(
+    device, cupy, monkeypatch, runtimes, shared
+):
+    loaded = [SimpleNamespace(path=f"{folder}/libamdhip64.so") for folder in runtimes]
+    monkeypatch.setattr(psutil.Process, "memory_maps", lambda _: loaded)
+    streams, memory, buffer = [], X.copy(), device.upload(X)
+    device.info.backend, device.stream, device.ordinal, buffer.pointer = "hip", 77, 1, memory.ctypes.data
+    cupy.cuda.ExternalStream = lambda *handle: SimpleNamespace(use=partial(streams.append, handle), synchronize=int)
+    cupy.cuda.UnownedMemory = lambda pointer, size, owner, index: (ctypes.c_uint8 * size).from_address(pointer)
+    cupy.cuda.MemoryPointer, cupy.ndarray = lambda memory, offset: memory, np.ndarray
+
+    variant = competitor(device, "CuPy", lambda library: partial(library.view(buffer, "float32").fill, 3), str, str)
+    assert streams == ([(77, 1)] if shared else [])
+    assert np.array_equal(memory, np.full_like(X, 3) if shared else X)
+    assert ("timing" not in variant.detail) == shared
