@@ -11,7 +11,7 @@ from tests.standins import driver
 
 pytestmark = pytest.mark.hip
 
-CUDA_ONLY = ("scan/lookback.cu", "gemm/*mma*")
+CUDA_ONLY = ("scan/lookback.cu", "gemm/*mma*", "gemm/matrix.h", "igneum-v1/warp-v1.cu")
 
 
 @pytest.mark.parametrize("arch", ["gfx942:sramecc+:xnack-", "gfx1100"])

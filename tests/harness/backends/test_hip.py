@@ -59,7 +59,7 @@ def test_a_broken_runtime_costs_only_its_own_row(pod, toy, monkeypatch, fault, r
     events, stage = [], Stage(name="raw", groups=["one"], on="devices")
     job = Job(stage, [find_pack(str(toy))], Request(), "quick", toy, 0)
     StageRunner(job, pod(fault=fault), lambda *event: events.append(event)).run()
-    rows = {row.backend: row for kind, row in events if kind == "row"}
+    rows = {row.backend: row for kind, row in events if kind == "row" and row.role == "own"}
     assert (rows["opencl"].status, rows["hip"].status) == ("ok", "skipped")
     assert reason in rows["hip"].reason
 
