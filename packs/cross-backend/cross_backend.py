@@ -35,7 +35,8 @@ def cases(context: Context) -> Iterator[Case]:
     product = partial(only, lambda name: gemm.Product(device, "f32", order.count).variant(name))
     yield memory_case(SAXPY, size, 12, saxpy, held=8)
     yield memory_case("reduce", size, 4, total)
-    yield gemm.case("gemm", "f32", order, product)
+    # Without `headline`, a lane that skips it would put "skipped" in the results row.
+    yield gemm.case("gemm", "f32", order, product, headline=False)
 
 
 def derive(context: Context, rows: Sequence[Measurement]) -> Iterator[Measurement]:
