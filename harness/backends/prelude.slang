@@ -66,3 +66,11 @@ DEVICE u32 mulhi32(u32 a, u32 b) { return (u32)((u64)a * b >> 32); }
 #define fabs abs
 #define fmin min
 #define fmax max
+
+// SPIR-V has these only in f32. Slang would take an f64 all the same, and give a rough answer or none.
+#define NO_F64(name, ...) [deprecated("Vulkan has it only in f32")] f64 name(__VA_ARGS__) { return 0; }
+NO_F64(exp, f64 x) NO_F64(exp2, f64 x) NO_F64(exp10, f64 x) NO_F64(pow, f64 x, f64 y)
+NO_F64(log, f64 x) NO_F64(log2, f64 x) NO_F64(log10, f64 x)
+NO_F64(sin, f64 x) NO_F64(cos, f64 x) NO_F64(tan, f64 x) NO_F64(sinpi, f64 x) NO_F64(cospi, f64 x)
+NO_F64(asin, f64 x) NO_F64(acos, f64 x) NO_F64(atan, f64 x) NO_F64(atan2, f64 y, f64 x)
+NO_F64(sinh, f64 x) NO_F64(cosh, f64 x) NO_F64(tanh, f64 x)

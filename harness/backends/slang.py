@@ -14,7 +14,15 @@ _RESPELT = {
     r"\bconst\b(?=[\w \t]*\*)|(?<=\*)[ \t]*const\b": "",  # Slang refuses it on a pointer
     r"(?m)^([ \t]*)#pragma[ \t]+unroll[ \t]+1\b": r"\1[loop]",
     r"(?m)^([ \t]*)#pragma[ \t]+unroll\b[^/\n]*(?:/(?!/)[^/\n]*)*": r"\1[unroll]",
-    r"(?i)(?<![\w.])(0x[\da-f]+|\d+)(u?)l(u?)\b": r"\1\2\3ll",  # Slang's long has 32 bits
+    r'_Pragma\("unroll"\)': "[unroll]",
+    r"\bunsigned[ \t]+char\b": "u8",
+    r"\bunsigned[ \t]+short(?:[ \t]+int)?\b": "u16",
+    r"\bunsigned(?:[ \t]+long)+(?:[ \t]+int)?\b|\bsize_t\b": "u64",
+    r"\bunsigned(?:[ \t]+int)?\b": "u32",
+    r"\blong(?:[ \t]+long)?(?:[ \t]+int)?\b": "i64",
+    # In Slang, 1L and 0.1 have 32 bits.
+    r"(?i)(?<![\w.])(0x[\da-f]+|\d+)(u?)l(u?)\b": r"\1\2\3ll",
+    r"(?i)(?<![\w.])((?:\d+\.\d*|\.\d+)(?:e[-+]?\d+)?|\d+e[-+]?\d+)(?![\w.])": r"\1l",
 }
 
 _ERROR = re.compile(
@@ -36,9 +44,10 @@ void {entry}(uint3 gpubench_local : SV_GroupThreadID, uint3 gpubench_group : SV_
 
 
 def respell(text: str) -> str:
+    parts = re.split(r"(?m)^(#line .*)", text)  # which hold the files' names
     for pattern, replacement in _RESPELT.items():
-        text = re.sub(pattern, replacement, text)
-    return text
+        parts[::2] = [re.sub(pattern, replacement, part) for part in parts[::2]]
+    return "".join(parts)
 
 
 def entry_point(name: str, types: Sequence[str], threads: int) -> str:
@@ -59,4 +68,4 @@ def reason(log: str) -> str:
     """Slang's errors with their places, without its warnings and the lines that every failure ends with."""
     errors = _ERROR.finditer(log)
     lines = (f"{each['place']}: {each['detail'] or each['title']}" for each in errors)
-    return "\n".join(dict.fromkeys(lines)) or log.strip()
+    return "\n".join(dict.fromkeys(lines)) or log.rpartition("RHI messages:")[2].strip()

@@ -17,6 +17,7 @@ from gpubench.harness.backends.vulkan_probe import LOADER
 from gpubench.harness.faults import CompileError, DeviceError, Failure
 
 FILL_THREADS = 256
+_DEPRECATED = "31200"  # the warning by which the prelude refuses a function
 _FILL = """
 KERNEL fill(GLOBAL u32x4 *vectors, u64 count, u32 word) {
     if (global_id() < count) storeAligned<16>(vectors + global_id(), u32x4(word));
@@ -99,7 +100,7 @@ class Server:
 
         slangpy.Logger.get().remove_all_outputs()  # its errors are also raised, and C draws a warning on most lines
         self.slangpy, self.max_blocks = slangpy, max_blocks
-        self.options = {"optimization": slangpy.SlangOptimizationLevel.high}
+        self.options = {"optimization": slangpy.SlangOptimizationLevel.high, "warnings_as_errors": [_DEPRECATED]}
         self.device = slangpy.Device(
             slangpy.DeviceType.vulkan,
             adapter_luid=list(uuid),  # which is what it calls the UUID, on Linux
