@@ -106,7 +106,6 @@ class Server:
             adapter_luid=list(uuid),  # which is what it calls the UUID, on Linux
             enable_hot_reload=False,
             enable_rhi_validation=False,
-            enable_ray_tracing=False,
             enable_cuda_launch_from_gfx=False,
         )
         self._stamps = self.device.create_query_pool(slangpy.QueryType.timestamp, 2)
