@@ -28,7 +28,7 @@ FORMAT = 1
 Properties = dict[str, Any]
 Change = Literal["none", "update", "replace"]
 
-_CHOSEN_BY_RUN = ("image", "idleMinutes", "budgetUsd")
+_CHOSEN_BY_RUN = ("image", "idleMinutes", "budgetUsd", "vulkan")
 
 
 class Resource:

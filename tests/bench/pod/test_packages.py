@@ -1,11 +1,13 @@
+import json
 import os
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
-from gpubench.bench.pod import libraries, machine, overlay, packages
+from gpubench.bench.pod import libraries, machine, overlay, packages, vulkan
 from gpubench.bench.pod.needs import Needs
 from gpubench.bench.pod.tree import Tree
 from gpubench.errors import GpubenchError
@@ -108,3 +110,28 @@ def test_our_libraries_get_their_tested_version_and_nothing_displaces_the_users(
     pod.prepare("b", pip=["gadget>=2"], pip_rocm=[["greedy"], ["lib{cuda}"]], pip_cuda=[["absent"]])
     assert (pod.versions("gadget"), pod.installed()) == (["2"], ["gadget", "lib12"])
     assert [line.split(",")[0] for line in pod.said if "skipped" in line] == ["Could not install greedy"]
+
+
+def test_vulkan_is_installed_only_where_it_is_wanted_and_the_host_gives_its_driver(pod, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(vulkan, "WHEEL", "gadget")
+    monkeypatch.setattr(vulkan, "find_library", lambda name: name if name in ("X11", "Xext", "atomic") else None)
+    monkeypatch.setattr(vulkan.apt, "install", lambda names, say: asked.extend(names))
+    monkeypatch.delenv("VK_ICD_FILENAMES", raising=False)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    wheel(pod.index, "gadget", "1")
+    pod.prepare(vulkan=True)
+    (tmp_path / vulkan.NVIDIA_DRIVER).touch()
+    pod.prepare()
+    assert (asked, pod.installed(), pod.variables) == ([], [], {})
+
+    pod.prepare(vulkan=True)
+    assert (asked, pod.installed()) == (["libvulkan1", "libegl1"], ["gadget"])
+    driver = json.loads(Path(pod.variables["VK_ICD_FILENAMES"]).read_text())
+    assert driver["ICD"]["library_path"] == vulkan.NVIDIA_DRIVER
+    pod.prepare(vulkan=True)
+    assert pod.said == []
+
+    monkeypatch.setattr(vulkan, "WHEEL", "absent")
+    pod.prepare(vulkan=True)
+    assert "the rows that need it are skipped" in pod.said[-1]

@@ -10,9 +10,30 @@ from gpubench.bench.run.options import checked
 from gpubench.errors import GpubenchError
 from gpubench.harness.spec import runs
 from gpubench.harness.spec.request import Request
+from gpubench.infra.pricing import market
 from tests.bench.helpers import commit, write_pack
 
 LIMIT = {"against": "HEAD", "fail_if_slower": "3%"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "stated", "wanted"),
+    [
+        ({"suite": "device"}, "", True),
+        ({"suite": "device", "only": "saxpy"}, "", True),
+        ({"pack": "reduce", "backend": "vulkan"}, "", True),
+        ({"suite": "device"}, "vulkan: false", False),
+        ({"suite": "device", "only": "triad"}, "", False),
+        ({"suite": "device", "backend": "cuda"}, "", False),
+        ({"suite": "igneum"}, "", False),
+    ],
+)
+def test_a_pod_is_asked_for_vulkan_only_by_a_run_with_rows_for_it(desk, runpod, monkeypatch, flags, stated, wanted):
+    with (desk / "stacks" / "Pulumi.rtx3090.yaml").open("a") as file:
+        file.write(f"  gpubench:{stated}\n" if stated else "")
+    monkeypatch.chdir(desk)
+    with launch.prepared(Request(**flags), checked("rtx3090"), Feed(), print) as fleet:
+        assert market.need(desk, fleet.cards[0].settings, "secure").vulkan == wanted
 
 
 @pytest.mark.parametrize(

@@ -4,17 +4,21 @@ import importlib.util
 import json
 import random
 import re
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from gpubench.harness.backends import registry
 from gpubench.harness.backends.vulkan_device import Remote, VulkanDevice
 from gpubench.harness.cli import main
 from gpubench.harness.faults import CompileError, DeviceError, Failure, OutOfMemory, Skip
+from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.measure.timing import Bench, Trial
 from gpubench.harness.pack import Context, Settings
+from gpubench.harness.simple import kernel_case
 from gpubench.harness.spec.request import find_pack
 from gpubench.packs.common import sums
 from gpubench.packs.stream import pack as stream
@@ -39,7 +43,7 @@ KERNEL_OF(64, 1) every(GLOBAL u64 *RESTRICT out, GLOBAL u32 *counts, GLOBAL cons
 #pragma unroll (4 / 2)  // a comment
     for (u32 i = 0; i < 2; i++) sum += row[(n + 1 + i) % 64];
     GLOBAL u64 *mine = out;
-    mine += 12 * global_id();
+    mine += 14 * global_id();
     mine[0] = sum;
     mine[1] = rol32(x, n);
     mine[2] = ror32(x, n);
@@ -52,6 +56,8 @@ KERNEL_OF(64, 1) every(GLOBAL u64 *RESTRICT out, GLOBAL u32 *counts, GLOBAL cons
     mine[9] = block_threads();
     mine[10] = grid_blocks();
     mine[11] = grid_threads();
+    mine[12] = f64_bits(0.1 * x) ^ f64_bits(1e-3 / 3.);
+    mine[13] = (unsigned long)x * x + (size_t)(long)(unsigned char)x + (unsigned)-1;
     atomic_add32(counts, 1u);
     atomic_max32(counts + 1, x);
 }
@@ -65,17 +71,24 @@ def device():
     lane.close()
 
 
-def test_the_prelude_means_what_it_does_on_opencl_also_across_dispatches(device, request):
-    device.remote.ask("__setattr__", "max_blocks", 2)
-    request.addfinalizer(lambda: device.remote.ask("__setattr__", "max_blocks", device._adapter.max_blocks))
+@contextmanager
+def server_has(device, name, value):
+    usual = device.remote.ask("__getattribute__", name)
+    device.remote.ask("__setattr__", name, value)
+    yield
+    device.remote.ask("__setattr__", name, usual)
+
+
+def test_the_prelude_means_what_it_does_on_opencl_also_across_dispatches(device):
     words = np.random.default_rng(1).integers(0, 1 << 32, 5 * 64, np.uint32)
     both = np.array((0xFEDCBA98, 3.0, 0x4008000000000000), "u4, f4, u8")
     answers = []
     for each in (device, registry.choose("opencl").first.device):
-        out, counts = each.alloc(words.size * 12 * 8), each.upload(np.zeros(2, np.uint32))
-        each.compile(EVERY_NAME).kernel("every")(5, 64, out, counts, each.upload(words), both)
+        out, counts = each.alloc(words.size * 14 * 8), each.upload(np.zeros(2, np.uint32))
+        with server_has(device, "max_blocks", 2):
+            each.compile(EVERY_NAME).kernel("every")(5, 64, out, counts, each.upload(words), both)
         assert counts.read(np.uint32).tolist() == [words.size, words.max()]
-        answers.append(out.read(np.uint64).reshape(-1, 12).tolist())
+        answers.append(out.read(np.uint64).reshape(-1, 14).tolist())
     assert answers[0] == answers[1]
 
 
@@ -123,6 +136,23 @@ def test_wrong_launches_are_refused_before_the_driver_sees_them(device):
         device.alloc(1 << 50)
     with pytest.raises(CompileError, match=r"refused the kernel:\ngenerated:2:\d+: undefined identifier 'nope'\.?$"):
         device.compile("KERNEL two(const GLOBAL u32 *x) {\n nope(x); }").kernel("two")
+    with pytest.raises(CompileError, match=r"exp .* only in f32"):
+        device.compile("KERNEL three(GLOBAL f64 *x) { *x = exp(*x); }").kernel("three")
+
+
+def test_a_simple_pack_has_a_cold_cache_and_guard_bands_as_on_a_card(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(device, "info", structs.replace(device.info, kind="gpu", units=0, l2_bytes=4096))
+    (tmp_path / "twice.cu").write_text(
+        "KERNEL twice(GLOBAL f32 *out, GLOBAL f32 *x, u32 n) { u64 i = global_id(); if (i < n) out[i] = 2 * x[i]; }"
+    )
+    x, rows = np.random.default_rng(1).random(250, np.float32), []
+    for count in (250, 251):
+        case = kernel_case(Context(device, tmp_path), "twice.cu", "twice", inputs=[x, np.uint32(count)], expected=2 * x)
+        trial = Trial(case, Bench(device))
+        trial.gate()
+        rows += trial.measure(Pace(0.001, 3, exact_samples=True))
+    assert rows[0].detail["cold_us"] > 0
+    assert "4 bytes past the end of the output" in rows[1].reason
 
 
 @pytest.mark.parametrize(("length", "rows"), [(3, 1), (100_003, 131)])
@@ -134,16 +164,13 @@ def test_the_three_kernels_are_right_at_awkward_sizes(device, length, rows):
 
 
 def test_saxpy_and_the_sum_move_16_bytes_an_access(device, tmp_path):
-    device.remote.ask(
-        "__setattr__", "options", {"dump_intermediates": True, "dump_intermediates_prefix": f"{tmp_path}/"}
-    )
     memory, count = device.alloc(16), np.uint64(0)
-    triad = stream.program(device, "float32", stream.SHAPES[1]).kernel("triad")
-    triad.bind(1, 256, memory, memory, memory, np.float32(0), count)
-    sums.program(device, "float32", False, sums.SHAPES[1]).kernel("sum_tiles").bind(
-        1, 512, memory, memory, memory, count
-    )
-    device.remote.ask("__setattr__", "options", {})
+    dump = {"dump_intermediates": True, "dump_intermediates_prefix": f"{tmp_path}/"}
+    with server_has(device, "options", device.remote.ask("__getattribute__", "options") | dump):
+        triad = stream.program(device, "float32", stream.SHAPES[1]).kernel("triad")
+        triad.bind(1, 256, memory, memory, memory, np.float32(0), count)
+        tiles = sums.program(device, "float32", False, sums.SHAPES[1]).kernel("sum_tiles")
+        tiles.bind(1, 512, memory, memory, memory, count)
     wide = [re.findall(r"(OpLoad|OpStore) .*Aligned 16", path.read_text()) for path in tmp_path.glob("*.spv-asm")]
     assert sorted(wide) == [["OpLoad", "OpLoad"], ["OpLoad", "OpLoad", "OpStore"]]
 

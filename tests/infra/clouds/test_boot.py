@@ -30,3 +30,9 @@ def test_each_cloud_gets_the_image_that_it_keeps(standin):
     plain, torch, own = (rent(standin, need=need(image=each)).request["image"] for each in (None, "pytorch", "me/x:1"))
     assert plain.startswith(standin.name)
     assert (torch.startswith(standin.name), "/pytorch:" in torch, own) == (True, True, "me/x:1")
+
+
+def test_nvidias_vulkan_driver_is_asked_for_only_on_request(standin):
+    standin.real_pods = False
+    plain, asked = (str(rent(standin, need=need(vulkan=each)).request["env"]) for each in (False, True))
+    assert ("NVIDIA_DRIVER_CAPABILITIES" in plain, "compute,utility,graphics" in asked) == (False, True)
