@@ -5,14 +5,25 @@ typedef struct {
     u64 stream;  // the counter's upper half
     u32 key0, key1;
     u32 range, reject_below;  // for bounded integers; reject_below is 2^32 mod range
+    u32 *lowest;  // given this, no draw is rejected, and it falls under reject_below if one should have been
 } Generator;
+
+// Its low word, then its high.
+DEVICE u32x2 product(u32 a, u32 b) {
+    u64 both = (u64)a * b;
+#if IS_CUDA
+    // Else the compiler may widen a factor that several products share, and add its upper half, zero, to each.
+    asm("mul.wide.u32 %0, %1, %2;" : "=l"(both) : "r"(a), "r"(b));
+#endif
+    return make_u32x2((u32)both, (u32)(both >> 32));
+}
 
 DEVICE u32x4 philox(u64 block, u64 stream, u32 key0, u32 key1) {
     u32x4 c = make_u32x4((u32)block, (u32)(block >> 32), (u32)stream, (u32)(stream >> 32));
 #pragma unroll
     for (int round = 0; round < 10; round++) {
-        const u64 even = (u64)c.x * 0xd2511f53u, odd = (u64)c.z * 0xcd9e8d57u;
-        c = make_u32x4((u32)(odd >> 32) ^ c.y ^ key0, (u32)odd, (u32)(even >> 32) ^ c.w ^ key1, (u32)even);
+        const u32x2 even = product(c.x, 0xd2511f53u), odd = product(c.z, 0xcd9e8d57u);
+        c = make_u32x4(odd.y ^ c.y ^ key0, odd.x, even.y ^ c.w ^ key1, even.x);
         key0 += 0x9e3779b9u;
         key1 += 0xbb67ae85u;
     }
@@ -32,9 +43,18 @@ DEVICE u32x4 bools(u64 vector, Generator g) {
     return make_u32x4(spread(word), spread(word >> 4), spread(word >> 8), spread(word >> 12));
 }
 
-// (the low 11 bits) * 2^-11, times 2^-112: that float's bits are the half's, 13 places to the left.
+// Each half becomes its low 11 bits times 2^-11.
+#if IS_CUDA
+// Those bits, read as a half, are that times 2^-13: subnormals and the first normals lie on one line.
+DEVICE u32 two_halves(u32 word) {
+    asm("mul.f16x2 %0, %1, %2;" : "=r"(word) : "r"(word & 0x07ff07ffu), "r"(0x70007000u));
+    return word;
+}
+#else
+// The value times 2^-112, as a float, has the half's bits 13 places to the left.
 DEVICE u32 half_bits(u32 x) { return f32_bits(fma(bits_f32(0x4b000000u | (x & 0x7ff)), 0x1p-123f, -0x1p-100f)); }
 DEVICE u32 two_halves(u32 word) { return half_bits(word) >> 13 | half_bits(word >> 16) << 3; }
+#endif
 
 DEVICE u32x4 uniform16(u64 vector, Generator g) {
     const u32x4 w = bits(vector, g);
@@ -49,51 +69,73 @@ DEVICE u32x4 uniform32(u64 vector, Generator g) {
 }
 
 // Lemire's method. A rejected word is drawn again from the same place in the next stream, so no other word moves.
-DEVICE u32x4 below32(u64 vector, Generator g) {
-    u32x4 w = bits(vector, g);
 #define REJECTED(word) ((word) * g.range < g.reject_below)
+DEVICE u32x4 accepted(u64 block, Generator g) {
+    u32x4 w = bits(block, g);
     while (REJECTED(w.x) | REJECTED(w.y) | REJECTED(w.z) | REJECTED(w.w)) {
         g.stream++;
-        const u32x4 again = bits(vector, g);
+        const u32x4 again = bits(block, g);
         if (REJECTED(w.x)) w.x = again.x;
         if (REJECTED(w.y)) w.y = again.y;
         if (REJECTED(w.z)) w.z = again.z;
         if (REJECTED(w.w)) w.w = again.w;
     }
-#define SCALED(word) mulhi32(word, g.range)
-    return EACH(SCALED, w);
+    return w;
+}
+
+DEVICE u32x4 draw(u64 block, Generator g) { return g.lowest ? bits(block, g) : accepted(block, g); }
+
+DEVICE u32 scaled(u32 word, Generator g) {
+    const u32x2 both = product(word, g.range);
+    if (g.lowest) *g.lowest = min(*g.lowest, both.x);
+    return both.y;
+}
+
+DEVICE u32x4 below32(u64 vector, Generator g) {
+    const u32x4 w = draw(vector, g);
+    return make_u32x4(scaled(w.x, g), scaled(w.y, g), scaled(w.z, g), scaled(w.w, g));
 }
 
 DEVICE u32x4 below64(u64 vector, Generator g) {
-    const u32x4 w = below32(vector >> 1, g);
-    return vector & 1 ? make_u32x4(w.z, 0, w.w, 0) : make_u32x4(w.x, 0, w.y, 0);
+    const u32x4 w = draw(vector >> 1, g);
+    return make_u32x4(scaled(vector & 1 ? w.z : w.x, g), 0, scaled(vector & 1 ? w.w : w.y, g), 0);
 }
 
-// -ln u, for u in (0, 1].
-DEVICE f32 minus_log32(u32 word) {
-    const f32 u = fma((f32)word, 0x1p-32f, 0x1p-33f);
+DEVICE f32 above_zero(u32 word) { return fma((f32)word, 0x1p-32f, 0x1p-33f); }
+
 #if IS_CUDA
-    // The hardware's logarithm has a fixed absolute error, which near 1 would be most of the result.
-    f32 log2;
-    asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(log2) : "f"(u));
-    const f32 t = 1.0f - u;
-    return t < 0x1p-4f ? fma(t * t, fma(t, fma(t, fma(t, 0.2f, 0.25f), 1.0f / 3), 0.5f), t) : -0.69314718f * log2;
-#else
-    return 0.0f - log(u);
-#endif
+// The hardware's logarithm is within 2^-22, which near u = 1 would be most of the result. There, -ln u is
+// (1 - u) times a Chebyshev fit. Each fit has just the range and the terms that keep to half of the checks' limit.
+DEVICE f32 rough_log2(f32 u) {
+    asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(u) : "f"(u));
+    return u;
 }
+
+DEVICE f32 minus_log32(f32 u) {
+    const f32 fit = fma(fma(u, 0.35816297f, -1.2157346f), u, 1.8575736f);
+    return u > 1 - 0x1p-4f ? fma(-u, fit, fit) : -0.69314718f * rough_log2(u);
+}
+
+DEVICE f32 radius32(f32 u) {
+    const f32 fit = fma(u, -1.0105246f, 3.010504f);
+    f32 radius;
+    asm("sqrt.approx.ftz.f32 %0, %1;"
+        : "=f"(radius) : "f"(u > 1 - 0x1p-6f ? fma(-u, fit, fit) : -1.38629436f * rough_log2(u)));
+    return radius;
+}
+#define cos32 __cosf
+#define sin32 __sinf
+#else
+DEVICE f32 minus_log32(f32 u) { return 0.0f - log(u); }
+DEVICE f32 radius32(f32 u) { return sqrt(2.0f * minus_log32(u)); }
+#define cos32 cos
+#define sin32 sin
+#endif
 
 // Box and Muller's pair. The angle is signed, since the hardware's sine is best between -pi and pi.
 DEVICE u32x2 normal_pair32(u32 radius_word, u32 angle_word) {
-    const f32 square = 2.0f * minus_log32(radius_word), angle = (f32)(i32)angle_word * (3.14159265f * 0x1p-31f);
-#if IS_CUDA
-    f32 radius;
-    asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(radius) : "f"(square));
-    return make_u32x2(f32_bits(radius * __cosf(angle)), f32_bits(radius * __sinf(angle)));
-#else
-    const f32 radius = sqrt(square);
-    return make_u32x2(f32_bits(radius * cos(angle)), f32_bits(radius * sin(angle)));
-#endif
+    const f32 radius = radius32(above_zero(radius_word)), angle = (f32)(i32)angle_word * (3.14159265f * 0x1p-31f);
+    return make_u32x2(f32_bits(radius * cos32(angle)), f32_bits(radius * sin32(angle)));
 }
 
 DEVICE u32x4 normal32(u64 vector, Generator g) {
@@ -104,7 +146,7 @@ DEVICE u32x4 normal32(u64 vector, Generator g) {
 
 DEVICE u32x4 exponential32(u64 vector, Generator g) {
     const u32x4 w = bits(vector, g);
-#define EXPONENTIAL(word) f32_bits(minus_log32(word))
+#define EXPONENTIAL(word) f32_bits(minus_log32(above_zero(word)))
     return EACH(EXPONENTIAL, w);
 }
 

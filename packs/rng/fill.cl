@@ -1,54 +1,76 @@
 // Fills `bytes` bytes with the sequence VALUES, starting SHIFT words into its vector `first`.
 //
-// A block writes THREADS * STEPS vectors. Its threads form teams, and a team writes its own run of them, one vector
-// for each thread and step. In the tile layout the block is one team; in the chunk layout a team is 8 threads.
+// A block draws THREADS * STEPS vectors and writes TILE of them: with a SHIFT, the last few only complete the others.
+// Its threads form teams, and a team takes its own run of them, one vector for each thread and step. In the tile
+// layout the block is one team; in the chunk layout a team is 8 threads.
 
-#define TILE (THREADS * STEPS)
-
-DEVICE void store_part(GLOBAL u8 *out, u32x4 v, u32 bytes) {
-#pragma unroll 1
-    for (u32 i = 0; i < bytes; i++) out[i] = (u8)((i & 8 ? (i & 4 ? v.w : v.z) : (i & 4 ? v.y : v.x)) >> (i & 3) * 8);
+// Each vector takes its last words from the next, so that every store stays whole and aligned.
+DEVICE u32x4 shifted(u32x4 v, u32x4 next) {
+    const u32 words[8] = {v.x, v.y, v.z, v.w, next.x, next.y, next.z, next.w};
+    return make_u32x4(words[SHIFT], words[SHIFT + 1], words[SHIFT + 2], words[SHIFT + 3]);
 }
 
-KERNEL_OF(THREADS, 1) fill(GLOBAL u32x4 *RESTRICT out, u64 bytes, u64 first, Generator g, u32 team) {
-    const u64 tile = (u64)block_id() * TILE;
-    const u32 lane = thread_id() & (team - 1), mine = (thread_id() - lane) * STEPS + lane;
-    u32x4 values[STEPS];
-#pragma unroll
-    for (u32 step = 0; step < STEPS; step++) values[step] = VALUES(first + tile + (mine + step * team), g);
-
-#if SHIFT
-    // Each vector takes its last words from the next, so that every store stays whole and aligned.
-    SHARED u32 heads[3][TILE + 1];
-#define SHARE(at, v) (heads[0][at] = v.x, SHIFT > 1 ? heads[1][at] = v.y : 0, SHIFT > 2 ? heads[2][at] = v.z : 0)
-#pragma unroll
-    for (u32 step = 0; step < STEPS; step++) SHARE(mine + step * team, values[step]);
-    if (thread_id() == 0) {
-        const u32x4 beyond = VALUES(first + tile + TILE, g);
-        SHARE(TILE, beyond);
-    }
-    sync_block();
-#pragma unroll
-    for (u32 step = 0; step < STEPS; step++) {
-#pragma unroll
-        for (u32 word = 0; word < SHIFT; word++) {
-            const u32x4 v = values[step];
-            values[step] = make_u32x4(v.y, v.z, v.w, heads[word][mine + step * team + 1]);
-        }
-    }
-#endif
-
-    out += tile;
-    const u64 left = bytes - tile * 16;
-    if (left >= TILE * 16) {
-#pragma unroll
-        for (u32 step = 0; step < STEPS; step++) out[mine + step * team] = values[step];
+// Right for any vector, and for a ragged end.
+DEVICE void store_slowly(GLOBAL u32x4 *out, u64 bytes, u64 vector, Generator g) {
+    u32x4 v = VALUES(vector, g);
+    if (SHIFT) v = shifted(v, VALUES(vector + 1, g));
+    if (bytes >= 16) {
+        *out = v;
         return;
     }
+#pragma unroll 1
+    for (u32 i = 0; i < bytes; i++) {
+        ((GLOBAL u8 *)out)[i] = (u8)((i & 8 ? (i & 4 ? v.w : v.z) : (i & 4 ? v.y : v.x)) >> (i & 3) * 8);
+    }
+}
+
+KERNEL_OF(THREADS, RESIDENT)
+fill(GLOBAL u32x4 *RESTRICT out, u64 bytes, u64 first, u64 stream, u64 key, u32 range, u32 reject_below, u32 team) {
+    const u64 tile = (u64)block_id() * TILE, start = first + tile, left = bytes - tile * 16;
+    const u32 lane = thread_id() & (team - 1), mine = (thread_id() - lane) * STEPS + lane;
+    const Generator g = {stream, (u32)key, (u32)(key >> 32), range, reject_below, 0};
+    out += tile + mine;
+
+    // In a whole tile with no carry, only the counter's low word varies, which spares Philox two of its products.
+    const bool plain = left >= TILE * 16 && (u32)start <= 0u - THREADS * STEPS;
+    // A thread that should have rejected a draw starts again, unless a neighbour has taken its words.
+    u32 lowest = ~0u;
+    Generator hasty = g;
+    hasty.lowest = SHIFT ? 0 : &lowest;
+#define HASTY(step) VALUES(start >> 32 << 32 | ((u32)start + mine + (step) * team), hasty)
+#if SHIFT
+    // By step and thread. After a team's last thread comes its first, a step later, and in the end the next team.
+    SHARED u32 heads[SHIFT][THREADS * STEPS];
+#define HEAD(word, at) heads[(word) % SHIFT][at]
+    u32x4 values[STEPS];
 #pragma unroll
     for (u32 step = 0; step < STEPS; step++) {
+        const u32 at = step * THREADS + thread_id();
+        values[step] = HASTY(step);
+        HEAD(2, at) = values[step].z, HEAD(1, at) = values[step].y, HEAD(0, at) = values[step].x;
+    }
+    sync_block();
+    const u32 next = thread_id() + 1, wrap = lane == team - 1 ? THREADS - team : 0;
+    if (plain) {
+#pragma unroll
+        for (u32 step = 0; step < STEPS; step++) {
+            const u32 at = step == STEPS - 1 && lane == team - 1 ? next : step * THREADS + next + wrap;
+            if (step < STEPS - 1 || mine + step * team < TILE) {
+                out[step * team] = shifted(values[step], make_u32x4(HEAD(0, at), HEAD(1, at), HEAD(2, at), 0));
+            }
+        }
+        return;
+    }
+#else
+    if (plain) {
+#pragma unroll
+        for (u32 step = 0; step < STEPS; step++) out[step * team] = HASTY(step);
+        if (lowest >= reject_below) return;
+    }
+#endif
+#pragma unroll 1
+    for (u32 step = 0; step < STEPS; step++) {
         const u32 at = mine + step * team;
-        if (at < (u32)left / 16) out[at] = values[step];
-        if (at == (u32)left / 16) store_part((GLOBAL u8 *)(out + at), values[step], (u32)left % 16);
+        if (at < TILE && 16 * at < left) store_slowly(out + step * team, left - 16 * at, start + at, g);
     }
 }

@@ -9,17 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from gpubench.harness.pack import Buffer, Device, Launch, Program, expect
-from gpubench.packs.rng.reference import KNOWN_ANSWERS, U32, Generator, Sequence, Values
+from gpubench.packs.rng.reference import BELOW32, BELOW64, KNOWN_ANSWERS, U32, Generator, Sequence, Values
 
-THREADS, STEPS = 256, 4
+THREADS, STEPS, RESIDENT = 128, 8, 6
 VECTOR_BYTES = 16
 TILE_BYTES = THREADS * STEPS * VECTOR_BYTES
+OVERLAP_BYTES = 128  # of shifted tiles, so that no block needs a word of the next
 # How many threads write side by side: a whole block, or as many as cover one 128-byte line.
 LAYOUTS = {"tile": THREADS, "chunk": 8}
 
 POISON = 0xFF  # NaN as a float, and out of range as a bool or a bounded integer
 GUARD_BYTES = 256
 WINDOWS, WINDOW_VALUES = 64, 1024
+GATE_RANGES = (3 << 30, 63 << 26)  # they reject a quarter of the draws, and so few that some threads have none
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,14 @@ class Output:
         expect("the bytes after the end", guard, np.full_like(guard, POISON))
 
 
+def _shift(sequence: Sequence, start: int) -> int:
+    return start * sequence.dtype.itemsize % VECTOR_BYTES // 4
+
+
+def _tile_bytes(sequence: Sequence, start: int) -> int:
+    return TILE_BYTES - OVERLAP_BYTES * bool(_shift(sequence, start))
+
+
 @dataclass(frozen=True)
 class Kernels:
     device: Device
@@ -67,22 +77,24 @@ class Kernels:
 
     def program(self, sequence: Sequence, start: int = 0) -> Program:
         """For a fill whose first value is number `start`, which must lie on a 32-bit word."""
-        shift = start * sequence.dtype.itemsize % VECTOR_BYTES // 4
         defines: dict[str, int | str] = {
             "VALUES": sequence.function,
-            "SHIFT": shift,
+            "SHIFT": _shift(sequence, start),
+            "TILE": _tile_bytes(sequence, start) // VECTOR_BYTES,
             "THREADS": THREADS,
             "STEPS": STEPS,
+            "RESIDENT": RESIDENT,
         }
         source = [self.folder / "draws.cl", self.folder / "fill.cl"]
         return self.device.compile(source, {**defines, "HAS_F64": sequence.dtype == np.float64})
 
     def bind(self, output: Output, generator: Generator, start: int, layout: str) -> Launch:
         first = start * output.sequence.dtype.itemsize // VECTOR_BYTES
-        packed = np.array([generator.stream, generator.key, generator.range | generator.reject_below << 32], np.uint64)
-        arguments = (output.buffer, np.uint64(output.nbytes), np.uint64(first), packed, np.uint32(LAYOUTS[layout]))
+        wide = map(np.uint64, (output.nbytes, first, generator.stream, generator.key))
+        narrow = map(np.uint32, (generator.range, generator.reject_below, LAYOUTS[layout]))
         kernel = self.program(output.sequence, start).kernel("fill")
-        return kernel.bind(-(-output.nbytes // TILE_BYTES), THREADS, *arguments)
+        blocks = -(-output.nbytes // _tile_bytes(output.sequence, start))
+        return kernel.bind(blocks, THREADS, output.buffer, *wide, *narrow)
 
     def gate(self, sequence: Sequence, generator: Generator, start: int, layout: str) -> Iterator[str]:
         block = Output.allocate(self.device, U32, 4)
@@ -92,14 +104,14 @@ class Kernels:
             expect(f"Philox4x32-10 of the counter that begins {x:08x}", block.sample(), wanted)
         yield f"{len(KNOWN_ANSWERS)} known answers of Philox4x32-10"
 
-        # A ragged end, a carry between the counter's words, and a range that rejects a quarter of its draws.
+        # A whole tile on each side of one with a carry between the counter's words, and a ragged end.
         per_tile = TILE_BYTES // sequence.dtype.itemsize
-        output = Output.allocate(self.device, sequence, per_tile * 5 // 2 + 21)
-        start += (sequence.per_block << 32) - per_tile
-        generator = replace(generator, range=3 << 30)
-        output.poison()
-        self.bind(output, generator, start, layout)()
-        Expected(output, generator, start).compare()
+        output = Output.allocate(self.device, sequence, per_tile * 7 // 2 + 21)
+        start += (sequence.per_block << 32) - per_tile * 3 // 2
+        for bound in GATE_RANGES[: None if sequence in (BELOW32, BELOW64) else 1]:
+            output.poison()
+            self.bind(output, replace(generator, range=bound), start, layout)()
+            Expected(output, replace(generator, range=bound), start).compare()
         yield f"all {output.count} values of a fill across counter 2^32"
 
 

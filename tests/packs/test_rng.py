@@ -121,17 +121,38 @@ def test_random_fills_equal_plain_python(device, name):
             assert abs(got[index].item() - wanted) <= sequence.atol + sequence.rtol * abs(wanted)
 
 
+def test_a_shifted_fill_rejects_draws_too(device):
+    assert list(fill.Kernels(device, FOLDER).gate(reference.BELOW32, pack.GENERATOR, 3, "chunk"))
+
+
 @pytest.mark.parametrize(
     ("name", "file", "good", "bad", "reason"),
     [
         ("u32", "draws.cl", "round < 10", "round < 9", "Philox4x32-10 of the counter"),
-        ("u32", "fill.cl", "first + tile + (mine", "first + ((u32)tile & 0x3fff) + (mine", "the sampled values"),
-        ("u8", "fill.cl", "(u32)left % 16", "16", "after the end"),
+        ("u32", "fill.cl", "start = first + tile,", "start = first + (tile & 0x3fff),", "the sampled values"),
+        ("u8", "fill.cl", "bytes >= 16", "bytes >= 1", "after the end"),
         ("u32 below 1000", "draws.cl", "< g.reject_below", "< 0", "the sampled values"),
-        ("normal f32, odd start", "fill.cl", "tile + TILE, g", "tile, g", "the sampled values"),
+        (
+            "normal f32, odd start",
+            "fill.cl",
+            "lane == team - 1 ? next :",
+            "lane == team - 1 ? 0 :",
+            "the sampled values",
+        ),
+        ("u32", "fill.cl", "(u32)start <= 0u - THREADS * STEPS", "true", "the sampled values"),
+        ("u32 below 1000", "draws.cl", "scaled(w.w, g)", "mulhi32(w.w, g.range)", "the sampled values"),
         ("exponential f64", "draws.cl", "0.666666666666667", "0.666666666667", "the sampled values"),
     ],
-    ids=["a round short", "repeats far out", "overrun", "biased", "seam of tiles", "imprecise"],
+    ids=[
+        "a round short",
+        "repeats far out",
+        "overrun",
+        "biased",
+        "seam of teams",
+        "no carry",
+        "a rejection missed",
+        "imprecise",
+    ],
 )
 def test_a_damaged_kernel_gets_no_figure(device, tmp_path, name, file, good, bad, reason):
     folder = shutil.copytree(FOLDER, tmp_path / "rng")
@@ -141,8 +162,9 @@ def test_a_damaged_kernel_gets_no_figure(device, tmp_path, name, file, good, bad
     trial = Trial(case_named(device, name, folder), Bench(device), own_only=True)
     assert trial.gate().detail["mismatch"]
     for row in trial.measure(Pace(0.001, 1)):
-        assert (row.status, row.value) == ("failed", None)
-        assert reason in row.reason
+        if row.variant == "chunk" or "team" not in good:  # a tile has one team
+            assert (row.status, row.value) == ("failed", None)
+            assert reason in row.reason
 
 
 def test_no_check_passes_on_what_an_earlier_launch_left(device):
