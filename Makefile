@@ -9,7 +9,7 @@ BIN := .venv/bin
 ACTIVATE := . $(BIN)/activate &&
 INSTALL = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 
-.PHONY: help setup demo standins test test-hip test-slow test-bare soak bad-hosts lint timings bench-figures bench-renting bench-commands bench-download bench-report bench-card bench-ops bench-edit bench-replay constraints
+.PHONY: help setup demo standins test test-hip test-slow test-bare soak bad-hosts lint timings bench-figures bench-renting bench-commands bench-download bench-report bench-card bench-ops bench-edit bench-replay bench-suites constraints
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-15s%s\n", $$1, $$2}' Makefile
@@ -76,6 +76,9 @@ bench-edit: setup .venv/has-dev ## Time an edit's way to a pod 150 ms away, and 
 
 bench-replay: .venv/has-dev ## Feed an H100's recorded samples through today's timing loop: seconds by stage, and moved figures
 	$(ACTIVATE) python -m tests.harness.measure.replay
+
+bench-suites: setup .venv/has-dev ## Time the suites on this machine, now and at the commit REF
+	$(ACTIVATE) python -m tests.harness.run.time_suites $(or $(REF),HEAD)
 
 constraints: $(BIN)/uv ## Pin the libraries again, for Python 3.10 and later
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.10 \
