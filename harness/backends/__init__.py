@@ -20,6 +20,6 @@ BACKENDS = {
     ),
     "hip": Backend(f"{__name__}.hip", "AMD's driver, ROCm and the rocm-bindings-hip package", on_request=True),
     "vulkan": Backend(
-        f"{__name__}.vulkan", "a Vulkan driver, its loader and `pip install 'gpubench[vulkan]'`", on_request=True
+        f"{__name__}.vulkan", "a Vulkan driver, its loader, and gpubench's extra `vulkan`", on_request=True
     ),
 }

@@ -5,6 +5,8 @@ versions of that crash one process.
 """
 
 import itertools
+import mmap
+import os
 import signal
 import subprocess
 import weakref
@@ -27,7 +29,7 @@ SERVER = "gpubench.harness.backends.vulkan_server"
 START_S = 30
 # Calls to a message, and so to a command buffer. The card runs one while the next is recorded.
 BATCH = 64
-STAGING_BYTES = 16 * MIB  # of host memory, for one piece of a read or write
+WINDOW_BYTES = 8 * MIB  # of memory that both processes map, through which reads and writes go piece by piece
 
 
 class Remote:
@@ -35,8 +37,11 @@ class Remote:
 
     def __init__(self) -> None:
         self._pipe, theirs = Pipe()
-        with theirs:
-            self._process = apart.start(SERVER, "serve", theirs.fileno(), keep=[theirs.fileno()])
+        with theirs, open(os.memfd_create("window"), "r+b") as file:
+            file.truncate(WINDOW_BYTES)
+            self.window = np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
+            shared = theirs.fileno(), file.fileno()
+            self._process = apart.start(SERVER, "serve", *shared, keep=shared)
         self._calls: deque[tuple[Any, ...]] = deque()
         self._keys = itertools.count()
         self.close = weakref.finalize(self, _end, self._process)
@@ -105,18 +110,19 @@ class VulkanBuffer(Buffer):
 
     def _read(self, out: NDArray[Any], offset: int) -> None:
         for start, piece in _pieces(out, self._start + offset):
-            piece[:] = self._remote.ask("read", self._key, start, piece.size)
+            self._remote.ask("read", self._key, start, piece.size)
+            piece[:] = self._remote.window[: piece.size]
 
     def _write(self, array: NDArray[Any], offset: int) -> None:
         for start, piece in _pieces(array, self._start + offset):
-            self._remote.queue("write", self._key, start, piece)
-            self._remote.ask("sync")
+            self._remote.window[: piece.size] = piece
+            self._remote.ask("write", self._key, start, piece.size)
 
 
 def _pieces(array: NDArray[Any], offset: int) -> Iterator[tuple[int, NDArray[np.uint8]]]:
     data = array.reshape(-1).view(np.uint8)
-    for start in range(0, data.size, STAGING_BYTES):
-        yield offset + start, data[start : start + STAGING_BYTES]
+    for start in range(0, data.size, WINDOW_BYTES):
+        yield offset + start, data[start : start + WINDOW_BYTES]
 
 
 class VulkanKernel(Kernel):

@@ -1,6 +1,7 @@
 """The process that holds a Vulkan device, through slangpy. vulkan_device.py calls the methods of `Server`."""
 
 import ctypes
+import mmap
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -89,7 +90,9 @@ class Program:
 class Server:
     """One in-order queue. Vulkan orders nothing by itself, so a barrier parts each command from the one before."""
 
-    def __init__(self) -> None:
+    def __init__(self, window: NDArray[np.uint8]) -> None:
+        self._window = window
+        self._staging: Any = None
         self.objects: dict[int, Any] = {}
         self._dropped: list[object] = []  # slangpy cannot know which buffers an address keeps busy
         self._encoder: Any = None
@@ -165,17 +168,19 @@ class Server:
             values = [struct.pack("Q", address), struct.pack("Q", vectors), bytes([byte] * 4)]
             self._dispatch(self._filler.bind("fill", blocks, FILL_THREADS, values, self.max_blocks))
         if rest:
-            self.write(key, start + 16 * vectors, np.full(rest, byte, np.uint8))
+            self._next().upload_buffer_data(self.objects[key], start + 16 * vectors, np.full(rest, byte, np.uint8))
 
-    def write(self, key: int, start: int, data: NDArray[np.uint8]) -> None:
-        self._next().upload_buffer_data(self.objects[key], start, np.require(data, requirements="W"))
-
-    def read(self, key: int, start: int, nbytes: int) -> Any:
-        kind, usage = self.slangpy.MemoryType.read_back, self.slangpy.BufferUsage.copy_destination
-        staging = self.device.create_buffer(nbytes, memory_type=kind, usage=usage)
-        self._next().copy_buffer(staging, 0, self.objects[key], start, nbytes)
+    def write(self, key: int, start: int, nbytes: int) -> None:
+        self._next().upload_buffer_data(self.objects[key], start, self._window[:nbytes])
         self.sync()
-        return staging.to_numpy()
+
+    def read(self, key: int, start: int, nbytes: int) -> None:
+        if self._staging is None or self._staging.size != nbytes:  # slangpy reads only a whole buffer
+            kind, usage = self.slangpy.MemoryType.read_back, self.slangpy.BufferUsage.copy_destination
+            self._staging = self.device.create_buffer(nbytes, memory_type=kind, usage=usage)
+        self._next().copy_buffer(self._staging, 0, self.objects[key], start, nbytes)
+        self.sync()
+        self._window[:nbytes] = self._staging.to_numpy()
 
     def load(self, key: int, text: str) -> None:
         self.objects[key] = Program(self.slangpy, self.device, text, self.options)
@@ -206,9 +211,9 @@ class Server:
         return float(stop - start) / float(self.device.info.timestamp_frequency)
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, window: int) -> None:
     """Until the other end closes. A call's fault is kept for the next answer."""
-    pipe, server = Connection(descriptor), Server()
+    pipe, server = Connection(descriptor), Server(np.frombuffer(mmap.mmap(window, 0), np.uint8))
     fault: Exception | None = None
     while True:
         calls, wait = pipe.recv()

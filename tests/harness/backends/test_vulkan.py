@@ -103,7 +103,7 @@ def test_a_grid_past_the_devices_limit_runs_each_block_once_and_launches_stay_in
 
 
 def test_buffers_do_what_numpy_does_at_any_size(device, monkeypatch):
-    monkeypatch.setattr("gpubench.harness.backends.vulkan_device.STAGING_BYTES", 1001)
+    monkeypatch.setattr("gpubench.harness.backends.vulkan_device.WINDOW_BYTES", 1001)
     rng, model = random.Random(2), np.zeros(9000, np.uint8)
     whole = device.upload(model)
     for _ in range(60):
