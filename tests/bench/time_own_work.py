@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from tests.bench.action.runner import Job
-from tests.bench.helpers import commit, kill_processes_of, write, write_pack
+from tests.bench.helpers import commit, kill_processes_of, make_project, write, write_pack
 from tests.bench.stopwatch import row, timed
 from tests.standins.github import GitHubStandIn
 
@@ -40,10 +40,16 @@ def own_work(desk):
     for when in ("the first time", "again"):
         line = "gpubench run --stacks local -- python main.py"
         timed(bare, line, f"{line}, {when}")
+    # A command uploads its whole folder, so it gets a project without the other sections' large packs.
+    small = make_project(desk.with_name("small"))
+    for line in ("gpubench setup", "pulumi up -s local --yes", "fab collect -- true"):
+        timed(small, line, show=False)
+    timed(small, "fab collect -- true", "fab collect -- true, on a pod that has the files")
+    timed(small, "pulumi destroy --yes", show=False)
     write_pack(bare / "rate")
     timed(bare, "gpubench run --stacks local --pack rate --format json")
     for name, call in CALLS.items():
-        timed(bare, shlex.join(["python", "-c", f"import gpubench; {call}"]), f"{name}, with Python's start")
+        timed(bare, shlex.join(["python", "-c", f"import gpubench; {call}"]), f"{name}, with Python's start", repeat=3)
     commit(bare)
     line = "gpubench run --stacks local --pack rate --against HEAD --fail-if-slower 3%"
     timed(bare, line, "gpubench run --against HEAD --fail-if-slower 3%")

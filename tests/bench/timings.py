@@ -107,13 +107,7 @@ def collecting(desk):
             collect_overhead(desk, "kernel", f"fab collect after editing a kernel, {link}", edits=5)
             collect_overhead(desk, "bulky", f"fab collect, 20 MiB of sources, {link}")
             collect_overhead(desk, "talkative", f"fab collect, 20 MB of results, {link}")
-            for line in (
-                "fab collect -- true",
-                "fab status",
-                "fab logs",
-                "fab ssh --command true",
-                "fab extend --minutes 1",
-            ):
+            for line in ("fab status", "fab logs", "fab ssh --command true", "fab extend --minutes 1"):
                 timed(desk, line, f"{line}, {link}")
         timed(desk, "pulumi destroy --yes", "pulumi destroy --yes, 150 ms")
     first, second = sorted(desk.glob("results/local/*"))[:2]
