@@ -28,8 +28,6 @@ FORMAT = 1
 Properties = dict[str, Any]
 Change = Literal["none", "update", "replace"]
 
-_CHOSEN_BY_RUN = ("image", "idleMinutes", "budgetUsd", "vulkan")
-
 
 class Resource:
     def __init__(self, say: Say, cancelled: Callable[[], bool]) -> None:
@@ -257,7 +255,7 @@ def _with_runs_choices(state: Properties, inputs: Properties) -> Properties:
     if "stackSettings" not in state or "stackSettings" in inputs:
         return inputs
     then, now = state["stackSettings"], inputs["settings"]
-    standing = {name: state["settings"].get(name) for name in _CHOSEN_BY_RUN if then.get(name) == now.get(name)}
+    standing = {name: value for name, value in state["settings"].items() if name in now and then.get(name) == now[name]}
     return inputs | {"settings": now | standing, "stackSettings": now}
 
 

@@ -217,7 +217,7 @@ def test_a_run_killed_during_the_boot_is_finished_by_typing_it_again(desk, runpo
 def test_what_a_run_chose_for_its_pod_is_no_change_to_the_stack(desk, runpod, monkeypatch):
     monkeypatch.chdir(desk)
     stack = Stack(desk, "rtx3090")
-    stack.up(idleMinutes=0, image="example/image:1", budgetUsd=0.1, vulkan=True)
+    stack.up(idleMinutes=0, image="example/image:1", budgetUsd=0.1, vulkan=True, diskGb=77)
     stack.state["pod"]["stackSettings"] = json.loads(msgspec.json.encode(settings.load(desk, "rtx3090")))
     assert [stack.up(), stack.up(runMinutes=1), stack.up(runMinutes=1)] == ["none", "update", "none"]
     assert (len(runpod.ledger), stack.rental.idle_s) == (1, None)
