@@ -13,10 +13,24 @@ from gpubench.harness.backends import BACKENDS
 STARTED = time.monotonic()
 
 
+class _Once(argparse.Action):
+    """argparse would keep the last value in silence."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, flags: argparse.Namespace, value: Any, name: Any = None
+    ) -> None:
+        if getattr(flags, self.dest) is not None:
+            parser.error(f"{name} is given twice, and takes one value")
+        setattr(flags, self.dest, value)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m harness", description="Gated GPU measurements on this machine.")
     commands = parser.add_subparsers(dest="action", required=True)
     run = commands.add_parser("run", help="measure a suite, a pack, or the command after `--`")
+    worker = commands.add_parser("worker", help="hash jobs from standard input")
+    for command in (run, worker):
+        command.register("action", None, _Once)
     run.add_argument("--suite", metavar="NAME", help="a built-in suite or a .toml file (default: igneum)")
     run.add_argument("--pack", metavar="NAME_OR_DIR")
     run.add_argument("--profile", metavar="quick|standard|full", help="default: standard, and quick on a CPU")
@@ -32,7 +46,6 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--folder", metavar="DIR", help="where the command starts (default: here)")
     run.add_argument("--root", metavar="DIR", help="what the command sees (default: the folder's repository)")
     run.add_argument("--out", metavar="DIR", type=Path, required=True)
-    worker = commands.add_parser("worker", help="hash jobs from standard input")
     worker.add_argument("--serve", action="store_true", required=True)
     worker.add_argument("--pack", metavar="NAME", required=True)
     for command in (run, worker):
