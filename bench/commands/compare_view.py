@@ -7,7 +7,7 @@ from rich.console import Console
 
 from gpubench.bench.commands.task import ExitCode
 from gpubench.bench.results.grid import GridLine, Styled, show_grid
-from gpubench.bench.results.table import literal, one_line
+from gpubench.bench.results.table import clipped, literal
 from gpubench.bench.results.verdict import TITLES, Comparison, Outcome, cells, to_dict, to_markdown
 
 FORMATS = ("md", "json")
@@ -36,7 +36,7 @@ def conclude(comparison: Comparison, name_a: str, name_b: str, format: str = "")
 
 
 def show(comparison: Comparison, name_a: str, name_b: str, console: Console) -> None:
-    console.print(literal(f"A: {one_line(name_a)}\nB: {one_line(name_b)}", "bold"), soft_wrap=True)
+    console.print(literal(f"A: {clipped(name_a)}\nB: {clipped(name_b)}", "bold"), soft_wrap=True)
     lines = []
     for pair in comparison.pairs:
         name, *figures, verdict = cells(pair)
@@ -46,8 +46,8 @@ def show(comparison: Comparison, name_a: str, name_b: str, console: Console) -> 
         )
     show_grid(console, TITLES, lines, range(1, len(TITLES) - 1))
     for note in comparison.notes():
-        console.print(literal(one_line(f"⚠ {note}"), "yellow"), soft_wrap=True)
+        console.print(literal(clipped(f"⚠ {note}"), "yellow"), soft_wrap=True)
     for warning in comparison.warnings:
-        console.print(literal(f"warning: {one_line(warning)}", "yellow"), soft_wrap=True)
+        console.print(literal(f"warning: {clipped(warning)}", "yellow"), soft_wrap=True)
     style = "bold" if comparison.outcome == "ok" else "bold red"
-    console.print(literal(one_line(comparison.summary), style), soft_wrap=True)
+    console.print(literal(clipped(comparison.summary), style), soft_wrap=True)

@@ -11,7 +11,7 @@ from rich.table import Table
 from gpubench.bench.commands.screen import Screen
 from gpubench.bench.results.figures import standing, trouble
 from gpubench.bench.results.folder import Result
-from gpubench.bench.results.table import literal, one_line
+from gpubench.bench.results.table import clipped, literal
 from gpubench.bench.results.terminal import show_runs
 from gpubench.bench.run.card import CardRun
 from gpubench.bench.run.collect import shown_path
@@ -40,13 +40,13 @@ def show_figures(cards: list[CardRun], plan: Plan, detail: Detail, screen: Scree
         for result in results:
             labels = [f"{cell.title}: {_text(cell)}" for cell in result.run.row if cell.text != "skipped"]
             screen.say(result.stack, "bold")
-            screen.put(Columns([literal(one_line(each, 60)) for each in labels], padding=(0, 3), column_first=True))
+            screen.put(Columns([literal(clipped(each, 60)) for each in labels], padding=(0, 3), column_first=True))
     for result in results:
         if not screen.is_terminal and detail != "log":  # one line for grep, as the log has
             cells = " | ".join(f"{cell.title}: {_text(cell)}" for cell in result.run.row)
-            screen.say(f"{result.stack}: RESULT {one_line(cells, 2000)}")
+            screen.say(f"{result.stack}: RESULT {clipped(cells, 2000)}")
         for line in findings(result.run) if plan.suite.columns else ():
-            screen.say(f"⚠ {f'{result.stack}: ' * (len(results) > 1)}{one_line(line, 400)}", "yellow")
+            screen.say(f"⚠ {f'{result.stack}: ' * (len(results) > 1)}{clipped(line, 400)}", "yellow")
     screen.say("")
 
 
@@ -63,7 +63,7 @@ def findings(run: Run) -> list[str]:
 
 def show_ending(card: CardRun, detail: Detail, screen: Screen) -> None:
     for warning in warnings(card):
-        screen.say(f"{card.stack}: Warning: {one_line(warning, 1000)}", "yellow")
+        screen.say(f"{card.stack}: Warning: {clipped(warning, 1000)}", "yellow")
     last = card.results[-1] if card.results else None
     run = last.run if last else None
     if card.problem:
@@ -119,5 +119,5 @@ def _side_by_side(results: list[Result]) -> Table:
         table.add_column(literal(each.stack), justify="right", overflow="fold")
     rows = [{cell.title: _text(cell) for cell in each.run.row} for each in results]
     for title in dict.fromkeys(title for row in rows for title, text in row.items() if text != "skipped"):
-        table.add_row(*(literal(one_line(text, 60)) for text in (title, *(row.get(title, "") for row in rows))))
+        table.add_row(*(literal(clipped(text, 60)) for text in (title, *(row.get(title, "") for row in rows))))
     return table

@@ -140,7 +140,7 @@ def _as_markdown(fleet: Fleet, options: Options, money: list[str]) -> str:
     if results := [each for card in fleet.cards if not card.comparison for each in card.records]:
         blocks.append(table.to_markdown([table.line_of(each.name, each.run) for each in results], []))
     notes += outcome.repeated_gpus(fleet.cards)
-    blocks.append("".join(f"- ⚠ {markdown.escape(table.one_line(note))}\n" for note in notes))
+    blocks.append("".join(f"- ⚠ {markdown.escape(table.clipped(note))}\n" for note in notes))
     return "\n".join(filter(None, [*blocks, markdown.escape(one_line(" ".join(money)))]))
 
 

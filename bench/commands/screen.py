@@ -12,7 +12,7 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 
 from gpubench.bench.commands.task import worded
-from gpubench.bench.results.table import literal, one_line
+from gpubench.bench.results.table import clipped, literal
 from gpubench.bench.run.card import CardRun
 from gpubench.bench.run.feed import Detail, Feed, Message
 from gpubench.harness.spec.request import Request
@@ -124,4 +124,4 @@ class Board:
 
 
 def _caption(card: CardRun) -> str:
-    return one_line(f"round {card.round}: " * (card.round > 0 and card.phase == "running") + card.activity, 160)
+    return clipped(f"round {card.round}: " * (card.round > 0 and card.phase == "running") + card.activity, 160)

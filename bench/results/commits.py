@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpubench.bench.results.survey import Summary
-from gpubench.bench.results.table import one_line
+from gpubench.bench.results.table import clipped
 
 
 def subjects(folder: Path, runs: Sequence[Summary]) -> dict[str, str]:
@@ -25,7 +25,7 @@ def subjects(folder: Path, runs: Sequence[Summary]) -> dict[str, str]:
     except (OSError, subprocess.CalledProcessError):
         return {}
     lines = (line.partition(" ") for line in done.stdout.decode(errors="replace").split("\n"))
-    return {commit: one_line(subject, 100) for commit, _, subject in lines if commit in wanted}
+    return {commit: clipped(subject, 100) for commit, _, subject in lines if commit in wanted}
 
 
 def ranks(runs: Iterable[Summary], known: Iterable[str]) -> dict[str, int]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpubench.bench.results.figures import better, joined, remarks
 from gpubench.bench.results.latest import Latest, is_the_cards, quartiles
-from gpubench.bench.results.table import one_line
+from gpubench.bench.results.table import clipped
 from gpubench.harness.record.schema import Better, Measurement
 
 MAX_MEASURE_CHARS = 64  # Bencher's limit
@@ -26,14 +26,14 @@ def chosen(found: Iterable[Latest], left_out: list[str]) -> list[Exported]:
             kept.setdefault(each.name, each)
         else:
             why = each.row.reason or joined(finding.text for finding in each.row.findings) or "it is not above zero"
-            left_out.append(one_line(f"{each.name}: {why}"))
+            left_out.append(clipped(f"{each.name}: {why}"))
     return list(kept.values())
 
 
 def _named(found: Iterable[Latest]) -> Iterator[Exported]:
     for each in found:
         for figure in each.summary.works[each.work]:
-            name = joined([each.card, str(each.work), one_line(figure.variant, 80)], " / ")
+            name = joined([each.card, str(each.work), clipped(figure.variant, 80)], " / ")
             yield Exported(name, each, each.run.measurements[figure.row])
 
 
@@ -42,7 +42,7 @@ def to_bencher(figures: Iterable[Exported]) -> str:
     found = {}
     for name, _, row in figures:
         bounds = dict(zip(("lower_value", "upper_value"), quartiles(row) or (), strict=False))
-        found[name] = {one_line(row.unit or "", MAX_MEASURE_CHARS) or "value": {"value": row.value, **bounds}}
+        found[name] = {clipped(row.unit or "", MAX_MEASURE_CHARS) or "value": {"value": row.value, **bounds}}
     return json.dumps(found, indent=1) + "\n"
 
 
@@ -54,9 +54,9 @@ def to_action_benchmark(figures: Iterable[Exported], direction: Better) -> str:
             spread = quartiles(row)
             about = [f"commit {each.summary.revision}" if each.summary.commit else "", f"run {each.summary.name}"]
             about += [f"⚠ {each.summary.trouble}" if each.summary.trouble else ""]
-            about += [f"⚠ {one_line(finding.text)}" for finding in remarks(row)]
+            about += [f"⚠ {clipped(finding.text)}" for finding in remarks(row)]
             found.append(
-                {"name": name, "unit": one_line(row.unit or "", 40), "value": row.value, "extra": joined(about, "\n")}
+                {"name": name, "unit": clipped(row.unit or "", 40), "value": row.value, "extra": joined(about, "\n")}
                 | ({"range": f"± {(spread[1] - spread[0]) / 2:.3g}"} if spread else {})
             )
     return json.dumps(found, indent=1) + "\n"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from filelock import FileLock
 
-from gpubench.bench.results.table import Line, line_of, one_line, to_markdown
+from gpubench.bench.results.table import Line, clipped, line_of, to_markdown
 from gpubench.errors import GpubenchError
 from gpubench.files import write_whole
 from gpubench.harness.record.row import cells
@@ -60,7 +60,7 @@ def read(places: Iterable[Path], damaged: list[str]) -> Iterator[Result]:
             yield Result(path, _load(path))
         except GpubenchError as error:
             # Reports get passed on, so they name a record by its stack and stamp and not by a private path.
-            damaged.append(one_line(str(error).replace(str(path), "/".join(path.parts[-3:]))))
+            damaged.append(clipped(str(error).replace(str(path), "/".join(path.parts[-3:]))))
 
 
 def _load(path: Path) -> Run:

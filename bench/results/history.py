@@ -13,7 +13,7 @@ from gpubench.bench.results import commits, steps
 from gpubench.bench.results.figures import joined
 from gpubench.bench.results.pairs import BETWEEN_RUNS, SAME_WITHIN
 from gpubench.bench.results.survey import Figure, Summary, Work
-from gpubench.bench.results.table import one_line
+from gpubench.bench.results.table import clipped
 from gpubench.harness.record.row import figure as digits
 
 HOST_CPU_NOISE = 0.05
@@ -71,7 +71,7 @@ class Series:
 
     @property
     def name(self) -> str:
-        return joined([str(self.work), one_line(self.variant, 80)])
+        return joined([str(self.work), clipped(self.variant, 80)])
 
 
 class History(NamedTuple):
@@ -158,14 +158,14 @@ def _by_unit(card: str, work: Work, variant: str, points: list[Point]) -> list[S
     """Figures in another unit, or timed in another way, are another series."""
     scales = dict.fromkeys((each.figure.unit, each.figure.method) for each in points if each.figure.value is not None)
     if len(scales) == 1:
-        return [Series(card, work, variant, one_line(unit, 40), points) for unit, _ in scales]
+        return [Series(card, work, variant, clipped(unit, 40), points) for unit, _ in scales]
     several = len({method for _, method in scales}) > 1
     return [
         Series(
             card,
             work,
             joined([variant, method if several else None]),
-            one_line(unit, 40),
+            clipped(unit, 40),
             [each for each in points if (each.figure.unit, each.figure.method) == (unit, method)],
         )
         for unit, method in scales
@@ -216,7 +216,7 @@ def _without_hosts(
     for index, point in enumerate(points):
         if point.figure.control:
             levels[index] -= math.log(point.figure.control_value)
-            hosts[index], series.control = _CONTROL + point.figure.control, one_line(point.figure.control, 80)
+            hosts[index], series.control = _CONTROL + point.figure.control, clipped(point.figure.control, 80)
     if ratios := [point.over_baseline for point in points if point.baseline]:
         # Where each commit is held against the one before, adding up the ratios would add up their noise too.
         real = max(SAME_WITHIN, steps.SIGNIFICANT * max(noise * math.sqrt(2), steps.scatter(ratios)))

@@ -25,7 +25,7 @@ from gpubench.bench.results.figures import (
     trouble,
 )
 from gpubench.bench.results.folder import Result, find_records, read
-from gpubench.bench.results.table import one_line
+from gpubench.bench.results.table import clipped
 from gpubench.harness.record.schema import Better, Measurement, Run
 
 BATCH = 100  # records; fewer are read sooner than a process starts
@@ -115,20 +115,20 @@ def summarise(result: Result, places: dict[Work, list[int]] | None = None) -> Su
     run = result.run
     return Summary(
         path=result.path,
-        name=one_line(result.name),
+        name=clipped(result.name),
         card=card_of(run),
-        suite=one_line(run.suite),
-        started=one_line(run.started, 40),
+        suite=clipped(run.suite),
+        started=clipped(run.started, 40),
         machine=machine(run),
         pod=f"{machine(run)} {run.rental.get('pod_id')}",
-        commit=one_line(str(run.bundle.get("commit") or ""), 80),
+        commit=clipped(str(run.bundle.get("commit") or ""), 80),
         dirty=bool(run.bundle.get("dirty")),
-        revision=one_line(commit(run) or run.started[:16].replace("T", " ") or result.name, 80),
-        bundle=one_line(str(run.bundle.get("sha256") or ""), 80),
+        revision=clipped(commit(run) or run.started[:16].replace("T", " ") or result.name, 80),
+        bundle=clipped(str(run.bundle.get("sha256") or ""), 80),
         baseline=bool(run.bundle.get("baseline")),
-        label=one_line(run.label),
+        label=clipped(run.label),
         status=standing(run),
-        trouble=one_line(trouble(run)),
+        trouble=clipped(trouble(run)),
         usd_per_hour=number(run.rental.get("usd_per_hour")),
         cost_usd=number(run.rental.get("cost_usd")),
         works={work: _figures(run, rows) for work, rows in (places or works(run)).items()},
@@ -136,7 +136,7 @@ def summarise(result: Result, places: dict[Work, list[int]] | None = None) -> Su
 
 
 def card_of(run: Run) -> str:
-    name = one_line(card_name(run), 80).removeprefix("NVIDIA ").removeprefix("GeForce ")
+    name = clipped(card_name(run), 80).removeprefix("NVIDIA ").removeprefix("GeForce ")
     count = number(run.rental.get("gpu_count"))
     return f"{count:.0f} x {name}" if count and count > 1 else name
 
@@ -166,7 +166,7 @@ def _work(pack: str, stage: str, case: str, flags: tuple[str, ...]) -> Work:
 @cache
 def _title(work: Work) -> str:
     name = str(Benchmark(work.stage, work.pack, work.case))
-    return one_line(f"{name} [{work.flags}]" if work.flags else name, 240)
+    return clipped(f"{name} [{work.flags}]" if work.flags else name, 240)
 
 
 def method(row: Measurement) -> str:

@@ -19,8 +19,7 @@ from gpubench.bench.results.figures import commit, is_named_variant, joined, per
 from gpubench.harness.record import markdown
 from gpubench.harness.record.row import figure, notes
 from gpubench.harness.record.schema import Measurement, Run
-from gpubench.text import one_line as flattened
-from gpubench.text import printable
+from gpubench.text import one_line, printable
 
 MAX_NOTE_CHARS = 600  # a compiler's whole complaint stays in the record
 MANY_CASES = 7
@@ -61,8 +60,8 @@ class Line:
         return [f"{', '.join(concerned)}: {note}" for note, concerned in found.items()]
 
 
-def one_line(text: str, limit: int = MAX_NOTE_CHARS) -> str:
-    text = flattened(text[: 8 * limit])
+def clipped(text: str, limit: int = MAX_NOTE_CHARS) -> str:
+    text = one_line(text[: 8 * limit])
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
@@ -72,10 +71,10 @@ def literal(text: str, style: str = "") -> Text:
 
 
 def line_of(name: str, run: Run) -> Line:
-    status, name = standing(run), one_line(name)
+    status, name = standing(run), clipped(name)
     entries = {
         "run": Entry(name),
-        "status": Entry(status) if status == "complete" else Entry(status, None, (one_line(trouble(run)),), "⚠"),
+        "status": Entry(status) if status == "complete" else Entry(status, None, (clipped(trouble(run)),), "⚠"),
     }
     seen = Counter([*entries, "label", "commit"])
     rows = _rows_by_title(run)
@@ -88,23 +87,23 @@ def line_of(name: str, run: Run) -> Line:
     for cell in run.row:
         if cell.title == "status":
             continue
-        title = one_line(cell.title)
+        title = clipped(cell.title)
         seen[title] += 1
         title += f" ({seen[title]})" if seen[title] > 1 else ""
-        kinds = ", ".join(dict.fromkeys(one_line(finding.kind, 20) for finding in cell.findings))
-        said = tuple(one_line(each.text) for each in cell.findings)
+        kinds = ", ".join(dict.fromkeys(clipped(finding.kind, 20) for finding in cell.findings))
+        said = tuple(clipped(each.text) for each in cell.findings)
         moved = is_tall and cell.title in rows
-        (cases if moved else entries)[title] = Entry(one_line(cell.text), cell.value, said, kinds and f"⚠ {kinds}")
+        (cases if moved else entries)[title] = Entry(clipped(cell.text), cell.value, said, kinds and f"⚠ {kinds}")
         row = next((each for each in rows.get(cell.title, ()) if each.value == cell.value), None)
         if not moved and row and (bought := per_dollar(row, run)):
-            bought_title = one_line(f"{cell.title.removesuffix(row.unit or '')} {bought.unit}")
+            bought_title = clipped(f"{cell.title.removesuffix(row.unit or '')} {bought.unit}")
             entries[bought_title] = Entry(figure(bought.value), bought.value)
     for title, text in (("label", run.label), ("commit", commit(run))):
         if text:
-            entries[title] = Entry(one_line(text))
+            entries[title] = Entry(clipped(text))
     column = tall.column_of(name.partition("/")[0], run) if is_tall else None
-    remarks = list(map(one_line, notes(run.row)))
-    return Line(name, one_line(run.suite) or "results", run.started, status, entries, cases, column, remarks)
+    remarks = list(map(clipped, notes(run.row)))
+    return Line(name, clipped(run.suite) or "results", run.started, status, entries, cases, column, remarks)
 
 
 def _rows_by_title(run: Run) -> dict[str, list[Measurement]]:
@@ -149,7 +148,7 @@ def _tall_markdown(group: list[Line]) -> Iterator[str]:
         if line.column:
             newest.setdefault(line.column[:3], (line, line.column))
     shown = list(newest.values())
-    names = [one_line(each) for each in tall.titles([column for _, column in shown])]
+    names = [clipped(each) for each in tall.titles([column for _, column in shown])]
     for start in range(0, len(shown), CARDS_ACROSS):
         part, cards = shown[start : start + CARDS_ACROSS], names[start : start + CARDS_ACROSS]
         found = list(tall.lines([column for _, column in part]))
@@ -163,13 +162,13 @@ def _tall_markdown(group: list[Line]) -> Iterator[str]:
             table[f"{whose} rate"] = [tall.rate_text(each.rate) if each else "" for each in points]
             table[f"{whose} per dollar"] = [tall.rate_text(each.per_dollar) if each else "" for each in points]
             table[f"{whose} bound by"] = [each.bound if each else "" for each in points]
-        table = {title.strip(): list(map(one_line, cells)) for title, cells in table.items() if any(cells)}
+        table = {title.strip(): list(map(clipped, cells)) for title, cells in table.items() if any(cells)}
         sources = (joined([line.name, line.under(["commit"])[0].text], " at ") for line, _ in part)
         yield markdown.escape(f"Cases of {', '.join(sources)}:") + "\n"
         yield markdown.table(list(table), zip(*table.values(), strict=True))
         if methods := tall.methods([column for _, column in part], cards):
-            yield markdown.escape(one_line(methods)) + "\n"
-        yield _bullets([one_line(each) for each in tall.notes(found, cards)])
+            yield markdown.escape(clipped(methods)) + "\n"
+        yield _bullets([clipped(each) for each in tall.notes(found, cards)])
 
 
 def to_csv(lines: list[Line]) -> str:
@@ -203,7 +202,7 @@ def _tall_csv(suite: str, group: list[Line]) -> Iterator[dict[str, str | float]]
     for line in group:
         if line.column:
             by_card[line.column.card, line.column.stack].append((line, line.column))
-    names = [one_line(each) for each in tall.titles([runs[0][1]._replace(setting="") for runs in by_card.values()])]
+    names = [clipped(each) for each in tall.titles([runs[0][1]._replace(setting="") for runs in by_card.values()])]
     for age in range(max(map(len, by_card.values()), default=0)):
         runs = {name: each[age] for name, each in zip(names, by_card.values(), strict=True) if age < len(each)}
         conditions = {
@@ -213,16 +212,16 @@ def _tall_csv(suite: str, group: list[Line]) -> Iterator[dict[str, str | float]]
             if title in line.entries
         }
         for found in tall.lines([column for _, column in runs.values()]):
-            row: dict[str, str | float] = {"suite": suite, "case": one_line(found.key.case)}
-            row |= {"variant": one_line(found.key.variant), "unit": one_line(found.unit)}
+            row: dict[str, str | float] = {"suite": suite, "case": clipped(found.key.case)}
+            row |= {"variant": clipped(found.key.variant), "unit": clipped(found.unit)}
             points = {name: point for name, point in zip(runs, found.points, strict=True) if point}
             row |= {name: point.status if point.value is None else point.value for name, point in points.items()}
             for name, point in points.items():
                 row |= {f"{name} speed-up": point.speedup} if point.speedup else {}
-                row |= {f"{name} bound by": one_line(point.bound)} if point.bound else {}
+                row |= {f"{name} bound by": clipped(point.bound)} if point.bound else {}
                 for title, rate in (("rate", point.rate), ("per dollar", point.per_dollar)):
-                    row |= {f"{name} {title}": rate.value, f"{title} unit": one_line(rate.unit)} if rate else {}
-            said = (one_line(f"{name}: {note}") for name, point in points.items() for note in point.notes)
+                    row |= {f"{name} {title}": rate.value, f"{title} unit": clipped(rate.unit)} if rate else {}
+            said = (clipped(f"{name}: {note}") for name, point in points.items() for note in point.notes)
             yield row | conditions | {"findings": "; ".join(said)}
 
 

@@ -23,7 +23,7 @@ from gpubench.bench.results.figures import (
 )
 from gpubench.bench.results.folder import Result
 from gpubench.bench.results.grid import GridLine, Styled, show_grid
-from gpubench.bench.results.table import literal, one_line
+from gpubench.bench.results.table import clipped, literal
 from gpubench.harness.record.row import bound_text, notes
 from gpubench.harness.record.row import figure as digits
 from gpubench.harness.record.schema import Measurement, Run
@@ -35,7 +35,7 @@ def show(run: Run, console: Console | None = None, reason: bool = True) -> None:
     """Every figure of one run, with its findings beside it."""
     console = console or Console()
     heading = joined([card_name(run), run.suite, run.profile, run.label, commit(run), f"{run.seconds:.0f} s"])
-    console.print(literal(one_line(heading), "bold"))
+    console.print(literal(clipped(heading), "bold"))
     show_rows(run, console)
     if why := trouble(run):
         console.print(literal(standing(run) + f": {why[:4000]}" * reason, "bold red"), soft_wrap=True)
@@ -43,7 +43,7 @@ def show(run: Run, console: Console | None = None, reason: bool = True) -> None:
 
 def _show_method(text: str, console: Console) -> None:
     if text:
-        console.print(literal(one_line(text), "dim"), soft_wrap=True)
+        console.print(literal(clipped(text), "dim"), soft_wrap=True)
 
 
 def show_rows(run: Run, console: Console, samples: bool = False) -> None:
@@ -57,9 +57,9 @@ def show_rows(run: Run, console: Console, samples: bool = False) -> None:
     lines = [
         GridLine(
             [
-                Styled(one_line(str(benchmark._replace(pack="") if one_pack else benchmark))),
-                Styled(one_line(variant_name(row, run))),
-                Styled(one_line(figure(row), 40), _STYLES[row.status]),
+                Styled(clipped(str(benchmark._replace(pack="") if one_pack else benchmark))),
+                Styled(clipped(variant_name(row, run))),
+                Styled(clipped(figure(row), 40), _STYLES[row.status]),
                 Styled(tall.speedup_text(number(row.detail.get("speedup")) if row.value else None), "bold"),
                 Styled(tall.rate_text(work_rate(row))),
                 Styled(tall.rate_text(per_dollar(row, run))),
@@ -85,7 +85,7 @@ def show_rows(run: Run, console: Console, samples: bool = False) -> None:
 
 def _ratios(run: Run) -> dict[str, str]:
     cells = (cell for cell in run.row if cell.ratio)
-    return {one_line(cell.title): one_line(cell.text) + " ⚠" * bool(cell.findings) for cell in cells}
+    return {clipped(cell.title): clipped(cell.text) + " ⚠" * bool(cell.findings) for cell in cells}
 
 
 def _notes(row: Measurement) -> list[Styled]:
@@ -101,7 +101,7 @@ def _notes(row: Measurement) -> list[Styled]:
         (row.reason, "red" if row.status == "failed" else "dim"),
         (joined(plain, "; "), "dim"),
     ]
-    return list(dict.fromkeys(Styled(one_line(note, 240), style) for note, style in said if note))
+    return list(dict.fromkeys(Styled(clipped(note, 240), style) for note, style in said if note))
 
 
 def show_runs(results: Sequence[Result], console: Console) -> None:
@@ -120,10 +120,10 @@ def _show_side_by_side(results: Sequence[Result], console: Console) -> None:
     columns = [tall.column_of(result.stack, result.run) for result in results]
     names, found = tall.titles(columns), list(tall.lines(columns))
     heading = joined(part for _, run in results for part in (run.suite, run.profile, commit(run)))
-    console.print(literal(one_line(heading), "bold"))
+    console.print(literal(clipped(heading), "bold"))
     lines = []
     for line in found:
-        labels = (Styled(one_line(each)) for each in (*line.key, line.unit))
+        labels = (Styled(clipped(each)) for each in (*line.key, line.unit))
         lines.append(GridLine([*labels, *map(_cell, line.points)]))
         # Below the figure, since a terminal has no room for three columns a card.
         for part in ("rate", "per_dollar"):
@@ -137,14 +137,14 @@ def _show_side_by_side(results: Sequence[Result], console: Console) -> None:
     show_grid(console, ["Case", "Variant", "Unit", *names], lines, range(3, 3 + len(names)))
     _show_method(tall.methods(columns, names), console)
     for note in tall.notes(found, names):
-        console.print(literal(one_line(f"⚠ {note}", 400), "yellow"), soft_wrap=True)
+        console.print(literal(clipped(f"⚠ {note}", 400), "yellow"), soft_wrap=True)
     for note in tall.bounds(found, names):
         _show_method(note, console)
     for name, result in zip(names, results, strict=True):
         for note in notes(result.run.row):
             _show_method(f"{name}, {note}", console)
         if trouble(result.run):
-            console.print(literal(f"{one_line(name)} is {standing(result.run)}", "bold red"))
+            console.print(literal(f"{clipped(name)} is {standing(result.run)}", "bold red"))
 
 
 def _cell(point: tall.Point | None) -> Styled:

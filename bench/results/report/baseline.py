@@ -30,7 +30,7 @@ from gpubench.bench.results.report.blocks import (
     times,
 )
 from gpubench.bench.results.survey import method
-from gpubench.bench.results.table import one_line
+from gpubench.bench.results.table import clipped
 from gpubench.harness.record.schema import Measurement
 
 TITLE = "Beats the baseline?"
@@ -154,7 +154,7 @@ def _by_pack(card: str, packs: dict[str, list[list[Match]]]) -> Block:
         if best := [case[0] for case in cases if case[0].speedup]:
             mean = geometric_mean(each.speedup or 1 for each in best)
             rivals = listed(name for name, _ in Counter(each.rival for each in best).most_common())
-            label = f"{one_line(pack, 60)} against {rivals}: {counted(len(best), 'case')}"
+            label = f"{clipped(pack, 60)} against {rivals}: {counted(len(best), 'case')}"
             doubtful = any(each.doubtful for each in best)
             bars.append(Bar(label, mean, times(mean), address("baseline", card, pack), _tone(mean), doubtful=doubtful))
     bars.sort(key=lambda bar: -bar.value)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gpubench.bench.results.figures import figure, variant_name
 from gpubench.bench.results.latest import Latest
-from gpubench.bench.results.table import one_line
+from gpubench.bench.results.table import clipped
 from gpubench.harness.record.schema import Measurement
 
 WHOSE = {"own": "ours", "competitor": "baseline", "ceiling": "ceiling", "derived": "derived"}
@@ -122,12 +122,12 @@ def link(each: Latest, row: Measurement) -> str:
 
 
 def name_of(each: Latest, row: Measurement) -> str:
-    return one_line(variant_name(row, each.run), 80)
+    return clipped(variant_name(row, each.run), 80)
 
 
 def figure_cell(each: Latest, row: Measurement, tone: str = "") -> Cell:
     """With its unit, so that a copied row still says what it is."""
-    text = one_line(figure(row), 60)
+    text = clipped(figure(row), 60)
     if row.value is None:
         return Cell(text, link(each, row), tone="bad" if row.status == "failed" else "soft")
     if each.is_doubtful(row):
@@ -152,5 +152,5 @@ def listed(names: Iterable[str], most: int = 3) -> str:
 
 def picker(label: str, options: Iterable[tuple[str, str]]) -> list[Picker]:
     """None where there is nothing to choose."""
-    found = [(one_line(text, 60), href) for text, href in options]
+    found = [(clipped(text, 60), href) for text, href in options]
     return [Picker(label, found)] if len(found) > 1 else []

@@ -27,7 +27,7 @@ from gpubench.bench.results.report.blocks import (
     times,
 )
 from gpubench.bench.results.survey import Work, method
-from gpubench.bench.results.table import one_line
+from gpubench.bench.results.table import clipped
 from gpubench.harness.record import units
 from gpubench.harness.record.row import figure as digits
 from gpubench.harness.record.schema import Measurement
@@ -189,7 +189,7 @@ def _of_one(cards: Cards, standings: list[Standing]) -> list[Block]:
 
     ranked = [cards[each.card] for each in standings]
     first = _lead(ranked[0])
-    speed = [bar(each, _lead(each).value or 0, one_line(figure(_lead(each)), 60)) for each in ranked]
+    speed = [bar(each, _lead(each).value or 0, clipped(figure(_lead(each)), 60)) for each in ranked]
     blocks: list[Block] = [Bars(str(ranked[0].work), curves.DIRECTIONS[first.better], speed)]
     for title, measure in (("Work for a dollar", _for_a_dollar), ("Work for a joule", _for_a_joule)):
         bars = [bar(each, *found) for each in ranked if (found := measure(each))]
@@ -217,7 +217,7 @@ def _for_a_joule(each: Latest) -> tuple[float, str] | None:
 
 
 def _amount(value: float, noun: str) -> tuple[float, str]:
-    return value, one_line(f"{float(f'{value:.4g}'):,.0f} {noun}" if value >= 1e4 else f"{digits(value)} {noun}", 60)
+    return value, clipped(f"{float(f'{value:.4g}'):,.0f} {noun}" if value >= 1e4 else f"{digits(value)} {noun}", 60)
 
 
 def _by_card(cards: Cards, standings: list[Standing], single: bool) -> Table:

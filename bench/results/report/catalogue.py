@@ -24,7 +24,7 @@ from gpubench.bench.results.report.blocks import (
     picker,
 )
 from gpubench.bench.results.report.doubts import Doubt
-from gpubench.bench.results.table import one_line
+from gpubench.bench.results.table import clipped
 from gpubench.harness.record.row import bound_text
 from gpubench.harness.record.schema import Measurement
 from gpubench.infra.config.cards import Card
@@ -48,7 +48,7 @@ def question(found: Sequence[Latest], known_cards: list[Card], slow_hosts: list[
             blocks += [chart for sweep in curves.sweeps(members) for chart in curves.by_variant(sweep)]
             blocks += curves.rooflines(members)
             blocks += _bars(members) if pack or len(packs) == 1 else []
-            facts = one_line(sheet.facts(members[0].run))
+            facts = clipped(sheet.facts(members[0].run))
             views.append(View(href, _answer(card, members), [*blocks, _table(members)], [facts] * bool(facts), pickers))
     count = sum(row.value is not None for each in found for row in each.rows)
     if not count:
@@ -60,7 +60,7 @@ def question(found: Sequence[Latest], known_cards: list[Card], slow_hosts: list[
 def _answer(card: str, members: list[Latest]) -> str:
     measured = [(each, row) for each in members for row in each.rows if row.value is not None]
     if len(measured) == 1:
-        return f"{measured[0][0].work} on {card}: {one_line(figure(measured[0][1]), 60)}."
+        return f"{measured[0][0].work} on {card}: {clipped(figure(measured[0][1]), 60)}."
     runs = counted(len({each.summary.name for each in members}), "run")
     return f"{card}: {counted(len(measured), 'figure')}, from {runs}."
 
@@ -77,7 +77,7 @@ def _gauges(members: list[Latest], known_cards: list[Card], slow_hosts: list[Dou
         href = link(owner, gauge.row) if gauge.row else address("run", owner.summary.name)
         doubtful = bool(gauge.row and owner.is_doubtful(gauge.row))
         cell = Cell(gauge.title + " ⚠" * doubtful, href, tone="bad" if gauge.low else "warn" if doubtful else "")
-        shown.append((cell, gauge.share, gauge.floor, one_line(joined([gauge.text, gauge.source], ", "), 160)))
+        shown.append((cell, gauge.share, gauge.floor, clipped(joined([gauge.text, gauge.source], ", "), 160)))
         if gauge.low:
             text = f"{gauge.title} is {gauge.text}, {gauge.share:.0%} of the data sheet; {gauge.floor:.0%} is usual"
             slow_hosts.append(Doubt("A slow host", text, href, owner.summary, False, True))
@@ -92,7 +92,7 @@ def _bars(members: list[Latest]) -> list[Bars]:
             if row.value is not None and row.role != "derived":
                 by_unit[row.unit, better(row)].append((each, row))
     return [
-        Bars(one_line(unit or "Figures", 40), curves.DIRECTIONS[direction], [_bar(each, row) for each, row in rows])
+        Bars(clipped(unit or "Figures", 40), curves.DIRECTIONS[direction], [_bar(each, row) for each, row in rows])
         for (unit, direction), rows in by_unit.items()
         if 1 < len(rows) <= MAX_BARS
     ][: curves.MAX_CURVES]
@@ -101,7 +101,7 @@ def _bars(members: list[Latest]) -> list[Bars]:
 def _bar(each: Latest, row: Measurement) -> Bar:
     label = joined([str(each.work), name_of(each, row), "baseline" if row.role == "competitor" else None])
     tone, doubtful = "" if row.role == "own" else "soft", each.is_doubtful(row)
-    return Bar(label, row.value or 0, one_line(figure(row), 60), link(each, row), tone, each.card, doubtful)
+    return Bar(label, row.value or 0, clipped(figure(row), 60), link(each, row), tone, each.card, doubtful)
 
 
 def _table(members: list[Latest]) -> Table:
@@ -126,7 +126,7 @@ def _table(members: list[Latest]) -> Table:
                     figure_cell(each, row),
                     "" if spread is None else Cell(f"{spread:.1%}", order=spread),
                     each.summary.revision,
-                    one_line(joined(said), 240),
+                    clipped(joined(said), 240),
                 ]
             )
     return Table(

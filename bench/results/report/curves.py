@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpubench.bench.results.figures import better, figure, joined, number
 from gpubench.bench.results.latest import Latest
 from gpubench.bench.results.report.blocks import Dot, Line, Lines, link, name_of
-from gpubench.bench.results.table import one_line
+from gpubench.bench.results.table import clipped
 from gpubench.harness.record.schema import Measurement
 
 MIN_DOTS = 3
@@ -40,7 +40,7 @@ def sweeps(found: Iterable[Latest]) -> list[Sweep]:
     for key, members in sorted(groups.items(), key=lambda pair: -len(dict(pair[1]))):
         if len(dict(members)) >= MIN_DOTS and not used.issuperset(id(each) for _, each in members):
             used.update(id(each) for _, each in members)
-            made.append(Sweep(one_line(joined(key[:4], " "), 120), key[4], sorted(members, key=lambda pair: pair[0])))
+            made.append(Sweep(clipped(joined(key[:4], " "), 120), key[4], sorted(members, key=lambda pair: pair[0])))
     return made[:MAX_CURVES]
 
 
@@ -63,7 +63,7 @@ def _drawn(sweep: Sweep, rows: Callable[[Latest], list[tuple[str, Measurement]]]
         for name, row in rows(each):
             if row.value is None:
                 continue
-            unit = one_line(row.unit or "", 40)
+            unit = clipped(row.unit or "", 40)
             about = joined([f"by {sweep.parameter}", DIRECTIONS[better(row)]], ", ")
             chart = charts.setdefault(unit, Lines(sweep.title, about, sweep.parameter, unit, []))
             if (unit, name) not in lines:
@@ -81,7 +81,7 @@ def _drawn(sweep: Sweep, rows: Callable[[Latest], list[tuple[str, Measurement]]]
 
 
 def _dot(x: float, each: Latest, row: Measurement) -> Dot:
-    text = one_line(joined([row.case, name_of(each, row), figure(row)]), 160)
+    text = clipped(joined([row.case, name_of(each, row), figure(row)]), 160)
     return Dot(x, row.value or 0, text, link(each, row), each.is_doubtful(row))
 
 
@@ -93,7 +93,7 @@ def rooflines(found: Iterable[Latest]) -> Iterator[Lines]:
             intensity = number(row.detail.get("intensity"))
             if intensity and intensity > 0 and (row.value or 0) > 0 and row.role == "own":
                 title = joined([row.pack, str(row.detail.get("precision") or row.case), each.work.flags], " ")
-                groups[one_line(title, 120), one_line(row.unit or "", 40)].append((each, _dot(intensity, each, row)))
+                groups[clipped(title, 120), clipped(row.unit or "", 40)].append((each, _dot(intensity, each, row)))
     for (title, unit), members in list(groups.items())[:MAX_CURVES]:
         dots = sorted(dot for _, dot in members)
         lines = [Line("measured", dots)]

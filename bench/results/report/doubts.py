@@ -9,7 +9,7 @@ from gpubench.bench.results.history import History
 from gpubench.bench.results.latest import Latest
 from gpubench.bench.results.report.blocks import Cell, Question, Table, View, address, counted, listed
 from gpubench.bench.results.survey import Summary, Work
-from gpubench.bench.results.table import one_line
+from gpubench.bench.results.table import clipped
 from gpubench.harness.record.schema import Run
 
 TITLE = "What to doubt?"
@@ -40,11 +40,11 @@ def remarks_of(run: Run, works: Mapping[Work, list[int]]) -> list[Remark]:
         for index in indices:
             row = run.measurements[index]
             if row.findings or row.status == "failed" or row.detail.get("checked") is False:
-                subject = index, one_line(joined([str(work), variant_name(row, run)]), 160)
+                subject = index, clipped(joined([str(work), variant_name(row, run)]), 160)
                 for finding in remarks(row):
-                    found[one_line(finding.text), False].append(subject)
+                    found[clipped(finding.text), False].append(subject)
                 if row.status == "failed":
-                    found[one_line(f"failed: {row.reason}"), True].append(subject)
+                    found[clipped(f"failed: {row.reason}"), True].append(subject)
     return [
         Remark([index for index, _ in rows], listed((name for _, name in rows), 2), text, grave)
         for (text, grave), rows in found.items()

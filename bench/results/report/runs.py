@@ -14,7 +14,7 @@ import msgspec
 from gpubench.bench.results.figures import better, joined, number, remarks
 from gpubench.bench.results.report.blocks import WHOSE, Cell, Question, Table, View, address, counted, picker
 from gpubench.bench.results.survey import Summary, Work
-from gpubench.bench.results.table import one_line
+from gpubench.bench.results.table import clipped
 from gpubench.harness.record.row import notes
 from gpubench.harness.record.schema import Measurement, Run
 
@@ -24,7 +24,7 @@ SUSTAINED_S = 5.0
 
 Points = list[tuple[float, float]]
 
-_short = lru_cache(maxsize=4096)(one_line)
+_short = lru_cache(maxsize=4096)(clipped)
 
 
 def question(runs: Sequence[Summary], records: Mapping[str, Run]) -> Question:
@@ -63,7 +63,7 @@ def question(runs: Sequence[Summary], records: Mapping[str, Run]) -> Question:
         titles = dict.fromkeys(title for each in cells.values() for title in each)
         rows = [[title, *(each.get(title, "") for each in cells.values())] for title in titles]
         table = Table("The results row", ["Column", *cards], rows)
-        said = [one_line(f"{card}, {note}") for card, run in cards.items() for note in notes(records[run.name].row)]
+        said = [clipped(f"{card}, {note}") for card, run in cards.items() for note in notes(records[run.name].row)]
         views.append(View(address("runs", suite), f"{suite}: each card's newest run.", [table], said, pickers))
     return Question(TITLE, Cell(brief), True, views)
 
@@ -77,7 +77,7 @@ def _row(name: str, run: Run) -> Iterator[tuple[str, Cell]]:
         text = f"{cell.text} ({row.variant})" if row and row.role == "competitor" else cell.text
         href = "" if index is None else address("figure", name, index)
         tone = "warn" if cell.findings else ""
-        yield one_line(cell.title, 120), Cell(one_line(text, 120) + " ⚠" * bool(tone), href, tone=tone)
+        yield clipped(cell.title, 120), Cell(clipped(text, 120) + " ⚠" * bool(tone), href, tone=tone)
 
 
 def packed(summary: Summary, run: Run, works: Mapping[Work, list[int]], whole: bool) -> bytes:
@@ -89,9 +89,9 @@ def packed(summary: Summary, run: Run, works: Mapping[Work, list[int]], whole: b
             row = run.measurements[index]
             variant = _short(row.variant or "", 80)
             if row.backend != backend or "device" in row.detail:
-                variant = one_line(joined([variant, row.backend, str(row.detail.get("device") or "")]), 120)
-            said = [one_line(each.text) for each in remarks(row)] if row.findings or row.detail else ()
-            reason = row.reason and one_line(f"{row.status}: {row.reason}", 2000)
+                variant = clipped(joined([variant, row.backend, str(row.detail.get("device") or "")]), 120)
+            said = [clipped(each.text) for each in remarks(row)] if row.findings or row.detail else ()
+            reason = row.reason and clipped(f"{row.status}: {row.reason}", 2000)
             unit = _short(row.unit or "", 40)
             rows.append((index, place, variant, WHOSE[row.role], row.value, unit, len(row.samples), said, reason))
             samples.fromlist(row.samples)
@@ -134,7 +134,7 @@ def _facts(summary: Summary, run: Run) -> list[tuple[str, object]]:
 
 def _details(row: Measurement) -> list[tuple[str, str]]:
     found = {"better": better(row), "answer": row.answer, **row.detail, "warm_up": None}
-    return [(one_line(key, 60), one_line(_written(value), 600)) for key, value in found.items() if value is not None]
+    return [(clipped(key, 60), clipped(_written(value), 600)) for key, value in found.items() if value is not None]
 
 
 def _written(value: Any) -> str:
@@ -150,7 +150,7 @@ def _timeline(run: Run) -> Iterator[tuple[str, Points]]:
     own = [row for row in run.measurements if row.role == "own" and row.value and len(row.times) > 4]
     longest = max(own, key=lambda row: row.times[-1] - row.times[0], default=None)
     if longest and (len(own) == 1 or longest.times[-1] - longest.times[0] >= SUSTAINED_S):
-        yield one_line(f"{longest.pack} {longest.case}, {longest.unit}", 50), _timed_samples(longest)
+        yield clipped(f"{longest.pack} {longest.case}, {longest.unit}", 50), _timed_samples(longest)
     for title, key in (("clock, MHz", "clock_mhz"), ("temperature, °C", "celsius"), ("power, W", "watts")):
         yield (
             title,
