@@ -1,4 +1,4 @@
-"""The `hourly` hash on the host. docs/igneum.md has its definition."""
+"""The `hourly` hash on the host. docs/suites/igneum.md has its definition."""
 
 import struct
 from collections.abc import Sequence

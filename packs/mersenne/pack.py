@@ -1,4 +1,4 @@
-"""Squaring modulo 2^p - 1, as GIMPS's PRP and Lucas-Lehmer tests do. See docs/mersenne.md."""
+"""Squaring modulo 2^p - 1, as GIMPS's PRP and Lucas-Lehmer tests do. See docs/suites/mersenne.md."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""RC5-72 key search. See docs/rc5.md."""
+"""RC5-72 key search. See docs/suites/rc5.md."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Philox4x32-10 fills, beside the vendor's and the driver's memset. See docs/rng.md."""
+"""Philox4x32-10 fills, beside the vendor's and the driver's memset. See docs/suites/rng.md."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -75,7 +75,7 @@ def test_the_pinned_period_of_v15_spreads_its_reads():
 
 
 def hourly_by_the_book(hour, dataset_mib, header, nonce):
-    """docs/igneum.md, in plain integers."""
+    """docs/suites/igneum.md, in plain integers."""
 
     def f(x):
         x = (x ^ x >> 16) * 0x85EBCA6B % 2**32
@@ -118,7 +118,7 @@ def test_the_hourly_reference_follows_the_written_definition():
 
 
 def test_the_docs_give_the_pinned_hours_hash(checkout):
-    assert hourly_by_the_book(hourly.HOUR, 1024, bytes(32), 0).hex() in (checkout / "docs/igneum.md").read_text()
+    assert hourly_by_the_book(hourly.HOUR, 1024, bytes(32), 0).hex() in (checkout / "docs/suites/igneum.md").read_text()
 
 
 def sigmas(values, bins):

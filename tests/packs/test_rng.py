@@ -42,7 +42,7 @@ def single(x):
 
 
 def plain_value(sequence, generator, index):
-    """The definitions of docs/rng.md, in Python's own numbers."""
+    """The definitions of docs/suites/rng.md, in Python's own numbers."""
 
     def draw(bits, at=index, later=0):
         block, bit = divmod(at * bits, 128)
