@@ -17,7 +17,7 @@ from gpubench.harness.record.schema import Measurement, Reading, Run
 from gpubench.harness.run import folder, ledger
 from gpubench.harness.spec.request import Request
 
-RECORDS = Path(__file__).parents[3] / "docs" / "runs" / "local"
+RECORDS = Path(__file__).parents[3] / "tests" / "records" / "local"
 DEVICE = {"name": "H200", "kind": "gpu", "clock_mhz": 1980, "peak_bytes_per_s": 4.8e12, "default_limit_watts": 700}
 FREE = Reading(t=0, clock_mhz=1980, celsius=60, watts=500, limit_watts=700, busy_percent=100, throttle=[], neighbours=0)
 HELD = {"clock_mhz": 1700, "watts": 699, "throttle": ["power"]}
