@@ -105,6 +105,8 @@ class Variant:
     graph: Callable[[int], Launch] | None = None
     # Whether all its work starts after a hold of that many seconds, and ends before what is queued next.
     ordered: Callable[[float], bool] | None = None
+    # Not yet proven on a card. If it is wrong, crashes or hangs, the run leaves it out, warns, and goes on.
+    experimental: bool = False
 
 
 @dataclass

@@ -12,7 +12,7 @@ from gpubench.harness.record.detail import from_pack
 from gpubench.harness.record.schema import Finding, Measurement
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
     case: Case
     variant: Variant

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any, TypeVar
 
 from gpubench.errors import GpubenchError
@@ -36,6 +36,7 @@ class Bench:
     log: Callable[[str], None] = lambda text: None
     alive: Callable[[], None] = lambda: None
     attempt: Callable[[str], AbstractContextManager[object]] = nullcontext  # as in Context
+    leave_out: Callable[[str, Exception], Exception] = lambda variant, error: error  # gives what its row says instead
 
 
 def ended_by(error: Exception, row: Measurement, log: Callable[[str], None]) -> Measurement:
@@ -89,8 +90,9 @@ class Trial:
 
     def _guard(self, entry: Entry, step: Callable[..., T], *arguments: Any) -> T | None:
         """One variant's fault spares the others, unless it broke the device: then `sync` raises."""
+        variant = entry.variant
         try:
-            with self.bench.attempt(entry.variant.name) if self._queue else nullcontext():
+            with self.bench.attempt(variant.name) if self._queue or variant.experimental else nullcontext():
                 try:
                     return step(*arguments)
                 except Exception:
@@ -98,6 +100,8 @@ class Trial:
                     raise
         except Exception as error:
             self._sync()
+            if variant.experimental:
+                error, entry.row.detail["headline"] = self.bench.leave_out(variant.name, error), False
             ended_by(error, entry.row, self.bench.log)
             return None
         finally:
@@ -112,7 +116,7 @@ class Trial:
         for entry in self._entries:
             variant, lines = entry.variant, list[str]()
             self._guard(entry, self._gate_one, variant, lines)
-            passed += [f"{variant.name}: {line}" for line in lines if variant.role == "own"]
+            passed += [f"{variant.name}: {line}" for line in lines if variant.role == "own" and entry.standing]
         own = [row for row in (*(entry.row for entry in self._entries), *self._absent) if row.role == "own"]
         row = Measurement(stage="gate", pack="", case=self.case.name, status="ok", value=len(passed), unit="checks")
         row.detail = {"checks": passed, "build_ms": self._detail["build_ms"]}
@@ -152,15 +156,21 @@ class Trial:
             # The card warms up under any of them, so they share the time.
             for entry in (entries := self._standing()):
                 self._guard(entry, self._warm_up, entry, pace.warm_up_s / len(entries))
-            if self.case.choose:
-                self._choose(pace)
-            sustained = [entry for entry in self._standing() if pace.sustain and entry.variant.role == "own"]
-            for entry in sustained:
-                self._sustain(entry, pace)
-                if entry.standing and not all(each.taken for each in self._standing()):
-                    entry.conclude(self.bench.device)
-                    yield entry.row
-            self._rounds([entry for entry in self._standing() if not entry.taken], pace)
+            ranked = self._choose(pace) if self.case.choose else []
+            yield from self._time_batches(pace)
+            for chosen, runner_up in pairwise(ranked):
+                if chosen.standing or not chosen.variant.experimental:
+                    break
+                self._entries.append(runner_up)
+                yield from self._time_batches(pace)
+
+    def _time_batches(self, pace: Pace) -> Iterator[Measurement]:
+        for entry in [entry for entry in self._standing() if pace.sustain and entry.variant.role == "own"]:
+            self._sustain(entry, pace)
+            if entry.standing and not all(each.taken for each in self._standing()):
+                entry.conclude(self.bench.device)
+                yield entry.row
+        self._rounds([entry for entry in self._standing() if not entry.taken], pace)
 
     def _results(self) -> list[Measurement]:
         for entry in self._standing():
@@ -198,10 +208,11 @@ class Trial:
             entry.launch_s, spent = max(wall_s / count, MIN_LAUNCH_S), spent + wall_s
             count = min(8 * count, stopping.launches(seconds / 2, entry.launch_s))
 
-    def _choose(self, pace: Pace) -> None:
+    def _choose(self, pace: Pace) -> list[Entry]:
+        """Keeps the best of our own variants. Returns them all, the best first."""
         rivals = [entry for entry in self._standing() if entry.variant.role == "own"]
         if len(rivals) < 2:
-            return
+            return rivals
         close = rivals
         for index in range(TRIAL_ROUNDS):
             for entry in close:
@@ -211,17 +222,17 @@ class Trial:
             close = self._contenders([entry for entry in close if entry.standing])
             if len(close) < 2:
                 break
+        rivals = [entry for entry in rivals if entry.standing]
         for entry in rivals:
-            if entry.standing:
-                entry.conclude(self.bench.device)
-        best = Measurement.best(entry.row for entry in close or rivals)
-        trial = {entry.variant.name: entry.row.value for entry in rivals if entry.standing}
+            entry.conclude(self.bench.device)
+        trial = {entry.variant.name: entry.row.value for entry in rivals}
+        sign = 1 if self.case.unit.better == "lower" else -1
+        rivals.sort(key=lambda entry: (entry not in close, sign * (entry.row.value or 0)))
         for entry in rivals:
-            if entry.row is best:
-                entry.row, entry.taken = self._row(entry.variant), []
-                entry.row.detail["trial"] = trial
-            elif entry.standing:
-                self._entries = [each for each in self._entries if each is not entry]
+            entry.row, entry.taken = self._row(entry.variant), []
+            entry.row.detail["trial"] = trial
+        self._entries = [each for each in self._entries if each not in rivals[1:]]
+        return rivals
 
     def _contenders(self, rivals: Sequence[Entry]) -> list[Entry]:
         """The end of its warm-up counts as one more timing of each."""

@@ -13,13 +13,15 @@ _Case = tuple[object, ...]
 
 
 def _case(blank: Measurement) -> _Case:
-    return blank.pack, blank.case, blank.backend, blank.detail.get("device")
+    return blank.pack, blank.backend, blank.case, blank.detail.get("device")
 
 
 @dataclass
 class Attempts:
     """What a stage's earlier processes did. The supervisor keeps it, and each new process gets a copy."""
 
+    # Why experimental parts failed, by pack, back end and part. All of a run's stages share it.
+    left_out: dict[tuple[object, ...], str] = field(default_factory=dict)
     _done: set[_Case] = field(default_factory=set)
     _lost: dict[tuple[_Case, str], str] = field(default_factory=dict)
     _current: _Case = ()
@@ -41,9 +43,16 @@ class Attempts:
         self._lost[self._current, self.part] = reason
         return True
 
+    def leave_out(self, row: Measurement) -> bool:
+        """From now on its variant fails at once. Says whether that is news."""
+        key = row.pack, row.backend, row.variant
+        news = key not in self.left_out
+        self.left_out.setdefault(key, row.reason or "")
+        return news
+
     @contextmanager
     def running(self, part: str, tell: Callable[[str | None], None]) -> Iterator[None]:
-        if reason := self._lost.get((self._current, part)):
+        if reason := self._lost.get((self._current, part)) or self.left_out.get((*self._current[:2], part)):
             raise Failure(reason)
         outer, self.part = self.part, part
         tell(part)

@@ -1,7 +1,7 @@
 """Entering rows into the record: findings, power and money, and withdrawing what a wrong answer discredits."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gpubench.harness.measure import bounds, findings
 from gpubench.harness.record import units
@@ -31,9 +31,9 @@ def enter(run: Run, row: Measurement, shared: bool = True) -> None:
         else:
             row.findings += findings.spread(row.samples)
         run.measurements = [*(each for each in run.measurements if not _is_draft_of(row, each)), row]
-    mine = (each for each in run.measurements if each.pack == row.pack)
+    mine = [each for each in run.measurements if each.pack == row.pack]
     if shared and (wrong := next((each for each in mine if each.detail.get("mismatch")), None)):
-        withdraw(run, row.pack, f"withdrawn, since {wrong.pack} gave a wrong answer: {wrong.reason}")
+        withdraw(mine, f"withdrawn, since {wrong.pack} gave a wrong answer: {wrong.reason}")
 
 
 def replace(run: Run, earlier: Sequence[Measurement], rows: Sequence[Measurement]) -> None:
@@ -71,10 +71,20 @@ def _enter_gate(run: Run, row: Measurement) -> None:
     run.measurements.append(row)
 
 
-def withdraw(run: Run, pack: str | None, reason: str) -> None:
-    """Remove every figure of a pack, or of all packs."""
-    for row in run.measurements:
-        if pack in (None, row.pack) and row.status == "ok" and row.stage != "gate":
+def leave_out(run: Run, fault: Measurement) -> None:
+    """An experimental kernel's wrong answer discredits its own figures, and those derived from them, but no others."""
+    name = " ".join(filter(None, (fault.pack, fault.variant, f"on {fault.backend}")))
+    run.warnings.append(f"{name} is experimental, and was left out after this fault: {fault.reason}")
+    rows = [row for row in run.measurements if row.pack == fault.pack and row.status == "ok" and row.stage != "gate"]
+    its = [row for row in rows if row.backend == fault.backend and fault.variant in ("", row.variant)]
+    if its and fault.detail.get("mismatch"):
+        derived = [row for row in rows if row.role == "derived"]
+        withdraw([*its, *derived], f"withdrawn, since {name} gave a wrong answer: {fault.reason}")
+
+
+def withdraw(rows: Iterable[Measurement], reason: str) -> None:
+    for row in rows:
+        if row.status == "ok" and row.stage != "gate":
             row.status, row.reason, row.value, row.answer = "failed", reason, None, None
             row.samples, row.times, row.findings = [], [], []
             row.detail = from_pack({key: value for key, value in row.detail.items() if key in _KEPT})

@@ -65,7 +65,7 @@ def _importing() -> Iterator[None]:
 
 
 class StageRunner:
-    """Sends `log`, `alive`, `pending`, `begin`, `part`, `row` and `end`. It raises only if the device is lost."""
+    """Sends `log`, `alive`, `pending`, `begin`, `part`, `left out`, `row` and `end`. Raises if the device is lost."""
 
     def __init__(self, job: Job, choice: Choice, send: Callable[[str, Any], None]) -> None:
         self.job, self.stage, self.choice, self.send = job, job.stage, choice, send
@@ -119,6 +119,15 @@ class StageRunner:
         if (lane.opened and not isinstance(error, CompileError)) or not lane.defect:
             return None
         return Skip(f"the {lane.info.backend} driver of {lane.info.name} does not work: {lane.defect}")
+
+    def _leave_out(self, pack: str, lane: Lane, variant: str, error: Exception) -> Exception:
+        if isinstance(error, Skip):
+            return error
+        row = Measurement(stage="", pack=pack, case=ALL, variant=variant, backend=lane.info.backend, status="failed")
+        ended_by(error, row, lambda text: None)
+        if self.job.attempts.leave_out(row):
+            self.send("left out", _portable(row))
+        return Skip(f"it is experimental, and was left out after this fault: {row.reason}")
 
     def _blank(self, pack: Pack, backend: str, case: str = ALL, **detail: Any) -> Measurement:
         return Measurement(
@@ -185,13 +194,13 @@ class StageRunner:
 
     def _case(self, pack: Pack, lane: Lane, case: Case) -> Iterator[Measurement]:
         with self._attempt(WHOLE_CASE) if case.queue else nullcontext():
-            yield from self._trial(lane, case)
+            yield from self._trial(pack, lane, case)
 
-    def _trial(self, lane: Lane, case: Case) -> Iterator[Measurement]:
+    def _trial(self, pack: Pack, lane: Lane, case: Case) -> Iterator[Measurement]:
         info, gate_only = lane.info, self.stage.kind == "gate"
         sensor = _sensor(info.vendor, info.uuid, info.pci_bus) if self.stage.kind == "sustain" else telemetry.Sensor()
         bench = Bench(lane.device, self.clock, lambda: sensor.read(0).celsius, self.log, lambda: self.send("alive", 0))
-        bench.attempt = self._attempt
+        bench.attempt, bench.leave_out = self._attempt, partial(self._leave_out, pack.name, lane)
         trial = Trial(case, bench, own_only=gate_only)
         if gate := trial.gate():
             if lane not in self.choice.lanes:

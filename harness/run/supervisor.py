@@ -71,6 +71,7 @@ class Supervisor:
         shared = takewhile(lambda stage: stage.kind != "recompile", plan.suite.stages)
         self._timed = [stage for stage in shared if stage.kind != "gate"]
         self._hangs = 0
+        self._left_out = Attempts().left_out
         self._told: set[str | None] = set()  # reasons
 
     def conduct(self) -> int:
@@ -173,7 +174,7 @@ class Supervisor:
         for stage, state in zip(self.plan.suite.stages, run.stages, strict=True):
             self._stage(stage, state)
             if stage.kind == "gate" and state.status == "failed":
-                ledger.withdraw(run, None, "the gate failed")
+                ledger.withdraw(run.measurements, "the gate failed")
                 run.status, run.reason = "failed", f"The gate failed, so nothing was timed. {state.reason}"
                 return 1
         rows = [each for each in run.measurements if each.stage != "gate"] or run.measurements
@@ -221,7 +222,7 @@ class Supervisor:
 
     def _run_kernels(self, stage: Stage, packs: list[Pack]) -> None:
         for derive in (False, True) if stage.kind in ("measure", "sustain") else (False,):
-            remaining, attempts = packs, Attempts()
+            remaining, attempts = packs, Attempts(self._left_out)
             while remaining:
                 remaining = self._attempt(stage, remaining, derive, attempts)
 
@@ -264,6 +265,9 @@ class Supervisor:
                         self._progress(stage, steps - len(pending), steps, name)
                 elif kind == "part":
                     attempts.part = payload
+                elif kind == "left out":
+                    attempts.leave_out(payload)
+                    ledger.leave_out(self.run, self.recorder.masked(payload))
                 elif kind == "end":
                     attempts.finish()
                 elif kind == "row":

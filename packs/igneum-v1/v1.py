@@ -41,7 +41,7 @@ class V1(Igneum):
         """`changes` are for tests/on_card/igneum.py, which tries others."""
         tuning = {"COMPACT": 0, "TOGETHER": 2, "SPLIT_SUMS": 2, "WIDE_TURNS": 0} | changes
         source = [*HEADERS, HERE / "round-v1.h", HERE / "warp-v1.cu"]
-        return self.shape(32, 8, WARPS, **tuning)._replace(shared_percent=100, source=source)
+        return self.shape(32, 8, WARPS, **tuning)._replace(shared_percent=100, source=source, experimental=True)
 
     def search_source(self) -> Source:
         return [*HEADERS, FOLDER / "search.cl", HERE / "round-v1.h", HERE / "walk-v1.cl"]

@@ -125,7 +125,8 @@ def _variants(device: Device, puzzle: Puzzle, batch: int, whole: bool, ceiling: 
         gate = partial(_gate, passed, search, whole)
         keep = search.keep_and_rest if rest else search.keep
         detail = {"burst": True, "note": "burst rate, between rests"} if rest else {}
-        yield Variant(shape.name, search.launch, search.check, search.reset, gate, keep, detail=detail)
+        hooks = search.launch, search.check, search.reset, gate, keep
+        yield Variant(shape.name, *hooks, detail=detail, experimental=shape.experimental)
         passed = []
     if ceiling:
         yield Chase(device, puzzle, table, batch).fastest()

@@ -166,3 +166,19 @@ def test_an_h100s_recorded_samples_give_the_same_figures_sooner(record, share):
     moves = [abs(move) for _, moved in stages for move in moved.values()]
     assert len(moves) > 20 and max(moves) < 0.01
     assert run.seconds + sum(seconds["loop"] for seconds, _ in stages) < share * run.seconds
+
+
+@pytest.mark.parametrize("pace", [STANDARD, Pace(0.3, 11, sustain=(2, 2))])
+def test_the_runner_up_is_timed_if_an_experimental_winner_fails_its_last_check(pace):
+    device, checks = Simulated(), itertools.count()
+    new = device.variant("new", 0.2, experimental=True)
+    new.check = lambda: expect("checks", next(checks), 0)
+    variants = [
+        device.variant("slow", 0.4),
+        new,
+        device.variant("proven", 0.3),
+        device.variant("top", 0.1, role="ceiling"),
+    ]
+    rows = {row.variant: row for row in device.measure(variants, pace, choose=True)}
+    assert {name: row.value for name, row in rows.items()} == pytest.approx({"new": None, "proven": 1 / 0.3, "top": 10})
+    assert rows["proven"].detail["ceiling_share"] == pytest.approx(1 / 3)
