@@ -20,7 +20,7 @@ from gpubench.harness.measure import background, recompile, telemetry
 from gpubench.harness.measure.stopping import Pace
 from gpubench.harness.measure.timing import Bench, Trial, ended_by
 from gpubench.harness.mining import serve
-from gpubench.harness.pack import Case, Context
+from gpubench.harness.pack import Absent, Case, Context, Variant
 from gpubench.harness.record.detail import from_pack
 from gpubench.harness.record.schema import ALL, Measurement, usual_name
 from gpubench.harness.run.attempts import WHOLE_CASE
@@ -103,18 +103,20 @@ class StageRunner:
                     row.detail = {**blank.detail, **row.detail}
                 self.send("row", _portable(row))
         except Exception as error:
-            cause = self._unusable(step.lane, error) or error
+            cause = self._unusable(blank.pack, step.lane, error) or error
             if isinstance(cause, DeviceError):
                 raise
             self.send("row", _portable(ended_by(cause, blank, self.log)))
         self.send("end", None)
 
-    def _unusable(self, lane: Lane | None, error: Exception) -> Skip | None:
+    def _unusable(self, pack: str, lane: Lane | None, error: Exception) -> Exception | None:
         """A second driver that lists the card but can compile nothing is as good as absent. Containers have these."""
         if lane is None or lane is self.choice.first:
             return None
-        if isinstance(error, CompileError) and self.choice.is_extra(lane.info.backend):
-            return Skip(str(error))
+        if self.choice.is_extra(lane.info.backend):
+            return (
+                Skip(str(error)) if isinstance(error, CompileError) else self._leave_out(pack, lane, WHOLE_CASE, error)
+            )
         # Once a kernel has run, a fault may be that kernel's doing, and must not pass for a skip.
         if (lane.opened and not isinstance(error, CompileError)) or not lane.defect:
             return None
@@ -193,7 +195,9 @@ class StageRunner:
                 yield _Step(blank, partial(self._case, pack, lane, case), lane)
 
     def _case(self, pack: Pack, lane: Lane, case: Case) -> Iterator[Measurement]:
-        with self._attempt(WHOLE_CASE) if case.queue else nullcontext():
+        if extra := self.choice.is_extra(lane.info.backend):
+            case = replace(case, variants=partial(_as_experiments, case.variants))
+        with self._attempt(WHOLE_CASE) if case.queue or extra else nullcontext():
             yield from self._trial(pack, lane, case)
 
     def _trial(self, pack: Pack, lane: Lane, case: Case) -> Iterator[Measurement]:
@@ -236,6 +240,13 @@ class StageRunner:
             for group in self.stage.groups:
                 derive = partial(pack.module().derive, self._context(pack, self.choice.first, group), mine)
                 yield _Step(self._blank(pack, self.choice.first.info.backend), derive)
+
+
+def _as_experiments(variants: Callable[[], Iterable[Variant | Absent]]) -> Iterator[Variant | Absent]:
+    for each in variants():
+        if isinstance(each, Variant):
+            each.experimental = True
+        yield each
 
 
 def _raise(error: Exception) -> Iterable[Measurement]:

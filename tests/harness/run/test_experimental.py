@@ -1,9 +1,18 @@
 """A kernel that no card has proven fails alone."""
 
 import pytest
+from msgspec import structs
 
+from gpubench.harness.backends import opencl
+from gpubench.harness.backends.registry import Choice, Lane
+from gpubench.harness.faults import DeviceError, Mismatch
+from gpubench.harness.record.row import verdict
 from gpubench.harness.record.schema import Measurement, Run
 from gpubench.harness.run import ledger
+from gpubench.harness.run.executor import Job
+from gpubench.harness.run.stages import StageRunner
+from gpubench.harness.spec.manifest import Stage
+from gpubench.harness.spec.request import Request, find_pack
 
 PACK = """
 import os
@@ -68,3 +77,21 @@ def test_its_wrong_answer_withdraws_its_own_earlier_figures_and_the_ratios(misma
     run = Run(format=1, measurements=[row(*each, status="ok", value=1) for each in roles.items()])
     ledger.leave_out(run, row("new", status="failed", reason="why", detail={"mismatch": mismatch}))
     assert [each.variant for each in run.measurements if each.value] == kept
+
+
+@pytest.mark.parametrize(("method", "fault"), [("alloc", DeviceError), ("time", Mismatch)])
+def test_a_back_end_on_request_fails_alone_beside_the_others(toy, method, fault):
+    def broken(*arguments):
+        raise fault("the cause")
+
+    info, open_it = opencl.find()[0]
+    first, extra = (Lane(each, open_it) for each in (info, structs.replace(info, backend="hip")))
+    setattr(extra.device, method, broken)
+    job = Job(Stage(name="raw", on="devices"), [find_pack(str(toy))], Request(set=("count=64",)), "quick", toy, 0)
+    run, entered = Run(format=1, measurements=[]), {"row": ledger.enter, "left out": ledger.leave_out}
+    choice = Choice(first, [first, extra], [first, extra], {})
+    StageRunner(job, choice, lambda kind, payload: kind in entered and entered[kind](run, payload)).run()
+    statuses = {(row.backend, row.status) for row in run.measurements if (row.stage, row.role) == ("raw", "own")}
+    assert statuses == {("opencl", "ok"), ("hip", "skipped")}
+    assert verdict(run) == "PASS"
+    assert {"the cause" in warning for warning in run.warnings} == {True}
