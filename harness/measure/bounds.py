@@ -48,9 +48,10 @@ def _bound(run: Run, row: Measurement, clock: Clock | None, share: float | None)
         return None
     if clock.held:
         return "power"
-    # A ceiling makes the same accesses, and nothing else.
+    # A ceiling makes our kernel's accesses, and nothing else. A library's may be others.
+    under_ceiling = streams and share and row.role == "own"
     near_sheet = (findings.sheet_share(row, run.rental.get("card")) or 0) >= NEAR_SHEET
-    return "arithmetic" if not disturbed and ((streams and share) or near_sheet) else None
+    return "arithmetic" if not disturbed and (under_ceiling or near_sheet) else None
 
 
 def _clock(run: Run, row: Measurement) -> Clock | None:

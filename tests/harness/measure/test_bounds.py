@@ -56,6 +56,7 @@ def test_an_h100s_device_suite_has_all_three_bounds():
     assert bounds["copy", "1024 threads x 1"] == bounds["normal f32", "tile"] == bounds["f32", "2 per byte"] == "memory"
     assert bounds["normal f64", "tile"] == bounds["exponential f64", "tile"] == "arithmetic"
     assert bounds["bf16", "portable"] == "power"
+    assert bounds["f64", "cuRAND"] is None  # at half of the ceiling, for a reason that nothing here shows
     assert bounds["empty kernel", "queue"] is bounds["f32", "portable"] is None
 
 
