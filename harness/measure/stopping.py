@@ -103,5 +103,7 @@ def levelled(times: Sequence[float], rates: Sequence[float], celsius: Sequence[f
         return True
     now = statistics.fmean(warmer)
     change = abs(now - statistics.fmean(cooler))
-    headroom = SERVER_LIMIT_CELSIUS - now if arch in SERVER_ARCHS else 0
+    # At its power limit even a server's card loses clock with each degree, which the rate then shows.
+    unmoved = abs(after - before) * SERVER_HEATING_S <= SETTLED * before * span / 3
+    headroom = SERVER_LIMIT_CELSIUS - now if arch in SERVER_ARCHS and unmoved else 0
     return change <= max(LEVEL_CELSIUS, max(CREEP_CELSIUS_PER_S, headroom / SERVER_HEATING_S) * span / 3)

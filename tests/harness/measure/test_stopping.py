@@ -71,3 +71,15 @@ def test_a_servers_card_is_level_while_it_heats_only_if_it_will_stay_under_its_l
             early += 1
             assert start + rise < 85
     assert early > 5
+
+
+@pytest.mark.parametrize("loss", [0.0003, 0.0006, 0.0009])
+def test_a_server_card_that_loses_rate_with_each_degree_is_not_level_far_above_its_steady_rate(loss):
+    """As at its power limit, where a hotter chip leaks more."""
+    heat = heating(35, 25, 40)
+
+    def rate(t):
+        return 400 * (1 - loss * heat(t))
+
+    stop = first_stop(rate, heat, 200, "sm_90")
+    assert rate(2 * stop / 3) == pytest.approx(rate(600), rel=0.01)
