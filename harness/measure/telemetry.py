@@ -233,18 +233,23 @@ class Sampler:
         others: Sequence[Sensor] = (),
     ) -> None:
         self.expected: int | None = 1
+        self.helpers = False  # whether a child of the one process that is expected may be on the card too
         self._sources, self._readings, self._clock, self._ours = [source, *others], readings, clock, ours
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def _run(self) -> None:
+        ours: Collection[int] = ()
         for tick in itertools.count():
             if self._stop.wait(INTERVAL_S):
                 return
             for gpu, source in enumerate(self._sources[: 1 if tick % OTHERS_EVERY else None]):
                 reading, listed = source.read(round(self._clock(), 3)), source.processes()
-                reading.gpu, reading.neighbours = gpu, neighbours(listed, self._ours() if listed else (), self.expected)
+                earlier, ours = ours, self._ours() if listed else ()
+                # A child that has just ended may still be in the driver's list.
+                expected = None if self.helpers and len({*earlier, *ours}) > 1 else self.expected
+                reading.gpu, reading.neighbours = gpu, neighbours(listed, ours, expected)
                 self._readings.append(reading)
 
     def stop(self) -> None:

@@ -201,8 +201,8 @@ class Supervisor:
         elif stage is next(iter(self._timed), None):
             self._prepare()
         if self.sampler:
-            several = stage.kind == "serve" or stage.on == "devices" or any(pack.manifest.command for pack in packs)
-            self.sampler.expected = None if several else 1
+            self.sampler.expected = None if stage.kind == "serve" or any(pack.manifest.command for pack in packs) else 1
+            self.sampler.helpers = stage.on == "devices"  # Vulkan's driver has a process of its own
         for commands, group in groupby(packs, key=lambda pack: bool(pack.manifest.command)):
             (self._run_commands if commands else self._run_kernels)(stage, list(group))
         state.seconds = self.clock() - started

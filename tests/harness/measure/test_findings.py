@@ -1,5 +1,6 @@
 import random
 import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from gpubench.harness.record import schema
 from gpubench.harness.record.schema import Measurement, Reading
 from gpubench.harness.run import ledger
 from gpubench.infra.config.cards import load_cards
+from tests.standins.fixtures import wait_for
 
 DEVICE = {
     "name": "NVIDIA GeForce RTX 4090",
@@ -181,6 +183,19 @@ def test_small_noise_and_a_stray_sample_give_no_finding():
 )
 def test_neighbours_are_counted_inside_and_outside_a_container(listed, expected, strangers):
     assert telemetry.neighbours(listed, {5, 6}, expected) == strangers
+
+
+def test_a_neighbour_is_counted_except_while_our_own_helper_may_be_on_the_card(monkeypatch):
+    monkeypatch.setattr(telemetry, "INTERVAL_S", 0)
+    ours, ready, readings = iter([{5}, {5, 6}, {5}]), threading.Event(), []
+    sensor = telemetry.Sensor()
+    sensor.processes = lambda: ready.wait() and [900, 901]
+    sampler = telemetry.Sampler(sensor, readings, lambda: 0, lambda: next(ours, {5}))
+    sampler.helpers = True
+    ready.set()
+    wait_for(lambda: len(readings) >= 4)
+    sampler.stop()
+    assert [each.neighbours for each in readings[:4]] == [1, None, None, 1]
 
 
 def test_an_amd_card_is_read_from_sysfs_by_its_bus(tmp_path):
