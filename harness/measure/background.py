@@ -1,9 +1,6 @@
 """Host work on spare cores, such as compiling. None of it runs while something is timed."""
 
 import math
-import pickle
-import subprocess
-import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,17 +8,13 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
+from gpubench.harness.backends import apart
 from gpubench.harness.measure import host
 
 MAX_WORKERS = 8  # a compiler's working memory is a few hundred MiB
 PATIENCE_S = 30.0  # a compiler that hangs must cost only the case that needs it
 
 T = TypeVar("T")
-
-_CHILD = (
-    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "pickle.dump(pickle.load(sys.stdin.buffer)(), sys.stdout.buffer)"
-)
 
 
 class Task(Generic[T]):
@@ -110,9 +103,9 @@ def paused(alive: Callable[[], None]) -> Iterator[None]:
 def ahead(function: Callable[..., object], *arguments: Hashable) -> None:
     """Start a module's pure function in a process of its own, since threads share one interpreter. See `result`."""
     if (function, arguments) not in _ahead:
-        call = partial(function, *arguments)
+        here, elsewhere = partial(function, *arguments), partial(_in_child, function, *arguments)
         # On two cores, starting Python costs what it saves.
-        _ahead[function, arguments] = start(partial(_in_child, call)) if cores() > 2 else Task(call)
+        _ahead[function, arguments] = start(elsewhere) if cores() > 2 else Task(here)
 
 
 def result(function: Callable[..., T], *arguments: Hashable) -> T:
@@ -121,10 +114,8 @@ def result(function: Callable[..., T], *arguments: Hashable) -> T:
     return task.result() if task else function(*arguments)
 
 
-def _in_child(call: Callable[[], T]) -> T:
-    asked = pickle.dumps(sys.path) + pickle.dumps(call)
-    done = subprocess.run([sys.executable, "-c", _CHILD], input=asked, capture_output=True)
-    if done.returncode:
-        return call()  # so that its error is raised here
-    answer: T = pickle.loads(done.stdout)
-    return answer
+def _in_child(function: Callable[..., object], *arguments: Hashable) -> object:
+    try:
+        return apart.call(function.__module__, function.__name__, *arguments)
+    except apart.Crashed:  # for want of memory, say, with several at once
+        return function(*arguments)

@@ -42,10 +42,11 @@ def test_work_that_hangs_is_waited_for_only_once(monkeypatch):
 def test_a_call_ahead_is_made_once_and_raises_where_it_is_needed(monkeypatch, cores, elsewhere):
     monkeypatch.setattr(background, "cores", lambda: cores)
     monkeypatch.setattr(background, "_ahead", {})
-    for call in ((os.getpid,), (os.urandom, 16), (int, "x")):
+    for call in ((os.getpid,), (os.urandom, 16), (int, "x"), (os.write, 1, b"noise")):
         background.ahead(*call)
     assert (background.result(os.getpid) != os.getpid()) is elsewhere
     assert background.result(os.urandom, 16) == background.result(os.urandom, 16)
     assert background.result(os.urandom, 17) != background.result(os.urandom, 17)
+    assert background.result(os.write, 1, b"noise") == 5
     with pytest.raises(ValueError, match="invalid literal"):
         background.result(int, "x")
