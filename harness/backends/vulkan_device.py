@@ -6,9 +6,9 @@ versions of that crash one process.
 
 import itertools
 import mmap
-import os
 import signal
 import subprocess
+import tempfile
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ class Remote:
 
     def __init__(self) -> None:
         self._pipe, theirs = Pipe()
-        with theirs, open(os.memfd_create("window"), "r+b") as file:
+        with theirs, tempfile.TemporaryFile() as file:
             file.truncate(WINDOW_BYTES)
             self.window = np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
             shared = theirs.fileno(), file.fileno()

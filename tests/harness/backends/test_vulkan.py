@@ -175,7 +175,8 @@ def test_saxpy_and_the_sum_move_16_bytes_an_access(device, tmp_path):
     assert sorted(wide) == [["OpLoad", "OpLoad"], ["OpLoad", "OpLoad", "OpStore"]]
 
 
-def test_a_driver_that_cannot_open_is_a_skip_and_one_that_dies_later_a_fault(device):
+def test_a_driver_that_cannot_open_is_a_skip_and_one_that_dies_later_a_fault(device, monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)  # as in a Python built for an old C library, such as uv's
     broken = VulkanDevice(device._adapter._replace(uuid=bytes(16)), device.info)
     with pytest.raises(Skip, match="does not work"):
         broken.alloc(4)
