@@ -10,9 +10,11 @@ from gpubench.bench.run.card import CardRun
 from gpubench.bench.run.options import MAX_PODS, Options
 from gpubench.bench.run.schedule import Schedule
 from gpubench.errors import GpubenchError
+from gpubench.harness.backends import BACKENDS
 from gpubench.infra import clock
 from gpubench.infra.clouds.base import NoStock
 from gpubench.infra.config import names, settings
+from gpubench.infra.config.cards import Card, find_card
 from gpubench.infra.config.settings import Settings
 from gpubench.infra.pricing import market, quotes
 from gpubench.infra.pricing.quotes import Quote, usd
@@ -119,6 +121,8 @@ def _cards_of(project: Path, stack: str, schedule: Schedule, options: Options) -
         raise GpubenchError(f"--hosts needs a cloud: the stack {stack} is one machine.")
     if not chosen.free and (device := schedule.ours.request.device) and not 0 <= device < chosen.gpu_count:
         raise GpubenchError(f"--device {device} names no card: {stack} has {chosen.gpu_count}, counted from 0.")
+    if not chosen.free and chosen.card and (backend := schedule.ours.request.backend):
+        _check_backend(stack, find_card(chosen.card, project), backend)
     cards = [CardRun(names.replica(stack, number), chosen, overrides) for number in range(1, options.hosts + 1)]
     for card in cards:
         card.rental = pods.already_up(project, card.stack)
@@ -141,6 +145,14 @@ def _cards_of(project: Path, stack: str, schedule: Schedule, options: Options) -
             for card in new:
                 card.quote = quoted
     return cards
+
+
+def _check_backend(stack: str, card: Card, backend: str) -> None:
+    if (vendor := BACKENDS[backend].vendor) not in (None, card.vendor):
+        raise GpubenchError(
+            f"--backend {backend} is for {str(vendor).upper()} cards, and {stack} is {card.vendor.upper()}'s. "
+            "Nothing was rented."
+        )
 
 
 def _check_deadline(project: Path, stack: str, chosen: Settings) -> None:

@@ -20,7 +20,7 @@ def find(program: str) -> str:
     """Our own environment's comes first: it need not be activated."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", ""), "/usr/sbin"])
     if not (found := shutil.which(program, path=path)):
-        raise GpubenchError(f"Cannot find the program `{program}`. `make setup` installs it without root.")
+        raise GpubenchError(f"Cannot find the program `{program}`. `gpubench setup` installs it without root.")
     return found
 
 

@@ -328,6 +328,8 @@ def test_no_stock_has_its_own_exit_status(desk, runpod):
         ("--yes --stacks rtx4090 --minutes soon", "--minutes is 'soon'"),
         ("--yes --stacks rtx4090 --pack stream --fetch *.json", "runs none"),
         ("--yes --stacks rtx4090 --device 1", "names no card"),
+        ("--yes --stacks rtx4090 --pack stream --backend HIP", "is for AMD cards"),
+        ("--yes --stacks rtx4090,mi300x --pack stream --backend cuda", "mi300x is AMD's"),
         ("--yes --stacks rtx4090 --disk 2", "--disk is '2'"),
         ("--yes --stacks rtx4090 --image a;b", "image's name"),
         ("--yes --stacks rtx4090 --format csv", "Unknown format"),
