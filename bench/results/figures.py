@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from gpubench.harness import backends
 from gpubench.harness.record import units
 from gpubench.harness.record.row import figure as digits
 from gpubench.harness.record.schema import Better, Finding, Measurement, Run
@@ -114,7 +115,8 @@ def remarks(row: Measurement) -> list[Finding]:
 
 
 def variant_name(row: Measurement, run: Run) -> str:
-    backend = row.backend if row.backend != run.device.get("backend") else None
+    said = (run.device.get("backend"), *(row.variant or "").split())
+    backend = None if row.backend in said else row.backend
     ceiling = "ceiling" if row.role == "ceiling" and "ceiling" not in (row.variant or "") else None
     return joined([row.variant, backend, str(row.detail.get("device") or ""), ceiling])
 
@@ -157,6 +159,13 @@ def machine(run: Run) -> str:
 
 def settings(run: Run) -> list[str]:
     return sorted(flag.removeprefix("--set=") for flag in run.arguments if flag.startswith("--set="))
+
+
+def chosen_backend(run: Run) -> str | None:
+    """Where --backend took the run off the card's usual one. Its figures are then no repeat of the card's."""
+    backend = str(run.device.get("backend"))
+    asked = f"--backend={backend}" in run.arguments
+    return backend if asked and backend != backends.usual(run.device.get("vendor")) else None
 
 
 def joined(parts: Iterable[str | None], between: str = " · ") -> str:

@@ -16,6 +16,7 @@ from gpubench.bench.results.figures import (
     Benchmark,
     better,
     card_name,
+    chosen_backend,
     commit,
     joined,
     machine,
@@ -145,6 +146,8 @@ def works(run: Run) -> dict[Work, list[int]]:
     """The places of the run's rows, by work. The gate's rows count checks, and are no figures."""
     cut = run.arguments.index("--") if "--" in run.arguments else len(run.arguments)
     flags = tuple(sorted(flag[6:] for flag in run.arguments[:cut] if flag.startswith(("--set=", "--env="))))
+    if backend := chosen_backend(run):
+        flags += (backend,)
     flags += ("quick",) * (run.profile == "quick")
     # Every bare command in a folder has that folder's name for its pack.
     if command := run.arguments[cut:]:
@@ -160,7 +163,8 @@ def works(run: Run) -> dict[Work, list[int]]:
 def _work(pack: str, stage: str, case: str, flags: tuple[str, ...]) -> Work:
     """`--pack` calls its one stage raw, where a suite may name it after the pack."""
     stage = "" if stage in ("raw", pack) else stage
-    return Work(pack, stage, case, " ".join(flag for flag in flags if f" {flag} " not in f" {case} "))
+    unsaid = (flag for flag in flags if f" {flag} ".lower() not in f" {case} ".lower())
+    return Work(pack, stage, case, " ".join(unsaid))
 
 
 @cache

@@ -8,6 +8,7 @@ from gpubench.bench.results.figures import (
     Rate,
     benchmarks,
     card_name,
+    chosen_backend,
     joined,
     method,
     number,
@@ -83,7 +84,8 @@ def column_of(stack: str, run: Run) -> Column:
         for row in rows
     }
     quick = "quick" if run.profile == "quick" else None
-    return Column(card_name(run), joined([run.label, *settings(run), quick], " "), stack, points, method(run))
+    setting = joined([run.label, *settings(run), chosen_backend(run), quick], " ")
+    return Column(card_name(run), setting, stack, points, method(run))
 
 
 def titles(columns: Sequence[Column]) -> list[str]:

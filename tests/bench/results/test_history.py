@@ -48,6 +48,19 @@ def test_a_change_of_host_alone_is_no_change_of_code():
     assert (again.changes, [point.figure.value for point, _ in again.series[0].doubts]) == ([], [255])
 
 
+def test_another_back_end_is_another_series():
+    def on(number, value, backend, *arguments):
+        made = record(number, value, "own box", backend=backend)
+        made.device |= {"vendor": "nvidia", "backend": backend}
+        made.arguments = list(arguments)
+        return made
+
+    usual = [on(number, 300, "cuda", *["--backend=cuda"] * (number % 2)) for number in range(6)]
+    found = history_of([*usual, *(on(number, 150, "vulkan", "--backend=vulkan") for number in range(6, 9))])
+    assert found.changes == []
+    assert sorted(len(series.points) for series in found.series) == [3, 6]
+
+
 def test_one_machine_shows_a_smaller_step_and_a_commit_that_was_undone():
     values = [300] * 9 + [290] * 9 + [200] + [290] * 3
     found = changes(record(number, value, "own box") for number, value in enumerate(values))

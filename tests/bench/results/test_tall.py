@@ -131,3 +131,13 @@ def test_a_credential_in_an_old_record_is_masked_as_it_is_read(tmp_path):
     assert secret not in encode(result.run).decode()
     assert result.run.arguments == ["--set=HF_TOKEN=***", "--set=N=4"]
     assert secret in path.read_text()
+
+
+def test_another_back_end_stands_beside_the_cards_usual_one(tmp_path):
+    save(tmp_path, "a/1", sweep(7, device={"vendor": "nvidia"}))
+    device = {"vendor": "nvidia", "backend": "vulkan"}
+    later = {"started": "2027-01-02T00:00:00Z", "arguments": ["--backend=vulkan"]}
+    save(tmp_path, "a/2", sweep(7, scale=0.5, device=device, **later))
+    markdown = shown(tmp_path)[1]
+    assert "Card One · vulkan" in markdown
+    assert "16.00" in markdown and "8.000" in markdown
