@@ -18,6 +18,7 @@ from gpubench.bench.results.figures import joined
 from gpubench.bench.results.table import literal
 from gpubench.bench.results.tall import some
 from gpubench.bench.results.terminal import show, show_rows
+from gpubench.bench.setup.tools import opencl_works
 from gpubench.errors import GpubenchError
 from gpubench.harness.record.row import unmatched
 from gpubench.harness.record.schema import FORMAT, Measurement, Run, load
@@ -68,6 +69,8 @@ def _verdict(run: Run, plan: Plan, manifests: list[Manifest], code: int, kept: b
         return _conclude([], [f"everything but the manifest: {run.reason}"])
     if any(row.status == "ok" and row.stage != "gate" for row in run.measurements):
         show(run)
+    elif code and run.device.get("backend") == "opencl" and _has_kernels(plan) and not opencl_works():
+        raise GpubenchError("This machine's OpenCL compiles no kernel at all. `gpubench setup` installs one that does.")
     if code not in (0, 1):
         raise GpubenchError(run.reason or f"The harness stopped with status {code}.")
     # A gate's row repeats the reason of its variant's.
@@ -81,7 +84,7 @@ def _verdict(run: Run, plan: Plan, manifests: list[Manifest], code: int, kept: b
     unchecked += unmatched(run, plan.users_columns)
     if run.device.get("kind") == "cpu":
         unchecked.append("its speed on a GPU")
-        if any(not each.manifest.command and not each.ops for each in plan.packs.values()):
+        if _has_kernels(plan):
             unchecked.append(
                 "that a card's Vulkan driver takes its kernels"
                 if run.device["backend"] == "vulkan"
@@ -96,6 +99,10 @@ def _verdict(run: Run, plan: Plan, manifests: list[Manifest], code: int, kept: b
     if result and not kept:
         print("Add --out DIR to keep the whole log and the program's output.")
     return result
+
+
+def _has_kernels(plan: Plan) -> bool:
+    return any(not each.manifest.command and not each.ops for each in plan.packs.values())
 
 
 def _may_bring(pack: Pack, module: str) -> bool:

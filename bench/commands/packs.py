@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 @task(
     help={
         "name": "The pack's name, which is also its new folder.",
-        "kind": "kernel (the default) or command; or an example: cuda, triton, dnetc, gpuowl, babelstream, mixbench.",
+        "kind": "kernel (the default) or command; or an example: cuda, triton, miner, dnetc, gpuowl, "
+        "babelstream, mixbench.",
     }
 )
 def new(c: Context, name: str, kind: str = "kernel") -> None:

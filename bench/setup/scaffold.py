@@ -35,6 +35,6 @@ def write_pack(folder: Path, kind: str) -> str:
     place = shlex.quote(str(folder))
     return (
         f"Wrote {', '.join(targets.values())} in {folder}.\n"
-        f"  Try it here, free:  fab check --pack {place}\n"
-        f"  Then on a card:     fab run --stacks rtx4090 --pack {place}"
+        f"  Try it here, free:  gpubench check --pack {place}\n"
+        f"  Then on a card:     gpubench run --stacks rtx4090 --pack {place}"
     )

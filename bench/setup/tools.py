@@ -92,7 +92,7 @@ def provide(venv: Path, tools: Path, say: Say, sshd: bool = True, opencl: bool =
     wanted = [] if _find("pulumi", tools) else list(PULUMI_PACKAGES)
     if sshd and not _find("sshd", tools):
         wanted.append("openssh")
-    has_opencl = opencl and ((tools / "opencl-found").exists() or _has_opencl())
+    has_opencl = opencl and ((tools / "opencl-found").exists() or opencl_works())
     if opencl and not has_opencl:
         wanted.append("pocl-cpu")
     if wanted:
@@ -173,7 +173,7 @@ def _let_root_run_sshd(say: Say) -> None:
         subprocess.run([useradd, "--system", "--home-dir=/var/empty", "--shell=/usr/sbin/nologin", "sshd"], check=False)
 
 
-def _has_opencl() -> bool:
+def opencl_works() -> bool:
     return subprocess.run([sys.executable, "-c", OPENCL_PROBE], capture_output=True, check=False).returncode == 0
 
 
@@ -187,7 +187,7 @@ def _adopt_pocl(tools: Path) -> bool:
     folder.mkdir(exist_ok=True)
     (folder / "pocl.icd").unlink(missing_ok=True)  # the wheel's own, which did not work
     shutil.copy(icd, folder / "pocl.icd")
-    return _has_opencl()
+    return opencl_works()
 
 
 def _write_wrapper(path: Path, pulumi: Path) -> None:

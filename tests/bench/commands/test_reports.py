@@ -58,6 +58,15 @@ def test_a_damaged_kernel_gets_no_figure(fab, tmp_path, old, new):
     assert "GB/s" not in out
 
 
+def test_a_driver_that_compiles_nothing_is_not_blamed_on_the_kernel(fab, monkeypatch):
+    fab("new", "mine")
+    monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-Dkernel=? -D__kernel=?")
+    code, out, err = fab("check", "--pack", "mine")
+    assert code == 2
+    assert "`gpubench setup`" in err
+    assert "FAILED" not in out
+
+
 def test_the_manuals_suite_runs_with_variants_of_ones_own(fab, tmp_path, checkout):
     fab("new", "mine")
     edit(tmp_path / "mine/kernel.cu", "+ y[i]", "SIGN y[i]")
