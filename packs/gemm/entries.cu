@@ -25,6 +25,8 @@ DEVICE Real widen(Stored x) {
     return wide;
 #elif FORMAT == F16 && IS_HIP
     return __builtin_bit_cast(_Float16, x);
+#elif FORMAT == F16 && IS_VULKAN
+    return f16tof32((u32)x);
 #elif FORMAT == F16
     return vload_half(0, (const __private half *)&x);
 #else
@@ -42,6 +44,8 @@ DEVICE Stored narrow(Real x) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
 #elif IS_HIP
     bits = __builtin_bit_cast(Stored, (_Float16)x);
+#elif IS_VULKAN
+    bits = (Stored)f32tof16(x);
 #else
     vstore_half_rte(x, 0, (__private half *)&bits);
 #endif

@@ -8,7 +8,7 @@ DEVICE Vector fetch(const GLOBAL u32 *in, u64 vector, u64 count) {
 }
 
 // The sum of the earlier threads' values. scratch[THREADS + 16] gets the sum of all.
-DEVICE u32 sum_before(u32 value, LOCAL u32 *scratch) {
+DEVICE u32 sum_before(u32 value, LOCAL u32 scratch[THREADS + 17]) {
     const u32 me = thread_id(), run = THREADS / 16;
     sync_block();
     scratch[me] = value;
