@@ -19,7 +19,9 @@ BACKENDS = {
     "opencl": Backend(
         f"{__name__}.opencl", "an OpenCL driver with its ICD file; `gpubench setup` installs one for the CPU"
     ),
-    "hip": Backend(f"{__name__}.hip", "AMD's driver, ROCm and the rocm-bindings-hip package", on_request=True, vendor="amd"),
+    "hip": Backend(
+        f"{__name__}.hip", "AMD's driver, ROCm and the rocm-bindings-hip package", on_request=True, vendor="amd"
+    ),
     "vulkan": Backend(
         f"{__name__}.vulkan", "a Vulkan driver, its loader, and gpubench's extra `vulkan`", on_request=True
     ),

@@ -175,6 +175,10 @@ class StageRunner:
                 yield _Step(self._blank(pack, backend), partial(_raise, Skip(why)))
 
     def _case_steps(self, pack: Pack, lane: Lane) -> Iterator[_Step]:
+        if lane.info.backend in pack.manifest.not_on:
+            if self._wanted(pack):
+                raise Skip(f"{pack.name} does not run on {lane.info.backend}")
+            return
         names = Counter[str]()
         with _importing():
             module = pack.module()

@@ -128,6 +128,7 @@ class Manifest(Table):
     description: str = ""
     module: FileName = "pack.py"  # a kernel pack's Python
     settings: dict[str, str] = {}  # a kernel pack's --set keys, each with its meaning
+    not_on: list[str] = []  # the back ends that cannot take a kernel pack's kernels
     stages: list[Stage] = field(name="stage", default=[])  # what --pack runs; by default, one that measures
     columns: list[Column] = field(name="column", default=[])  # of --pack's row; by default, every case
     root: Line = "."  # what is uploaded, from the pack's folder
@@ -161,7 +162,7 @@ class Manifest(Table):
 
 
 _TOP_LEVEL = ("pip", "apt", "image", "disk_gb", "root", "secrets", "repeat", "minutes", "timeout")
-_LOWER_CASE_VALUES = ("better", "kind", "on", "backend", "role")
+_LOWER_CASE_VALUES = ("better", "kind", "on", "backend", "role", "not_on")
 T = TypeVar("T", Manifest, Suite)
 
 
@@ -179,6 +180,11 @@ def read_manifest(path: Path) -> Manifest:
         raise GpubenchError(f"{path}: a pack needs a [command] table with a run line, or the file {manifest.module}.")
     if manifest.params and not manifest.command:
         raise GpubenchError(f"{path}: [params] is for a pack with a [command]. A kernel pack makes its own cases.")
+    if manifest.not_on and manifest.command:
+        raise GpubenchError(f"{path}: `not_on` is for a kernel pack. A command uses no back end of ours.")
+    for backend in manifest.not_on:
+        if backend not in BACKENDS:
+            raise unknown(f"back end in `not_on` of {path}:", backend, BACKENDS)
     root = (path.parent / manifest.root).resolve()
     if not path.parent.resolve().is_relative_to(root):
         raise GpubenchError(f'{path}: `root` must be the pack\'s folder or one above it, such as "..". It is {root}.')
@@ -214,7 +220,7 @@ def _lowered(path: Path, value: Any, key: str = "", in_column: bool = False) -> 
     """Keys in lower case, and a lone value as a list of one where a list is meant."""
     in_column = in_column or key == "column"
     if isinstance(value, list):
-        return [_lowered(path, each, "", in_column) for each in value]
+        return [_lowered(path, each, key if key in _LOWER_CASE_VALUES else "", in_column) for each in value]
     if isinstance(value, dict) and key == "params" and not in_column:
         return {name: each if isinstance(each, list) else [each] for name, each in value.items()}
     if key == "exit" and not isinstance(value, list):

@@ -284,6 +284,10 @@ class Request(Struct, frozen=True, kw_only=True):
             suite = read_suite(path)
             packs = {name: find_pack(name, path.parent) for stage in suite.stages for name in stage.packs}
         _check_names(path, packs)
+        if all(self.backend in each.manifest.not_on for each in packs.values()):
+            raise GpubenchError(
+                f"{suite.name} does not run on {self.backend}. Leave out --backend, or name other work."
+            )
         packs = {name: self._given_time(each) for name, each in packs.items()}
         settings, env = Settings.parse(self.set), Settings.parse(self.env, "--env")
         suite = checked(path, suite, {name: each.manifest for name, each in packs.items()}, {**env, **settings})

@@ -21,6 +21,8 @@ from gpubench.harness.pack import Context, Settings
 from gpubench.harness.simple import kernel_case
 from gpubench.harness.spec.request import find_pack
 from gpubench.packs.common import sums
+from gpubench.packs.common.arrays import noise
+from gpubench.packs.gemm import pack as gemm
 from gpubench.packs.stream import pack as stream
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("slangpy"), reason="the extra `vulkan` is not installed")
@@ -161,6 +163,24 @@ def test_the_three_kernels_are_right_at_awkward_sizes(device, length, rows):
     context = Context(device, pack.folder, "quick", Settings(length=str(length), rows=str(rows)))
     gates = [Trial(case, Bench(device)).gate() for case in pack.module().cases(context)]
     assert [(gate.status, gate.reason) for gate in gates] == [("ok", None)] * 3
+
+
+def test_scan_is_right_and_gemm_makes_its_f16_inputs(device):
+    pack = find_pack("scan")
+    [case] = pack.module().cases(Context(device, pack.folder, "quick", Settings(elements="100003")))
+    assert Trial(case, Bench(device)).gate().status == "ok"
+    product = gemm.Product(device, "f16", 5)
+    made = product.a.read(np.float16).reshape(product.pitch, -1)[:5, :5]
+    assert made.ravel().tolist() == (noise(np.arange(25), 0, 11) / 1024).tolist()
+
+
+def test_a_pack_that_is_not_on_vulkan_keeps_a_skipped_row(tmp_path):
+    (tmp_path / "two.toml").write_text(f'name = "two"\n[[stage]]\nname = "two"\npacks = ["rng", "{EXAMPLE}"]\n')
+    assert main(["run", f"--suite={tmp_path}/two.toml", f"--out={tmp_path}/out", "--backend=vulkan"]) == 0
+    rows = json.loads((tmp_path / "out" / "run.json").read_text())["measurements"]
+    assert [(row["status"], row["reason"]) for row in rows if row["pack"] == "rng"] == [
+        ("skipped", "rng does not run on vulkan")
+    ]
 
 
 def test_saxpy_and_the_sum_move_16_bytes_an_access(device, tmp_path):

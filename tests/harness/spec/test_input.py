@@ -94,6 +94,18 @@ def test_a_suite_whose_gate_or_column_would_be_ignored_is_refused(suite, stage, 
         Request(suite=str(suite(stage))).plan()
 
 
+def test_work_that_a_back_end_cannot_take_is_refused_unless_some_of_it_runs(tmp_path):
+    for work in ({}, {"suite": "classic"}, {"pack": "rng"}):
+        with pytest.raises(GpubenchError, match="does not run on vulkan"):
+            Request(backend="Vulkan", **work).plan()
+    assert "rng" in Request(suite="device", backend="vulkan").plan().packs
+    (tmp_path / "pack.py").touch()
+    for written, message in (("OpenCL", "does not run on opencl"), ("opncl", "Did you mean 'opencl'")):
+        (tmp_path / "pack.toml").write_text(f'name = "mine"\nNot_On = ["hip", "{written}"]')
+        with pytest.raises(GpubenchError, match=message):
+            Request(pack=str(tmp_path), backend="opencl").plan()
+
+
 def test_two_packs_of_one_name_are_refused_and_a_command_is_quoted_for_each_stage(tmp_path):
     def plan(second):
         stages = (f"[[stage]]\nname = 's{index}'\npacks = ['{name}']\n" for index, name in enumerate(("a", second)))
