@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from gpubench.harness import backends
 from gpubench.harness.record import units
 from gpubench.harness.record.row import figure as digits
 from gpubench.harness.record.schema import Better, Finding, Measurement, Run
@@ -164,8 +163,8 @@ def settings(run: Run) -> list[str]:
 def chosen_backend(run: Run) -> str | None:
     """Where --backend took the run off the card's usual one. Its figures are then no repeat of the card's."""
     backend = str(run.device.get("backend"))
-    asked = f"--backend={backend}" in run.arguments
-    return backend if asked and backend != backends.usual(run.device.get("vendor")) else None
+    usual = "cuda" if run.device.get("vendor") == "nvidia" else "opencl"
+    return backend if backend != usual and f"--backend={backend}" in run.arguments else None
 
 
 def joined(parts: Iterable[str | None], between: str = " · ") -> str:

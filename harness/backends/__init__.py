@@ -26,8 +26,3 @@ BACKENDS = {
         f"{__name__}.vulkan", "a Vulkan driver, its loader, and gpubench's extra `vulkan`", on_request=True
     ),
 }
-
-
-def usual(vendor: str | None) -> str:
-    """The back end that such a device gets without --backend."""
-    return next(name for name, each in BACKENDS.items() if each.vendor in (None, vendor))
