@@ -91,10 +91,13 @@ class StageRunner:
             if self.stage.on == "devices" and self.choice.is_extra(lane.info.backend):
                 lane.close()  # a process of its own would pass for a neighbour in later stages
 
-    def _take(self, step: _Step) -> None:
-        blank = step.blank
+    def _begin(self, blank: Measurement) -> None:
         self.send("begin", blank)
         self.job.attempts.begin(blank)
+
+    def _take(self, step: _Step) -> None:
+        blank = step.blank
+        self._begin(blank)
         try:
             for row in step.run():
                 row.stage = "gate" if row.stage == "gate" else blank.stage
@@ -159,7 +162,7 @@ class StageRunner:
 
     def _steps(self, pack: Pack) -> Iterator[_Step]:
         first = self.choice.first.info.backend
-        self.send("begin", self._blank(pack, first))
+        self._begin(self._blank(pack, first))
         if self.stage.kind == "recompile":
             yield from self._recompile_steps(pack)
         elif self.stage.kind == "serve":
@@ -167,10 +170,13 @@ class StageRunner:
                 yield _Step(self._blank(pack, first, "ready"), partial(self._serve, pack))
         else:
             for lane in self.choice.on(self.stage.on):
+                blank = self._blank(pack, lane.info.backend)
+                self._begin(blank)
                 try:
-                    yield from self._case_steps(pack, lane)
+                    with self._attempt(WHOLE_CASE) if self.choice.is_extra(lane.info.backend) else nullcontext():
+                        yield from self._case_steps(pack, lane)
                 except Exception as error:
-                    yield _Step(self._blank(pack, lane.info.backend), partial(_raise, error), lane)
+                    yield _Step(blank, partial(_raise, error), lane)
             for backend, why in self.choice.lacking(self.stage.on).items() if self._wanted(pack) else ():
                 yield _Step(self._blank(pack, backend), partial(_raise, Skip(why)))
 

@@ -277,9 +277,9 @@ class Supervisor:
             self.executor = None
             # A variant's hang is not the card's, which had just made the case's buffers.
             self._hangs += isinstance(lost, Hung) and attempts.part in (None, WHOLE_CASE)
+            due = {pack.name for pack in packs} if pending is None else {blank.pack for blank in pending}
             if self._hangs < MAX_HANGS and attempts.blame(str(lost)):
-                due = {current.pack, *(blank.pack for blank in pending or ())}
-                return [pack for pack in packs if pack.name in due]
+                return [pack for pack in packs if pack.name in due | {current.pack}]
             current.status, current.reason = "failed", str(lost)
             ledger.enter(self.run, self.recorder.masked(current), shared)
             for blank in pending or ():
@@ -288,7 +288,6 @@ class Supervisor:
                     ledger.enter(self.run, self.recorder.masked(blank), shared)
             if self._hangs == MAX_HANGS:
                 raise Stopped(f"{MAX_HANGS} cases in a row hung, so the run ends. Try another host.") from lost
-            due = {pack.name for pack in packs} if pending is None else {blank.pack for blank in pending}
             return [pack for pack in packs if pack.name in due - {current.pack}]
         return []
 

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import random
 import re
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -230,3 +231,16 @@ def test_a_suite_gives_vulkan_its_rows_as_the_cpus_and_slangs_refusal_a_skipped_
         assert {row["detail"]["device"] for row in rows} == {"CPU (llvmpipe)"}
     agreement = next(row for row in run["measurements"] if row["case"] == "saxpy bit for bit")
     assert agreement["value"] >= 2
+
+
+def test_a_crash_as_its_cases_are_listed_costs_only_its_own_row(harness, toy, tmp_path):
+    crashing = shutil.copytree(toy, tmp_path / "crashing")
+    (crashing / "pack.toml").write_text('name = "crashing"')
+    crash = 'def cases(context):\n    context.device.info.backend == "vulkan" and os.abort()'
+    (crashing / "pack.py").write_text((toy / "pack.py").read_text().replace("def cases(context):", crash))
+    stage = f'name = "all"\non = "devices"\ngroups = ["one"]\npacks = ["crashing", "{toy}"]'
+    (tmp_path / "all.toml").write_text(f'name = "all"\n[[stage]]\n{stage}')
+    result = harness("--suite", tmp_path / "all.toml", "--profile=quick")
+    measured = {(row["pack"], row["backend"]) for row in result.rows if row["value"]}
+    assert result.code == 0 and measured >= {("crashing", "opencl"), ("toy", "opencl")}
+    assert "crashing on vulkan is experimental, and was left out after this fault: it crashed" in result.said
