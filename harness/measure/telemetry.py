@@ -233,7 +233,7 @@ class Sampler:
         others: Sequence[Sensor] = (),
     ) -> None:
         self.expected: int | None = 1
-        self.helpers = False  # whether a child of the one process that is expected may be on the card too
+        self.with_children = False  # whether a child of the one process that is expected may be on the card too
         self._sources, self._readings, self._clock, self._ours = [source, *others], readings, clock, ours
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -248,7 +248,7 @@ class Sampler:
                 reading, listed = source.read(round(self._clock(), 3)), source.processes()
                 earlier, ours = ours, self._ours() if listed else ()
                 # A child that has just ended may still be in the driver's list.
-                expected = None if self.helpers and len({*earlier, *ours}) > 1 else self.expected
+                expected = None if self.with_children and len({*earlier, *ours}) > 1 else self.expected
                 reading.gpu, reading.neighbours = gpu, neighbours(listed, ours, expected)
                 self._readings.append(reading)
 

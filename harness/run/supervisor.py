@@ -202,7 +202,7 @@ class Supervisor:
             self._prepare()
         if self.sampler:
             self.sampler.expected = None if stage.kind == "serve" or any(pack.manifest.command for pack in packs) else 1
-            self.sampler.helpers = stage.on == "devices"  # Vulkan's driver has a process of its own
+            self.sampler.with_children = stage.on == "devices"  # Vulkan's driver has a process of its own
         for commands, group in groupby(packs, key=lambda pack: bool(pack.manifest.command)):
             (self._run_commands if commands else self._run_kernels)(stage, list(group))
         state.seconds = self.clock() - started

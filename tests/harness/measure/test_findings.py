@@ -185,13 +185,13 @@ def test_neighbours_are_counted_inside_and_outside_a_container(listed, expected,
     assert telemetry.neighbours(listed, {5, 6}, expected) == strangers
 
 
-def test_a_neighbour_is_counted_except_while_our_own_helper_may_be_on_the_card(monkeypatch):
+def test_a_neighbour_is_counted_except_while_our_own_child_may_be_on_the_card(monkeypatch):
     monkeypatch.setattr(telemetry, "INTERVAL_S", 0)
     ours, ready, readings = iter([{5}, {5, 6}, {5}]), threading.Event(), []
     sensor = telemetry.Sensor()
     sensor.processes = lambda: ready.wait() and [900, 901]
     sampler = telemetry.Sampler(sensor, readings, lambda: 0, lambda: next(ours, {5}))
-    sampler.helpers = True
+    sampler.with_children = True
     ready.set()
     wait_for(lambda: len(readings) >= 4)
     sampler.stop()
