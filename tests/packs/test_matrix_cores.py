@@ -13,7 +13,7 @@ from cuda.bindings import nvrtc as compiler  # noqa: E402
 from gpubench.harness.backends import device as device_module  # noqa: E402
 from gpubench.harness.backends import nvrtc  # noqa: E402
 from gpubench.harness.measure.timing import Bench, Trial  # noqa: E402
-from gpubench.harness.pack import Context, Settings  # noqa: E402
+from gpubench.harness.pack import Context, Settings, Skip  # noqa: E402
 from gpubench.packs.gemm import matrix  # noqa: E402
 from gpubench.packs.gemm import pack as gemm  # noqa: E402
 from gpubench.packs.gemm.matrix import Hopper, Sync  # noqa: E402
@@ -116,8 +116,10 @@ def test_the_packs_own_check_passes_them_and_spares_the_others_when_one_is_refus
     monkeypatch.setattr(gemm, "FORMATS", {"f16": gemm.FORMATS["f16"], "f32": gemm.FORMATS["f32"]})
     monkeypatch.setattr(Sync, "launch", lambda *_: card.compile("#error refused").wait())
     case = next(gemm.cases(Context(card, gemm.FOLDER, "quick", Settings({"order": "40"}))))
-    row = Trial(case, Bench(card), own_only=True).gate()
-    assert (row.status, row.variant, row.detail["mismatch"]) == ("failed", "mma.sync 128x128, k16", False)
+    left_out = []
+    bench = Bench(card, leave_out=lambda variant, error: left_out.append(variant) or Skip(str(error)))
+    row = Trial(case, bench, own_only=True).gate()
+    assert (row.status, left_out) == ("ok", ["mma.sync 128x128, k16"])
     assert [each.partition(":")[0] for each in row.detail["checks"]] == [str(WIDE), "wgmma 128x128"]
 
 
