@@ -92,7 +92,8 @@ def provide(venv: Path, tools: Path, say: Say, sshd: bool = True, opencl: bool =
     wanted = [] if _find("pulumi", tools) else list(PULUMI_PACKAGES)
     if sshd and not _find("sshd", tools):
         wanted.append("openssh")
-    has_opencl = opencl and ((tools / "opencl-found").exists() or opencl_works())
+    mark = tools / "opencl-found"
+    has_opencl = opencl and ((mark.exists() and mark.read_bytes() == _opencl_in_use()) or opencl_works())
     if opencl and not has_opencl:
         wanted.append("pocl-cpu")
     if wanted:
@@ -114,7 +115,7 @@ def provide(venv: Path, tools: Path, say: Say, sshd: bool = True, opencl: bool =
         say("No SSH server: the `local` stack needs one. Install openssh-server, or micromamba and set up again.")
     if has_opencl or (opencl and _adopt_pocl(tools)):
         tools.mkdir(exist_ok=True)
-        (tools / "opencl-found").touch()
+        mark.write_bytes(_opencl_in_use())
     elif opencl:
         say(
             "No working OpenCL device: without a GPU, `local` needs one. "
@@ -177,16 +178,26 @@ def opencl_works() -> bool:
     return subprocess.run([sys.executable, "-c", OPENCL_PROBE], capture_output=True, check=False).returncode == 0
 
 
-def _adopt_pocl(tools: Path) -> bool:
-    """Shows conda's PoCL to pyopencl's wheel, whose loader reads the ICD files in its own folder."""
-    icd = tools / "etc" / "OpenCL" / "vendors" / "pocl.icd"
+def _wheels_icd() -> Path | None:
+    """pyopencl's wheel has a loader that reads the ICD files in its own folder."""
     spec = importlib.util.find_spec("pyopencl")
-    if not (icd.exists() and spec and spec.origin):
+    return Path(spec.origin).parent / ".libs" / "pocl.icd" if spec and spec.origin else None
+
+
+def _opencl_in_use() -> bytes:
+    """What a probe speaks for. Several Pythons share one `tools`, and installing again undoes `_adopt_pocl`."""
+    icd = _wheels_icd()
+    return bytes(icd or Path()) + b"\n" + (icd.read_bytes() if icd and icd.exists() else b"")
+
+
+def _adopt_pocl(tools: Path) -> bool:
+    """Shows conda's PoCL to pyopencl's wheel."""
+    icd, wheels = tools / "etc" / "OpenCL" / "vendors" / "pocl.icd", _wheels_icd()
+    if not (icd.exists() and wheels):
         return False
-    folder = Path(spec.origin).parent / ".libs"
-    folder.mkdir(exist_ok=True)
-    (folder / "pocl.icd").unlink(missing_ok=True)  # the wheel's own, which did not work
-    shutil.copy(icd, folder / "pocl.icd")
+    wheels.parent.mkdir(exist_ok=True)
+    wheels.unlink(missing_ok=True)  # the wheel's own, which did not work
+    shutil.copy(icd, wheels)
     return opencl_works()
 
 
