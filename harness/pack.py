@@ -188,6 +188,7 @@ def ratio(case: str, top: Sequence[Measurement], bottom: Sequence[Measurement], 
         stage="", pack="", case=case, status="skipped", unit="x", role="derived", detail=from_pack(detail)
     )
     pair = []
+    findings: list[Finding] = []
     for rows in (top, bottom):
         best = Measurement.best(rows)
         if best is None or not best.value:
@@ -196,6 +197,6 @@ def ratio(case: str, top: Sequence[Measurement], bottom: Sequence[Measurement], 
                 row.status = "failed"
             return row
         pair.append(best.value)
-        row.findings += [finding for finding in best.findings if all(finding.kind != f.kind for f in row.findings)]
-    row.status, row.value = "ok", pair[0] / pair[1]
+        findings += [finding for finding in best.findings if all(finding.kind != f.kind for f in findings)]
+    row.status, row.value, row.findings = "ok", pair[0] / pair[1], findings
     return row
