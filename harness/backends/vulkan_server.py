@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import struct
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
@@ -99,6 +100,7 @@ class Server:
         self._unordered = False
 
     def open(self, uuid: bytes, max_blocks: int) -> None:
+        sys.modules["torch"] = None  # type: ignore[assignment]  # else slangpy spends seconds on importing it
         import slangpy
 
         slangpy.Logger.get().remove_all_outputs()  # its errors are also raised, and C draws a warning on most lines
