@@ -154,7 +154,7 @@ class Product:
         # At the first launch, where a refusal by the compiler or the driver costs only this row.
         bound = cache(partial(shape.launch, self.device, job))
         detail = {"headline": False, "sheet": f"{self.name}_tflops"}
-        return Variant(str(shape), lambda: bound()(), self.check, self.reset, detail=detail, experimental=True)
+        return Variant(str(shape), lambda: bound()(), self.check, self.reset, detail=detail)
 
     def cublas(self, library: Library) -> Launch:
         """Row-major A B is column-major B A."""

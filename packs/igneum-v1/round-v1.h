@@ -27,16 +27,6 @@ DEVICE u32 add_remainder(u32 base, u32 x) {
 #endif
 }
 
-// A product with 2^17 has the two parts of a rotation as its halves, and leaves the integer pipe one instruction less.
-#if WIDE_TURNS
-CONSTANT u32 unknown_factor = 1 << 17;
-DEVICE u32 turn17(u32 x, int which) {
-    return which >= 4 - WIDE_TURNS ? x * unknown_factor ^ mulhi32(x, unknown_factor) : rol32(x, 17);
-}
-#else
-#define turn17(x, which) rol32(x, 17)
-#endif
-
 DEVICE void stir(u32 *x, const u32 *slice, int which) {
     u32 *four = x + 4 * which, word = slice[which];
     u32 a = four[0] + word;
@@ -45,7 +35,7 @@ DEVICE void stir(u32 *x, const u32 *slice, int which) {
     u32 d = ror32(four[3] ^ c, a);
     a ^= d >> (word & 31);
     b = rol32(b + d, 7);
-    c ^= turn17(a, which);
+    c ^= rol32(a, 17);
     four[0] = a, four[1] = b, four[2] = c, four[3] = d + b * c;
 }
 

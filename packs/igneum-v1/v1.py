@@ -34,14 +34,14 @@ class V1(Igneum):
         # Spare shared memory lets a new block start while an old one's last warp is still hashing.
         pairs = self.shape(128, 2, 8, INLINE=0, COMPACT=0)._replace(shared_percent=100)
         if info.backend == "cuda" and info.shared_bytes >= WARPS * WARP_SHARED_BYTES:
-            return [pairs, self.warp_shape()]
+            return [self.warp_shape(), pairs]
         return [pairs, self.shape(256, 1, 5, INLINE=0, COMPACT=0)]
 
     def warp_shape(self, **changes: int) -> Shape:
         """`changes` are for tests/on_card/igneum.py, which tries others."""
-        tuning = {"COMPACT": 0, "TOGETHER": 2, "SPLIT_SUMS": 2, "WIDE_TURNS": 0} | changes
+        tuning = {"COMPACT": 0, "TOGETHER": 2, "SPLIT_SUMS": 1, "CALL_CHAIN": 1} | changes
         source = [*HEADERS, HERE / "round-v1.h", HERE / "warp-v1.cu"]
-        return self.shape(32, 8, WARPS, **tuning)._replace(shared_percent=100, source=source, experimental=True)
+        return self.shape(32, 8, WARPS, **tuning)._replace(shared_percent=100, source=source)
 
     def search_source(self) -> Source:
         return [*HEADERS, FOLDER / "search.cl", HERE / "round-v1.h", HERE / "walk-v1.cl"]

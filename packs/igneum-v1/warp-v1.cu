@@ -98,7 +98,7 @@ DEVICE Digest finish(const u32x4 *row, const Job *job) {
         }
         UNROLL for (int k = 0; k < 16; k++) m.w[k] = straddle(words[k], words[k + 1], 1);
         const u32 flags = last ? CHUNK_END | ROOT : block ? 0 : CHUNK_START;
-        text.part[1] = compress(text.part[1], m, 0, last ? 51 : 64, flags).part[0];
+        text.part[1] = next_chain(text.part[1], m, last ? 51 : 64, flags);
     }
     get(text.w, row[QUAD(1)]), get(text.w + 4, row[QUAD(2)]);
     return hash_mix(job, text);

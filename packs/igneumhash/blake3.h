@@ -18,19 +18,26 @@ typedef union {
 
 #define BLAKE3_IV {{0x6A09E667, 0xBB67AE85, 0x3C6EF372, 0xA54FF53A, 0x510E527F, 0x9B05688C, 0x1F83D9AB, 0x5BE0CD19}}
 
-// On NVIDIA cards a three-way sum takes the integer pipe, which exclusive ors and rotations keep full. SPLIT_SUMS of a
-// quarter's two go to the multiply pipe, as two instructions. The compiler cannot know that the factor is 1.
+// On NVIDIA cards a three-way sum takes the integer pipe, which exclusive ors and rotations keep full. With SPLIT_SUMS
+// it goes to the multiply pipe, as two instructions. The compiler cannot know that the factor is 1.
 #if SPLIT_SUMS
 CONSTANT u32 unknown_one = 1;
-#define SUM(which, a, b, x) (which < SPLIT_SUMS ? (b) * unknown_one + ((a) + (x)) : (a) + (b) + (x))
+#define SUM(a, b, x) ((b) * unknown_one + ((a) + (x)))
 #else
-#define SUM(which, a, b, x) ((a) + ((b) + (x)))
+#define SUM(a, b, x) ((a) + ((b) + (x)))
+#endif
+
+// A permutation of bytes reads its register once, and a funnel shift twice.
+#if IS_CUDA
+#define ror_bytes(x, count) __byte_perm(x, 0, 0x32103210 >> 4 * (count) & 0xFFFF)
+#else
+#define ror_bytes(x, count) ror32(x, 8 * (count))
 #endif
 
 #define QUARTER(a, b, c, d, x, y)                                   \
-    v[a] = SUM(0, v[a], v[b], x), v[d] = ror32(v[d] ^ v[a], 16);    \
+    v[a] = SUM(v[a], v[b], x), v[d] = ror_bytes(v[d] ^ v[a], 2);    \
     v[c] += v[d], v[b] = ror32(v[b] ^ v[c], 12);                    \
-    v[a] = SUM(1, v[a], v[b], y), v[d] = ror32(v[d] ^ v[a], 8);     \
+    v[a] = SUM(v[a], v[b], y), v[d] = ror_bytes(v[d] ^ v[a], 1);    \
     v[c] += v[d], v[b] = ror32(v[b] ^ v[c], 7)
 
 // The first part of the output is the next chaining value.
@@ -63,6 +70,17 @@ Block compress(Digest chain, Block message, u32 counter, u32 length, u32 flags) 
     }
     UNROLL for (int k = 0; k < 8; k++) v[k] ^= v[k + 8], v[k + 8] ^= chain.w[k];
     return out;
+}
+
+// The chaining value after one more block of a message's first chunk. With CALL_CHAIN all callers share one copy:
+// warps that are each at another place in a kernel of four copies starve for instructions.
+#if CALL_CHAIN
+static __device__ __noinline__
+#else
+DEVICE
+#endif
+Digest next_chain(Digest chain, Block message, u32 length, u32 flags) {
+    return compress(chain, message, 0, length, flags).part[0];
 }
 
 // The word that begins `bytes` (1 to 3) into `low`: the tags leave most messages unaligned.

@@ -23,7 +23,6 @@ class Shape(NamedTuple):
     defines: Defines
     shared_percent: int | None = None  # CUDA: how much of the L1 to ask for as shared memory
     source: Source | None = None  # where it is not the puzzle's usual kernel
-    experimental: bool = False  # as in Variant
 
     def kernel(self, program: Program) -> Kernel:
         kernel = program.kernel("search")

@@ -126,7 +126,7 @@ def _variants(device: Device, puzzle: Puzzle, batch: int, whole: bool, ceiling: 
         keep = search.keep_and_rest if rest else search.keep
         detail = {"burst": True, "note": "burst rate, between rests"} if rest else {}
         hooks = search.launch, search.check, search.reset, gate, keep
-        yield Variant(shape.name, *hooks, detail=detail, experimental=shape.experimental)
+        yield Variant(shape.name, *hooks, detail=detail)
         passed = []
     if ceiling:
         yield Chase(device, puzzle, table, batch).fastest()

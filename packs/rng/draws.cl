@@ -106,22 +106,26 @@ DEVICE f32 above_zero(u32 word) { return fma((f32)word, 0x1p-32f, 0x1p-33f); }
 #if IS_CUDA
 // The hardware's logarithm is within 2^-22, which near u = 1 would be most of the result. There, -ln u is
 // (1 - u) times a Chebyshev fit. Each fit has just the range and the terms that keep to half of the checks' limit.
+// Its steps are predicated, which needs no selection after them and draws no power in the other threads.
 DEVICE f32 rough_log2(f32 u) {
     asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(u) : "f"(u));
     return u;
 }
 
 DEVICE f32 minus_log32(f32 u) {
-    const f32 fit = fma(fma(u, 0.35816297f, -1.2157346f), u, 1.8575736f);
-    return u > 1 - 0x1p-4f ? fma(-u, fit, fit) : -0.69314718f * rough_log2(u);
+    f32 value = -0.69314718f * rough_log2(u);
+    asm("{ .reg .pred near; setp.gt.f32 near, %1, %3;"
+        "@near fma.rn.f32 %0, %1, %4, %5; @near fma.rn.f32 %0, %0, %1, %6; @near fma.rn.f32 %0, %2, %0, %0; }"
+        : "+f"(value) : "f"(u), "f"(-u), "f"(1 - 0x1p-4f), "f"(0.35816297f), "f"(-1.2157346f), "f"(1.8575736f));
+    return value;
 }
 
 DEVICE f32 radius32(f32 u) {
-    const f32 fit = fma(u, -1.0105246f, 3.010504f);
-    f32 radius;
-    asm("sqrt.approx.ftz.f32 %0, %1;"
-        : "=f"(radius) : "f"(u > 1 - 0x1p-6f ? fma(-u, fit, fit) : -1.38629436f * rough_log2(u)));
-    return radius;
+    f32 value = -1.38629436f * rough_log2(u);
+    asm("{ .reg .pred near; setp.gt.f32 near, %1, %3;"
+        "@near fma.rn.f32 %0, %1, %4, %5; @near fma.rn.f32 %0, %2, %0, %0; sqrt.approx.ftz.f32 %0, %0; }"
+        : "+f"(value) : "f"(u), "f"(-u), "f"(1 - 0x1p-6f), "f"(-1.0105246f), "f"(3.010504f));
+    return value;
 }
 #define cos32 __cosf
 #define sin32 __sinf

@@ -1,7 +1,7 @@
 // Fills `bytes` bytes with the sequence VALUES, starting SHIFT words into its vector `first`.
 //
 // A block draws THREADS * STEPS vectors and writes TILE of them: with a SHIFT, the last few only complete the others.
-// Its threads form teams, and a team takes its own run of them, one vector for each thread and step. In the tile
+// Its threads form teams of TEAM, and each takes its own run of them, one vector for each thread and step. In the tile
 // layout the block is one team; in the chunk layout a team is 8 threads.
 
 // Each vector takes its last words from the next, so that every store stays whole and aligned.
@@ -25,9 +25,9 @@ DEVICE void store_slowly(GLOBAL u32x4 *out, u64 bytes, u64 vector, Generator g) 
 }
 
 KERNEL_OF(THREADS, RESIDENT)
-fill(GLOBAL u32x4 *RESTRICT out, u64 bytes, u64 first, u64 stream, u64 key, u32 range, u32 reject_below, u32 team) {
+fill(GLOBAL u32x4 *RESTRICT out, u64 bytes, u64 first, u64 stream, u64 key, u32 range, u32 reject_below) {
     const u64 tile = (u64)block_id() * TILE, start = first + tile, left = bytes - tile * 16;
-    const u32 lane = thread_id() & (team - 1), mine = (thread_id() - lane) * STEPS + lane;
+    const u32 lane = thread_id() & (TEAM - 1), mine = (thread_id() - lane) * STEPS + lane;
     const Generator g = {stream, (u32)key, (u32)(key >> 32), range, reject_below, 0};
     out += tile + mine;
 
@@ -37,7 +37,7 @@ fill(GLOBAL u32x4 *RESTRICT out, u64 bytes, u64 first, u64 stream, u64 key, u32 
     u32 lowest = ~0u;
     Generator hasty = g;
     hasty.lowest = SHIFT ? 0 : &lowest;
-#define HASTY(step) VALUES(start >> 32 << 32 | ((u32)start + mine + (step) * team), hasty)
+#define HASTY(step) VALUES(start >> 32 << 32 | ((u32)start + mine + (step) * TEAM), hasty)
 #if SHIFT
     // By step and thread. After a team's last thread comes its first, a step later, and in the end the next team.
     SHARED u32 heads[SHIFT][THREADS * STEPS];
@@ -50,13 +50,13 @@ fill(GLOBAL u32x4 *RESTRICT out, u64 bytes, u64 first, u64 stream, u64 key, u32 
         HEAD(2, at) = values[step].z, HEAD(1, at) = values[step].y, HEAD(0, at) = values[step].x;
     }
     sync_block();
-    const u32 next = thread_id() + 1, wrap = lane == team - 1 ? THREADS - team : 0;
+    const u32 next = thread_id() + 1, wrap = lane == TEAM - 1 ? THREADS - TEAM : 0;
     if (plain) {
 #pragma unroll
         for (u32 step = 0; step < STEPS; step++) {
-            const u32 at = step == STEPS - 1 && lane == team - 1 ? next : step * THREADS + next + wrap;
-            if (step < STEPS - 1 || mine + step * team < TILE) {
-                out[step * team] = shifted(values[step], make_u32x4(HEAD(0, at), HEAD(1, at), HEAD(2, at), 0));
+            const u32 at = step == STEPS - 1 && lane == TEAM - 1 ? next : step * THREADS + next + wrap;
+            if (step < STEPS - 1 || mine + step * TEAM < TILE) {
+                out[step * TEAM] = shifted(values[step], make_u32x4(HEAD(0, at), HEAD(1, at), HEAD(2, at), 0));
             }
         }
         return;
@@ -64,13 +64,13 @@ fill(GLOBAL u32x4 *RESTRICT out, u64 bytes, u64 first, u64 stream, u64 key, u32 
 #else
     if (plain) {
 #pragma unroll
-        for (u32 step = 0; step < STEPS; step++) out[step * team] = HASTY(step);
+        for (u32 step = 0; step < STEPS; step++) out[step * TEAM] = HASTY(step);
         if (lowest >= reject_below) return;
     }
 #endif
 #pragma unroll 1
     for (u32 step = 0; step < STEPS; step++) {
-        const u32 at = mine + step * team;
-        if (at < TILE && 16 * at < left) store_slowly(out + step * team, left - 16 * at, start + at, g);
+        const u32 at = mine + step * TEAM;
+        if (at < TILE && 16 * at < left) store_slowly(out + step * TEAM, left - 16 * at, start + at, g);
     }
 }

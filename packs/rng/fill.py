@@ -11,7 +11,7 @@ import numpy as np
 from gpubench.harness.pack import Buffer, Device, Launch, Program, expect
 from gpubench.packs.rng.reference import BELOW32, BELOW64, KNOWN_ANSWERS, U32, Generator, Sequence, Values
 
-THREADS, STEPS, RESIDENT = 128, 8, 6
+THREADS, STEPS, RESIDENT = 128, 8, 8
 VECTOR_BYTES = 16
 TILE_BYTES = THREADS * STEPS * VECTOR_BYTES
 OVERLAP_BYTES = 128  # of shifted tiles, so that no block needs a word of the next
@@ -75,13 +75,14 @@ class Kernels:
     device: Device
     folder: Path
 
-    def program(self, sequence: Sequence, start: int = 0) -> Program:
+    def program(self, sequence: Sequence, start: int, layout: str) -> Program:
         """For a fill whose first value is number `start`, which must lie on a 32-bit word."""
         defines: dict[str, int | str] = {
             "VALUES": sequence.function,
             "SHIFT": _shift(sequence, start),
             "TILE": _tile_bytes(sequence, start) // VECTOR_BYTES,
             "THREADS": THREADS,
+            "TEAM": LAYOUTS[layout],
             "STEPS": STEPS,
             "RESIDENT": RESIDENT,
         }
@@ -91,8 +92,8 @@ class Kernels:
     def bind(self, output: Output, generator: Generator, start: int, layout: str) -> Launch:
         first = start * output.sequence.dtype.itemsize // VECTOR_BYTES
         wide = map(np.uint64, (output.nbytes, first, generator.stream, generator.key))
-        narrow = map(np.uint32, (generator.range, generator.reject_below, LAYOUTS[layout]))
-        kernel = self.program(output.sequence, start).kernel("fill")
+        narrow = map(np.uint32, (generator.range, generator.reject_below))
+        kernel = self.program(output.sequence, start, layout).kernel("fill")
         blocks = -(-output.nbytes // _tile_bytes(output.sequence, start))
         return kernel.bind(blocks, THREADS, output.buffer, *wide, *narrow)
 

@@ -63,7 +63,8 @@ def cases(context: Context) -> Iterator[Case]:
     info, kernels = context.device.info, Kernels(context.device, context.folder)
     for fill in FILLS:
         if info.kind == "gpu" and info.f64:  # the host's cores are idle, so they compile ahead
-            kernels.program(fill.sequence, fill.start)
+            for layout in LAYOUTS:
+                kernels.program(fill.sequence, fill.start, layout)
         size = ELEMENTS.fit(context, 1 << 28, 1 << 18, 1, fill.nbytes)
         nbytes, variants = fill.nbytes(size.count), partial(_variants, kernels, fill, size.count)
         yield Case(

@@ -19,7 +19,7 @@ from gpubench.packs.igneumhash.search import Search
 
 v1 = importlib.import_module("gpubench.packs.igneum-v1.v1")
 
-WARP_CHANGES = [{"SPLIT_SUMS": 0}, {"WIDE_TURNS": 2}, {"WIDE_TURNS": 4}, {"TOGETHER": 1}, {"TOGETHER": 4}]
+WARP_CHANGES = [{"SPLIT_SUMS": 0}, {"CALL_CHAIN": 0}, {"TOGETHER": 4}]
 HEATING_S = 4
 
 
@@ -28,9 +28,6 @@ def shapes(puzzle, info):
     found = {f"* {shape.name}": shape for shape in offered}
     if any(shape.source for shape in offered):
         found |= {f"  32x8 {changes}": puzzle.warp_shape(**changes) for changes in WARP_CHANGES}
-        for nonces, resident in ((2, 8), (4, 4)):
-            shape = puzzle.shape(128, nonces, resident, INLINE=0, COMPACT=0, SPLIT_SUMS=2)
-            found[f"  {shape.name} {{'SPLIT_SUMS': 2}}"] = shape._replace(shared_percent=100)
     return found
 
 

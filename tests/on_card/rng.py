@@ -16,7 +16,7 @@ from gpubench.harness.pack import Context, Variant
 from gpubench.harness.spec.request import PACKS
 from gpubench.packs.rng import fill, pack
 
-OTHERS = [(256, 4, 4), (128, 8, 4), (128, 8, 8), (64, 16, 8)]
+OTHERS = [(256, 4, 4), (128, 8, 6), (64, 16, 8)]
 PACE = Pace(0.05, 5)
 
 
@@ -39,7 +39,7 @@ def main(device):
     for shape in others:
         with shaped(*shape):
             for chosen in pack.FILLS:
-                kernels.program(chosen.sequence, chosen.start)
+                kernels.program(chosen.sequence, chosen.start, "tile")
     print(f"{device.info.name}, {device.info.toolkit}")
     titles = ["tile", "chunk", *("{}x{}/{}".format(*shape) for shape in others)]
     print(f"{'':22}{'memset GiB/s':>13}" + "".join(f"{title:>9}" for title in titles))

@@ -17,8 +17,9 @@ from tests.packs.ptx.card import Card
 v1 = importlib.import_module("gpubench.packs.igneum-v1.v1")
 
 
-def hashes(card, puzzle, shape, table, first, count):
+def hashes(card, puzzle, table, first, count):
     """With the leads of the 32 nonces after them."""
+    shape = puzzle.warp_shape(CALL_CHAIN=0)  # the interpreter has no calls
     output, nonces = Output(card, count + 32), range(first, first + count)
     output.search(
         shape.kernel(puzzle.compile(card, shape)), shape, table, puzzle.job(vectors.HEADER), nonces, EVERY_HASH
@@ -26,14 +27,10 @@ def hashes(card, puzzle, shape, table, first, count):
     return [output.hashes(index) for index in range(count)], output.leads(count, 32)
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [{}, pytest.param({"TOGETHER": 1, "SPLIT_SUMS": 1, "WIDE_TURNS": 3}, marks=pytest.mark.slow)],
-)
-def test_every_thread_gives_the_references_hash(changes):
+def test_every_thread_gives_the_references_hash():
     puzzle, card, nonces = v1.V1(1, 1), Card("sm_90"), range(2**32 - 20, 2**32 + 17)
     table = card.upload(puzzle.build_table(registry.choose("opencl").first.device).read(np.uint32))
-    got, after = hashes(card, puzzle, puzzle.warp_shape(**changes), table, nonces.start, len(nonces))
+    got, after = hashes(card, puzzle, table, nonces.start, len(nonces))
     assert got == puzzle.reference(vectors.HEADER, nonces)
     assert set(after) == {0xFF}
     assert card.counts["bank conflicts"] == 0
@@ -60,7 +57,7 @@ def test_it_gives_the_public_vectors(monkeypatch):
     table = items_read(card, puzzle, monkeypatch)
     for nonce, wanted in puzzle.public.items():
         place = nonce % 29
-        assert hashes(card, puzzle, puzzle.warp_shape(), table, nonce - place, place + 1)[0][-1] == wanted
+        assert hashes(card, puzzle, table, nonce - place, place + 1)[0][-1] == wanted
 
 
 def test_the_remainder_by_seven_is_right_for_every_sum_of_bytes():

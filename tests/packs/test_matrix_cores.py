@@ -116,10 +116,8 @@ def test_the_packs_own_check_passes_them_and_spares_the_others_when_one_is_refus
     monkeypatch.setattr(gemm, "FORMATS", {"f16": gemm.FORMATS["f16"], "f32": gemm.FORMATS["f32"]})
     monkeypatch.setattr(Sync, "launch", lambda *_: card.compile("#error refused").wait())
     case = next(gemm.cases(Context(card, gemm.FOLDER, "quick", Settings({"order": "40"}))))
-    left_out = []
-    bench = Bench(card, leave_out=lambda variant, error: left_out.append(variant) or Skip(str(error)))
-    row = Trial(case, bench, own_only=True).gate()
-    assert (row.status, left_out) == ("ok", ["mma.sync 128x128, k16"])
+    row = Trial(case, Bench(card), own_only=True).gate()
+    assert (row.status, row.variant) == ("failed", "mma.sync 128x128, k16")
     assert [each.partition(":")[0] for each in row.detail["checks"]] == [str(WIDE), "wgmma 128x128"]
 
 

@@ -135,8 +135,8 @@ def test_a_shifted_fill_rejects_draws_too(device):
         (
             "normal f32, odd start",
             "fill.cl",
-            "lane == team - 1 ? next :",
-            "lane == team - 1 ? 0 :",
+            "lane == TEAM - 1 ? next :",
+            "lane == TEAM - 1 ? 0 :",
             "the sampled values",
         ),
         ("u32", "fill.cl", "(u32)start <= 0u - THREADS * STEPS", "true", "the sampled values"),
@@ -162,7 +162,7 @@ def test_a_damaged_kernel_gets_no_figure(device, tmp_path, name, file, good, bad
     trial = Trial(case_named(device, name, folder), Bench(device), own_only=True)
     assert trial.gate().detail["mismatch"]
     for row in trial.measure(Pace(0.001, 1)):
-        if row.variant == "chunk" or "team" not in good:  # a tile has one team
+        if row.variant == "chunk" or "TEAM" not in good:  # a tile has one team
             assert (row.status, row.value) == ("failed", None)
             assert reason in row.reason
 
@@ -236,7 +236,7 @@ def test_a_bad_size_is_refused_without_a_device(value):
 @every_architecture
 def test_every_kernel_compiles(arch):
     kernels = fill.Kernels(SimpleNamespace(compile=lambda source, defines: (source, defines)), FOLDER)
-    programs = {str(each): each for each in (kernels.program(f.sequence, f.start) for f in pack.FILLS)}
+    programs = {str(each): each for each in (kernels.program(f.sequence, f.start, "chunk") for f in pack.FILLS)}
     assert len(programs) == 13
     for source, defines in programs.values():
         compile_for(arch, source, defines, kernels=["fill"])
