@@ -13,7 +13,7 @@ from cuda.bindings import nvrtc as compiler  # noqa: E402
 from gpubench.harness.backends import device as device_module  # noqa: E402
 from gpubench.harness.backends import nvrtc  # noqa: E402
 from gpubench.harness.measure.timing import Bench, Trial  # noqa: E402
-from gpubench.harness.pack import Context, Settings, Skip  # noqa: E402
+from gpubench.harness.pack import Context, Settings  # noqa: E402
 from gpubench.packs.gemm import matrix  # noqa: E402
 from gpubench.packs.gemm import pack as gemm  # noqa: E402
 from gpubench.packs.gemm.matrix import Hopper, Sync  # noqa: E402
