@@ -51,7 +51,8 @@ def prepare(jobs: list[Job], choice: Choice, send: Callable[[str, Any], None]) -
                 for name in getattr(pack.module(), "LIBRARIES", ()):
                     importlib.import_module(name)
                     send("alive", 0)
-    background.finish(partial(send, "alive", 0))
+    if jobs[0].stage.kind != "gate":  # a gate times nothing, so the compiles can go on under it
+        background.finish(partial(send, "alive", 0))
 
 
 @contextmanager

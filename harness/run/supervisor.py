@@ -67,9 +67,6 @@ class Supervisor:
         self.executor: Executor | None = None
         self.commands: Commands | None = None
         self.sampler: telemetry.Sampler | None = None
-        # The stages that one process serves. Gates come first and prepare for themselves: that time is a figure.
-        shared = takewhile(lambda stage: stage.kind != "recompile", plan.suite.stages)
-        self._timed = [stage for stage in shared if stage.kind != "gate"]
         self._hangs = 0
         self._left_out = Attempts().left_out
         self._told: set[str | None] = set()  # reasons
@@ -152,10 +149,10 @@ class Supervisor:
             self._stop_executor()
 
     def _prepare(self) -> None:
-        """Compile for all stages at once. A user's pack is left out, since its `cases` may do work of its own."""
+        """Compile for all stages of the first process. Not for a user's pack, whose `cases` may do other work."""
         jobs = [
             self._job(stage, packs)
-            for stage in self._timed
+            for stage in takewhile(lambda stage: stage.kind != "recompile", self.plan.suite.stages)
             if (packs := [pack for name in stage.packs if (pack := self.plan.packs[name]).built_in])
         ]
         if self.executor and jobs and not self.request.only:
@@ -198,7 +195,7 @@ class Supervisor:
         packs = [self.plan.packs[name] for name in stage.packs]
         if stage.kind == "recompile":
             self._stop_executor()  # so that its first compile is really cold
-        elif stage is next(iter(self._timed), None):
+        elif stage is self.plan.suite.stages[0]:
             self._prepare()
         if self.sampler:
             self.sampler.expected = None if stage.kind == "serve" or any(pack.manifest.command for pack in packs) else 1

@@ -31,10 +31,10 @@ class V1(Igneum):
         if info.vendor != "nvidia":
             # One wavefront to a block makes the walk's barriers free.
             return [self.shape(64, nonces, 1, INLINE=0, COMPACT=0) for nonces in (2, 4)]
+        if info.backend == "cuda" and info.shared_bytes >= WARPS * WARP_SHARED_BYTES:
+            return [self.warp_shape()]  # it wins at every size on an H100 and an H200, so a trial would only cost time
         # Spare shared memory lets a new block start while an old one's last warp is still hashing.
         pairs = self.shape(128, 2, 8, INLINE=0, COMPACT=0)._replace(shared_percent=100)
-        if info.backend == "cuda" and info.shared_bytes >= WARPS * WARP_SHARED_BYTES:
-            return [self.warp_shape(), pairs]
         return [pairs, self.shape(256, 1, 5, INLINE=0, COMPACT=0)]
 
     def warp_shape(self, **changes: int) -> Shape:

@@ -118,7 +118,7 @@ class Igneum(Puzzle):
 
 
 def _digest(buffer: Buffer) -> str:
-    hasher = blake3()
+    hasher = blake3(max_threads=background.cores())
     for start in range(0, buffer.nbytes, DIGEST_PIECE_BYTES):
         hasher.update(buffer.read(np.uint8, min(DIGEST_PIECE_BYTES, buffer.nbytes - start), start).data)
     return str(hasher.hexdigest())

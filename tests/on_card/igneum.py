@@ -10,6 +10,8 @@ import statistics
 import sys
 import time
 
+from msgspec import structs
+
 from gpubench.errors import GpubenchError
 from gpubench.harness.backends.registry import choose
 from gpubench.harness.measure import findings, telemetry
@@ -27,6 +29,7 @@ def shapes(puzzle, info):
     offered = puzzle.shapes(info)
     found = {f"* {shape.name}": shape for shape in offered}
     if any(shape.source for shape in offered):
+        found |= {f"  {shape.name}": shape for shape in puzzle.shapes(structs.replace(info, shared_bytes=0))}
         found |= {f"  32x8 {changes}": puzzle.warp_shape(**changes) for changes in WARP_CHANGES}
     return found
 

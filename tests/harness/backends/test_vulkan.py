@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 from contextlib import contextmanager
+from ctypes.util import find_library
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,10 @@ from gpubench.packs.common.arrays import noise
 from gpubench.packs.gemm import pack as gemm
 from gpubench.packs.stream import pack as stream
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("slangpy"), reason="the extra `vulkan` is not installed")
+pytestmark = pytest.mark.skipif(
+    not (importlib.util.find_spec("slangpy") and find_library("vulkan")),
+    reason="needs the extra `vulkan`, and Vulkan's loader (libvulkan1)",
+)
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "kernel"
 EVERY_NAME = """
@@ -80,6 +84,12 @@ def server_has(device, name, value):
     device.remote.ask("__setattr__", name, value)
     yield
     device.remote.ask("__setattr__", name, usual)
+
+
+def test_the_drivers_process_does_not_load_pytorch(device):
+    libraries = Path(f"/proc/{device.remote._process.pid}/maps").read_text()
+    assert "libslang" in libraries
+    assert "libtorch" not in libraries
 
 
 def test_the_prelude_means_what_it_does_on_opencl_also_across_dispatches(device):

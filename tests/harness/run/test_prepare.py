@@ -24,6 +24,17 @@ def test_the_stages_then_compile_nothing_more(tmp_path):
     assert set(device._programs) == prepared
 
 
+def test_only_a_gate_begins_while_later_stages_still_compile(tmp_path, monkeypatch):
+    request, waits = Request(suite="igneum"), []
+    plan = request.plan()
+    gate, timed = (Job(stage, [], request, "quick", tmp_path, 0) for stage in plan.suite.stages[:2])
+    monkeypatch.setattr(stages.background, "finish", waits.append)
+    stages.prepare([gate, timed], registry.choose("opencl"), lambda *event: None)
+    assert not waits
+    stages.prepare([timed], registry.choose("opencl"), lambda *event: None)
+    assert len(waits) == 1
+
+
 def test_a_crash_while_preparing_costs_no_row(tmp_path, monkeypatch):
     crashes = []
 
