@@ -19,7 +19,7 @@ from gpubench.harness.record.schema import Finding, Measurement
 
 HOLD_SLACK_S = 200e-6
 MAX_HOLD_S = 0.05
-LONGER_HOLDS = 2  # that are tried, each twice the last, before a call is taken to wait for the card
+LONGER_HOLDS = 2  # that are tried in a row, each twice the last, before a call is taken to wait for the card
 WARM_CALLS = 7
 HELD_SHARE = 0.8  # a card may run a fifth above the clock by which the hold is counted
 SUSPECT = 0.9  # a sample under this share of the fastest checked one is checked too
@@ -48,6 +48,7 @@ class Calls:
         self.detail: Detail = {}
         self.findings: list[Finding] = []
         self._call_s = self._busy_s = self._hold_s = 0.0
+        self._longer_holds = LONGER_HOLDS
         self._taken: list[Call] = []
         self._chosen: set[int] = set()
         self._fastest_checked = math.inf
@@ -74,13 +75,11 @@ class Calls:
 
     def prepare(self, timer: str) -> None:
         """Calls with a warm L2. They also show how long a hold must be, and how many samples there is time for."""
-        self.timer, warm, costs, lengthened = timer, list[float](), list[float](), 0
+        self.timer, warm, costs = timer, list[float](), list[float]()
         while not warm or (len(warm) < WARM_CALLS and sum(costs) < self.pace.calls_s / 4):
             started, call = perf_counter(), self._time(cold=False)
             costs.append(perf_counter() - started)
-            if call.waited and lengthened < LONGER_HOLDS:  # a timer slows the host
-                self._hold_s, lengthened = min(MAX_HOLD_S, 2 * self._hold_s), lengthened + 1
-            else:
+            if not self._lengthens_hold(call):
                 warm.append(call.seconds)
         self._check_own()
         if timer == "events" and self.variant.ordered:
@@ -90,7 +89,8 @@ class Calls:
         self.detail = {"timer": timer, "warm_us": median(warm) * 1e6, "call_us": self._call_s * 1e6}
 
     def sample(self, last: bool) -> float:
-        call = self._time(cold=True)
+        while self._lengthens_hold(call := self._time(cold=True)):
+            pass
         # Checking costs a run of the reference. No sample that could make the figure better escapes it.
         suspect = len(self._taken) in self._chosen or call.seconds < SUSPECT * self._fastest_checked
         if last or (suspect and self.variant.role == "own"):
@@ -126,6 +126,15 @@ class Calls:
             self.queue.sync()
             return False
         return True
+
+    def _lengthens_hold(self, call: Call) -> bool:
+        """Then the call is made again. A timer slows the host, and so do the checks and resets between samples."""
+        if not call.waited:
+            self._longer_holds = LONGER_HOLDS
+        elif self._longer_holds and self._hold_s < MAX_HOLD_S:
+            self._hold_s, self._longer_holds = min(MAX_HOLD_S, 2 * self._hold_s), self._longer_holds - 1
+            return True
+        return False
 
     def _check_own(self) -> None:
         """The last call behind a figure in `detail`."""

@@ -116,6 +116,18 @@ def test_the_figure_is_the_cold_span_of_every_stream_without_the_hosts_gaps(card
     assert not card.enabled
 
 
+@pytest.mark.parametrize("delay_us", [150, 400, 700])
+def test_a_host_that_is_slower_between_cold_samples_adds_no_gap(card, delay_us):
+    def launch():
+        card.run("first", 3)
+        card.host += delay_us if card.flushed else 0
+        card.run("second", 1)
+
+    (row,) = card.measure(card.variant("eager", launch))
+    assert row.samples == pytest.approx([4] * len(row.samples))
+    assert kinds(row) == []
+
+
 def test_a_call_that_skips_its_work_is_the_one_that_gets_checked(card):
     made = []
 
