@@ -99,7 +99,7 @@ def test_of_an_amd_hosts_cards_only_those_with_a_device_file_are_ours(tmp_path):
 
 @pytest.mark.parametrize("card", ["h100", "h200"])
 def test_real_cards_are_admitted_unless_a_fault_was_planted(checkout, card):
-    lines = re.findall(r"(?m)^admission, ([a-z ]+), .*? s: (.*)", (checkout / f"docs/runs/host/{card}.txt").read_text())
+    lines = re.findall(r"(?m)^admission, ([a-z ]+), .*? s: (.*)", (checkout / f"docs/runs/{card}/host.txt").read_text())
     listed = load_cards(checkout)[card]
     expected = Expected(title=listed.title, device_pattern=listed.device_pattern, memory_gb=listed.memory_gb)
     verdicts = {title: judge(msgspec.json.decode(text, type=Found), expected) for title, text in lines}

@@ -107,18 +107,19 @@ def test_a_real_figure_leads_to_its_run_and_samples(reader, real):
 
 def test_a_real_h100_beside_a_real_h200_on_a_phone(reader, tmp_path):
     reader.screen(PHONE, "dark")
-    reader.open(real := made(tmp_path, REAL / "host", REAL / "miner", REAL / "ops" / "20270104T174131Z"))
-    assert reader.texts("h1") == [f"H200 is fastest: 1.13x the speed of {H100}."]
-    assert "a neighbour" in reader.texts("#doubted")[0]
+    hosts = [REAL / card / run for card in ("h100", "h200") for run in ("host", "host-neighbour")]
+    reader.open(real := made(tmp_path, *hosts, REAL / "h100/miner", REAL / "h100/ops"))
+    assert reader.texts("h1") == [f"H200 is fastest: 1.14x the speed of {H100}."]
+    assert "drift" in reader.texts("#doubted")[0]
     assert reader.cut_off() == []
     reader.follow("td a", "memtest patterns")
-    assert reader.texts("h1") == [f"H200 is fastest: 1.43x the speed of {H100}."]
-    assert [row["Run"] for row in reader.rows("By card")] == ["host/h200-healthy", "host/h100-healthy"]
+    assert reader.texts("h1") == [f"H200 is fastest: 1.44x the speed of {H100}."]
+    assert [row["Run"] for row in reader.rows("By card")] == ["h200/host", "h100/host"]
     reader.open(real, "#cards/burn")
     assert reader.texts("h1") == [f"H200 and {H100} are fastest, within 5% of each other."]
     reader.open(real, "#baseline")
-    assert reader.texts("h1")[0].startswith(f"On {H100}, fused is faster than torch.compile in 1 of 4 cases")
-    assert reader.texts(".bar")[0] == "rmsnorm rows=1024 dtype=float16 1.06x"
+    assert reader.texts("h1")[0].startswith(f"On {H100}, fused is faster than torch.compile in 2 of 4 cases")
+    assert reader.texts(".bar")[0] == "rmsnorm rows=1024 dtype=float16 1.08x"
     reader.open(real, f"#figures/{H100}/miner")
     assert reader.texts("h2")[0] == "miner sweep rate by MIB, higher is better"
     assert reader.cut_off() == []
