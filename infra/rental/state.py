@@ -28,6 +28,7 @@ LISTING_GAP_S = 45.0  # after a longer gap it may be we who were offline, so a c
 ROUND_S = 30.0
 DOUBT_S = 5.0
 DOWNLOAD_S = 10.0
+IDLE_S = 1.0  # between two looks at a pod that is to end once the other commands let go of it
 TERMINATE_S = 5.0  # a terminate that was accepted gets this long to show in the listing
 
 
@@ -198,7 +199,8 @@ def next_action(pod: Attempt, now: float, failing: Set[Action] = frozenset()) ->
         }
     else:
         doubted = pod.missing_since is not None or pod.silent_since is not None
-        pause_s = DOWNLOAD_S if pod.holds_results or doubted else ROUND_S
+        idle_s = ROUND_S if pod.ready else IDLE_S
+        pause_s = DOWNLOAD_S if pod.holds_results or doubted else idle_s
         due = {
             Action.DRAIN: download_action(pod) is Action.DRAIN,
             Action.LIST: _past(pod.listed_at or pod.created, DOUBT_S if doubted else ROUND_S, now),

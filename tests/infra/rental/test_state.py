@@ -163,3 +163,10 @@ def test_traffic_past_the_allowance_counts_against_the_budget(working):
     pod = state.apply(working, on.Described(listed(traffic_usd=1.5)))
     assert pod.cost_usd(pod.deadline + 60) == pytest.approx(2.0)
     assert replace(pod, deadline=working.deadline, traffic_usd=0.0) == working
+
+
+def test_a_pod_that_only_waited_for_another_command_is_not_left_idle_for_a_round(working):
+    home = on.Downloaded(T + 5, working.uses, busy=False, last=False)  # that command has not let go of it yet
+    assert state.next_action(state.apply(working, home), T + 7) is Action.WAIT
+    pod = state.apply(state.apply(working, on.End(T + 1, Reason.LAST_RUN)), home)
+    assert [state.next_action(pod, T + at) for at in (5.5, 7)] == [Action.WAIT, Action.DOWNLOAD]
