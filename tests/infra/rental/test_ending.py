@@ -190,7 +190,7 @@ def test_another_accounts_key_proves_nothing_but_a_rotated_one_does(standin, sta
 
 def test_a_late_listing_and_a_lying_delete_together(runpod, stack):
     runpod.list_lag_s = 3
-    stack.up()
+    stack.up(settleSeconds=10)
     runpod.fail("delete", "lie")
     stack.destroy()
     assert not runpod.billing()

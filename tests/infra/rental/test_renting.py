@@ -226,7 +226,7 @@ def test_replicas_take_different_machines(vast, project):
 def test_vasts_rate_limits_are_waited_out(vast, stack):
     vast.paced = True
     vast.fail("create", "429")
-    stack.up()
+    stack.up(settleSeconds=5)  # a listing may be refused until the pod is gone, and its absence then has to settle
     stack.destroy()
     assert len(vast.ledger) == 1
     assert not vast.billing()
