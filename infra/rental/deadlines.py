@@ -1,5 +1,6 @@
 """Moving a pod's deadline, for every layer that enforces it."""
 
+import contextlib
 import math
 import shlex
 from functools import partial
@@ -11,8 +12,9 @@ from gpubench.infra.config import names
 from gpubench.infra.pricing import quotes
 from gpubench.infra.remote import ssh
 from gpubench.infra.rental import events as on
+from gpubench.infra.rental import locks
 from gpubench.infra.rental.state import Attempt, Phase
-from gpubench.infra.rental.store import Lease
+from gpubench.infra.rental.store import LOCK_S, Lease
 
 
 def extend(lease: Lease, attempt: Attempt, seconds: float, budget_usd: float | None = None) -> None:
@@ -52,14 +54,20 @@ def move(lease: Lease, attempt: Attempt, deadline: float, budget_usd: float) -> 
         raise
 
 
-def publish(lease: Lease, attempt: Attempt, cloud: Cloud) -> None:
+def publish(lease: Lease, attempt: Attempt, cloud: Cloud, wait_s: float = LOCK_S) -> None:
     """Tell the watchdog, through the pod's folder, and every `reap`, through the pod's name."""
-    deadline = attempt.deadline
-    write_on_pod(lease, attempt, deadline)
-    name = names.pod_name(lease.tag, deadline) if cloud.can_rename else attempt.name
-    if name != attempt.name and attempt.pod_id:
-        clock.patiently(partial(cloud.rename, attempt.pod_id, name), 4)
-    lease.apply(attempt, on.Published(deadline, name))
+    with contextlib.ExitStack() as held:
+        # One at a time, and the newest: an older deadline that arrived last would end the pod early.
+        with contextlib.suppress(OSError):  # a lease that is deleted has no other user
+            held.enter_context(locks.held(lease.folder / "deadline.lock", wait_s))
+        lease.reload()
+        attempt = lease.latest(attempt)
+        deadline, name = attempt.deadline, attempt.name
+        write_on_pod(lease, attempt, deadline)
+        if cloud.can_rename and attempt.pod_id:  # even to the recorded name: a rename may fail and yet succeed
+            name = names.pod_name(lease.tag, deadline)
+            clock.patiently(partial(cloud.rename, attempt.pod_id, name), 4)
+        lease.apply(attempt, on.Published(deadline, name))
 
 
 def paid_until(attempt: Attempt) -> float | None:

@@ -129,7 +129,7 @@ class Reconciler:
             self.cloud(pod.cloud).terminate(pod.pod_id or "")
             lease.apply(pod, on.Terminated(lease.now()))
         elif action is Action.PUBLISH:
-            deadlines.publish(lease, pod, self.cloud(pod.cloud))
+            deadlines.publish(lease, pod, self.cloud(pod.cloud), wait_s=0)
         else:
             with contextlib.ExitStack() as held:
                 with contextlib.suppress(OSError):  # a lease that is deleted, or never written, has no other user

@@ -1,11 +1,15 @@
 import io
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+from gpubench.errors import GpubenchError
+from gpubench.infra import clouds
 from gpubench.infra.config import names
 from gpubench.infra.remote import uploads
-from gpubench.infra.rental import guard, store
+from gpubench.infra.rental import deadlines, guard, store
+from gpubench.infra.rental.reconcile import Reconciler
 from tests.bench.helpers import fab, make_project, write, write_pack
 from tests.infra.support import STAMP, Stack, kill_guard, leave_run, task
 from tests.standins.catalogue import Catalogue
@@ -118,11 +122,46 @@ def test_extend_stays_within_the_name_the_budget_and_what_the_pod_took(runpod, v
     assert "Name a stack" in task("extend", code=2)
     assert "--budget is '0,50'" in task("extend", "--stack", "rtx4090", "--budget", "0,50", code=2)
     assert "add --budget 0.29" in task("extend", "--stack", "rtx4090", code=2)
-    vast.fail("rename", "forbidden")
+    vast.fail("rename", "forbidden", None)  # the guard may ask first
     task("extend", "--stack", "rtx4090", "--budget", "$0.29", code=2)
     assert other.rental.attempt.deadline == before
+    vast.heal()
     task("extend", "--stack", "rtx4090", "--budget", "$0.29")
     assert names.parse(vast.ledger[0].name).limit == int(before + 900)
+
+
+def deadlines_told(pod):
+    return {names.parse(pod.name).limit, int((pod.folder / "deadline").read_text().split()[0])}
+
+
+def test_a_slow_word_of_one_deadline_does_not_replace_the_next(vast, stack):
+    stack.up(maxMinutes=10)
+    kill_guard(stack.lease)
+    lease, before = stack.lease, stack.rental.attempt
+    with ThreadPoolExecutor() as pool:
+
+        def extend_meanwhile():
+            del vast.before["rename"]
+            wait([pool.submit(deadlines.move, stack.lease, before, before.deadline + 120, before.budget_usd)], 1)
+
+        vast.before["rename"] = extend_meanwhile
+        deadlines.extend(lease, before, 60)
+    assert deadlines_told(vast.ledger[0]) == {int(before.deadline + 120)}
+    deadlines.publish(lease, before, clouds.open_for(lease, "vast"))
+    assert deadlines_told(vast.ledger[0]) == {int(before.deadline + 120)}
+
+
+def test_a_rename_that_fails_yet_succeeds_is_undone(vast, stack):
+    stack.up(maxMinutes=10)
+    kill_guard(stack.lease)
+    lease, before = stack.lease, stack.rental.attempt
+    vast.fail("rename", "late-500")
+    vast.fail("rename", "forbidden")
+    with pytest.raises(GpubenchError):
+        deadlines.extend(lease, before, 60)
+    assert deadlines_told(vast.ledger[0]) == {int(before.deadline + 60)}
+    Reconciler(lease, print).step()
+    assert deadlines_told(vast.ledger[0]) == {int(before.deadline)}
 
 
 def test_logs_and_ssh(local, capfd):
