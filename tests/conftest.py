@@ -34,6 +34,7 @@ def pytest_configure(config):
 
     for name in [name for name in os.environ if name.startswith(USERS_OWN)]:
         del os.environ[name]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or hundreds of children each compile their libraries
     os.environ.update(
         **home_env(scratch),
         PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
