@@ -54,11 +54,13 @@ class Archive:
             write_gzip(file, self._tar())
 
     def _tar(self) -> Iterator[bytes]:
+        # Other sources get another date: unpacked over the last, an edit of the same size would run as old bytecode.
+        dated = SOURCE_TIME - int(self.sha256[:7], 16)
         for name, (kind, pieces) in sorted(self.entries.items()):
             member = tarfile.TarInfo(name)
             content = [] if kind == "link" else list(map(self.read, pieces))
             member.size, member.mode = sum(map(len, content)), 0o644 if kind == "file" else 0o755
-            member.mtime = SOURCE_TIME - 3600 if content and content[0].startswith(COMPILED) else SOURCE_TIME
+            member.mtime = dated - 3600 if content and content[0].startswith(COMPILED) else dated
             if kind == "link":
                 member.type, member.linkname = tarfile.SYMTYPE, pieces[0]
             elif kind == "folder":

@@ -39,6 +39,17 @@ def test_the_harness_runs_from_the_tarball_alone(tmp_path):
     assert found.stdout.startswith(str(tmp_path)), found.stderr
 
 
+def test_a_tarball_unpacked_over_the_last_runs_its_own_code(tmp_path):
+    pack, tarball, there = write_pack(tmp_path / "mine"), tmp_path / "out.tar.gz", tmp_path / "there"
+    there.mkdir()
+    for block in ("128", "256"):
+        write(pack, {"tuning.py": f"print({block})"})
+        with workload.prepared(Request(pack=str(pack)), tmp_path, keep_as=tarball):
+            subprocess.run(["tar", "-xzf", tarball, "-C", there], check=True)
+        folder = next(there.rglob("tuning.py")).parent
+        assert subprocess.check_output([sys.executable, "-c", "import tuning"], cwd=folder, text=True).strip() == block
+
+
 @pytest.mark.parametrize("repository", [True, False])
 def test_git_says_what_is_ignored_wherever_the_rule_stands(tmp_path, home, repository):
     pack = write_pack(tmp_path / "mine")

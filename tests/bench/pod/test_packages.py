@@ -83,6 +83,7 @@ def test_a_project_is_built_again_for_new_sources_and_after_a_failure(pod):
     for text, sources in (("one", "1"), ("unseen", "1"), ("two", "2")):
         write(pod.tree, {"native.c": text})
         pod.prepare(projects=["-e", "."], sources=sources)
+        os.utime(overlay.site_packages(pod.env) / "mine.py", (1, 1))  # as if every build fell in the same second
         seen += pod.versions("mine")
     assert seen == ["one", "one", "two"]
     for key in "ba":  # each may have left its build in the tree
