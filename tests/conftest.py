@@ -62,6 +62,12 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores: many tests wait for a pod."""
+    return (yield) + 1
+
+
 def home_env(folder):
     """Pulumi takes `~` from the password file, so it has to be told."""
     return {"HOME": str(folder), "PULUMI_BACKEND_URL": f"file://{folder}/.gpubench/state?create_dir=true"}
