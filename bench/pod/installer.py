@@ -58,6 +58,8 @@ class Installer:
 
     def install(self) -> None:
         """The user's packages. uv builds a project that is named on its command line afresh."""
+        # uv leaves the bytecode of single modules, which Python trusts if the size and the second are the same.
+        shutil.rmtree(overlay.site_packages(self.folder) / "__pycache__", ignore_errors=True)
         isolation = ["--no-build-isolation"] if self.needs.build_with else []
         self._install_users([*self.needs.pip, *self.needs.projects], *isolation)
 

@@ -39,7 +39,7 @@ def _environment(root: Path, needs: Needs, tree: Tree, env: dict[str, str], say:
     if not (fresh or stale or needs.apt):
         return folder
 
-    from gpubench.bench.pod import apt, installer, overlay  # as slow to import as a repeated job is to start
+    from gpubench.bench.pod import apt, installer  # they take as long to import as a repeated job takes to start
 
     apt.install(needs.apt, say)
     if needs.projects and (fresh or stale):
@@ -49,8 +49,6 @@ def _environment(root: Path, needs: Needs, tree: Tree, env: dict[str, str], say:
         installer.Installer(root, needs, tree.folder, env, say).create()
         (folder / "ready").touch()
     elif stale:
-        # uv leaves the bytecode of single modules, which Python trusts if the size and the second are the same.
-        shutil.rmtree(overlay.site_packages(folder) / "__pycache__", ignore_errors=True)
         installer.Installer(root, needs, tree.folder, env, say).install()
     if needs.projects and not mark.exists():
         write_whole(mark, built)
