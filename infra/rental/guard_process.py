@@ -19,8 +19,9 @@ from gpubench.errors import GpubenchError
 from gpubench.infra import clock, clouds
 from gpubench.infra.clouds.base import BadKey
 from gpubench.infra.config import tools
-from gpubench.infra.rental import ending, guard, locks, results, state, store
-from gpubench.infra.rental.events import Reason
+from gpubench.infra.remote import ssh
+from gpubench.infra.rental import guard, locks, results, state, store
+from gpubench.infra.rental.events import End, Reason
 from gpubench.infra.rental.reconcile import Reconciler
 from gpubench.infra.rental.state import Action, Attempt, Phase
 from gpubench.infra.rental.store import Lease
@@ -58,8 +59,9 @@ class Watch:
 
     def _step(self) -> bool:
         lease = self.lease
-        if lease.closed and not lease.settings.upload_url and not lease.folder.exists() and lease.current:
-            ending.wish(lease, Reason.FINISHED, detail="its lease and SSH key were deleted, so nobody can use it")
+        if (pod := lease.current) and self._is_of_no_use(pod):
+            with contextlib.suppress(locks.Busy):
+                lease.apply(pod, End(lease.now(), Reason.FINISHED, detail="its SSH key was deleted"))
         # A command that follows a job downloads over its own connection, unless it has been suspended.
         fresh = all(abs(lease.now() - (pod.downloaded_at or 0)) < state.ROUND_S for pod in lease.billing)
         attended = fresh and locks.is_held(lease.folder / results.USERS_LOCK)
@@ -70,6 +72,11 @@ class Watch:
         if all(pod.ready and pod.deadline - lease.now() > 2 * state.STOP_S + tools.TABLE_S for pod in lease.billing):
             self._tabulate()
         return acted
+
+    def _is_of_no_use(self, pod: Attempt) -> bool:
+        """Told by the key: our own lock files can keep the folder from being deleted with it."""
+        needed = pod.foreign or pod.at_stake or self.lease.settings.upload_url
+        return not needed and not (self.lease.folder / ssh.CLIENT_KEY).exists()
 
     def _report(self, earlier: Attempt, pod: Attempt) -> None:
         if earlier.wanted and pod.reason in (Reason.DEADLINE, Reason.NEVER_BOOTED, Reason.STOPPED, Reason.RESET):

@@ -203,7 +203,10 @@ class _Renter:
 
     def _ask(self, cloud: Cloud, need: Need, quoted: Quote, budget_usd: float) -> Attempt:
         lease, settings = self.lease, self.settings
-        public_key = ssh.public_key(lease.folder)
+        try:
+            public_key = ssh.public_key(lease.folder)
+        except FileNotFoundError:  # a `destroy` has removed the lease
+            raise Interrupted("Interrupted.") from None
         attempt = self._record(cloud, quoted, budget_usd)
         spec = PodSpec(
             need=need,

@@ -361,7 +361,7 @@ class Schedule:
             resources: {"project_root": lambda: Path(home), "_select_one_that_bills": lambda: None},
             projects: {"find": lambda: Path(home), "results": lambda _: Path(home, "results"), "user_folder": Path},
             tools: {"rewrite_table": lambda _: None},
-            ssh: {"public_key": lambda lease: "key"},
+            ssh: {"public_key": lambda folder: (folder / ssh.CLIENT_KEY).touch() or "key"},
             booting: {
                 "knock": lambda _, attempt, *__: self._reach(attempt) and booting.Answer("key", "/", "ready"),
                 "admit": lambda _, attempt, *__: self._reach(attempt) and HEALTHY,

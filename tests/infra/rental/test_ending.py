@@ -1,5 +1,6 @@
 """The four layers that stop billing, each with the other three off, and what counts as proof."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -231,11 +232,24 @@ def test_a_damaged_lease_neither_blocks_destroy_nor_loses_a_run(runpod, stack):
     assert not runpod.billing()
 
 
-def test_the_guard_ends_a_pod_whose_lease_was_deleted(runpod, stack, home):
+@pytest.mark.parametrize("deleted", [".gpubench", ".gpubench/leases/*/*", f".gpubench/leases/*/{ssh.CLIENT_KEY}"])
+def test_the_guard_ends_a_pod_whose_lease_was_deleted(runpod, stack, home, tmp_path, deleted):
+    """The guard writes in the folder meanwhile: `rm -r` may leave it standing, and only a rename surely does not."""
     runpod.watchdog = False
     stack.up()
-    shutil.rmtree(home / ".gpubench")
+    for path in list(home.glob(deleted)):
+        with contextlib.suppress(FileNotFoundError):
+            path.rename(tmp_path / f"deleted-{path.name}")
     wait_for(lambda: not runpod.billing())
+
+
+def test_a_pod_with_a_run_outlasts_the_loss_of_its_key(runpod, stack, tmp_path):
+    stack.up()
+    kill_guard(stack.lease)
+    leave_run(stack.rental, finished=False)
+    (stack.lease.folder / ssh.CLIENT_KEY).rename(tmp_path / "key")
+    guard_process.Watch(stack.lease, lambda: False).run()
+    assert stack.lease.current.ready
 
 
 def test_a_full_disk_stops_renting_but_not_ending(runpod, stack, project, monkeypatch):
