@@ -274,12 +274,11 @@ class _Renter:
                 published=deadline,
                 since=now,
                 boot_by=now + patience.first_s(settings),
-                settle_s=settle_s,
-                settled=now + settle_s,
+                settle_s=0.0 if settings.free else settings.settle_seconds,
+                settled=now + settings.settle_seconds,  # until it is answered, a free pod may be late too
             )
             lease.add(attempt)
 
-        settle_s = 0.0 if settings.free else settings.settle_seconds
         # Replicas choose one at a time, or two could take the same machine.
         with locks.held(store.root() / "lock", QUEUE_S, cancelled=self.cancelled):
             self.lease.change(edit, must_save=True)

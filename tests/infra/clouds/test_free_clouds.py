@@ -9,9 +9,10 @@ import pytest
 
 from gpubench.errors import GpubenchError
 from gpubench.infra.clouds.local import Local
+from gpubench.infra.clouds.ssh import Box
 from gpubench.infra.config.settings import Settings
 from gpubench.infra.remote import ssh, ssh_settings
-from gpubench.infra.rental import guard, rentals, store
+from gpubench.infra.rental import guard, listings, rentals, store
 from gpubench.infra.rental.state import Attempt
 from tests.bench.helpers import rates, records, write_pack
 from tests.infra.support import STAMP, Stack, alter, bring_deadline, leave_run, on_pod, task
@@ -153,6 +154,18 @@ def test_on_the_users_box_only_our_folder_and_jobs_are_removed(box, home):
     assert [path.name for path in (home / ".gpubench-pod").iterdir()] == ["theirs"]
     assert ours.wait() < 0
     assert theirs.poll() is None
+
+
+def test_a_box_that_is_slow_to_answer_is_not_given_up(box, monkeypatch):
+    create = Box.create
+
+    def after_a_listing(cloud, offer, spec):  # as the guard's first one may come
+        listings.observe(cloud.lease, cloud)
+        return create(cloud, offer, spec)
+
+    monkeypatch.setattr(Box, "create", after_a_listing)
+    box.up(host="mine")
+    assert [attempt.ready for attempt in box.lease.attempts] == [True]
 
 
 def test_a_box_that_is_switched_off_does_not_fail_destroy(box, local, home):
