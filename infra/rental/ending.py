@@ -141,8 +141,11 @@ class _Waiter:
     def _check_draining(self, pod: Attempt) -> None:
         problem = self.reconciler.problem(pod, Action.DRAIN)
         hopeless = results.CannotStore if pod.reason is not Reason.FINISHED else (results.CannotStore, BadCopy)
-        if problem and isinstance(problem, hopeless) and pod.reason is not Reason.NOW:
-            raise ways_out(self.lease, pod, problem)
+        if problem and isinstance(problem, hopeless):
+            if pod.reason is not Reason.NOW:
+                raise ways_out(self.lease, pod, problem)
+            # Only our own failure gives the results up: the guard may run under limits that we do not.
+            wish(self.lease, Reason.NOW, 0.0, pod.detail)
         if self._left_to_guard():
             raise ways_out(self.lease, pod, GpubenchError("Interrupted."))
 

@@ -44,7 +44,7 @@ def fetch(
     source = download.Source(lease.login(pod), pod.root, sys.executable if pod.cloud == "local" else None)
 
     def into(results: Path) -> Report:
-        return download.download(
+        report = download.download(
             source,
             results,
             done={stamp for stamp, done in lease.runs.items() if done},
@@ -53,6 +53,9 @@ def fetch(
             stop_jobs=stop_jobs,
             connection=connection,
         )
+        for run in (run for run in report.runs if run.finished):
+            _mark_other_copies(lease, run.folder, f"all of it is in {run.folder}")
+        return report
 
     results = destination(lease)
     try:
@@ -61,11 +64,7 @@ def fetch(
         # A second copy on the same full disk would only take the room that the first needs.
         if results != lease.rescued and not (error.errno == errno.ENOSPC and _same_disk(results, lease.folder)):
             with contextlib.suppress(OSError):
-                report = into(lease.rescued)
-                for run in (run for run in report.runs if run.finished and (results / run.stamp).is_dir()):
-                    with contextlib.suppress(OSError):  # its record came first, and may say that it is complete
-                        download.name_losses(results / run.stamp, f"all of it is in {run.folder}")
-                return report
+                return into(lease.rescued)
         raise CannotStore(f"Cannot write to {results}: {error.strerror or error}.") from None
 
 
@@ -76,7 +75,7 @@ def destination(lease: Lease) -> Path:
 
 def folder_of(lease: Lease, stamp: str) -> Path:
     """Where the run's best copy is."""
-    found = [folder for folder in (lease.results / stamp, lease.rescued / stamp) if folder.is_dir()]
+    found = _copies(lease, stamp)
     return max(found, key=lambda each: (ran_to_its_end(each), each.stat().st_mtime), default=destination(lease) / stamp)
 
 
@@ -130,11 +129,24 @@ def losses(lease: Lease) -> list[str]:
     return [f"Warning: the run {stamp} {fate}" for stamp, fate in lease.lost.items()]
 
 
+def _copies(lease: Lease, stamp: str) -> list[Path]:
+    return [folder for folder in (lease.results / stamp, lease.rescued / stamp) if folder.is_dir()]
+
+
+def _mark_other_copies(lease: Lease, best: Path, why: str) -> None:
+    """A copy's record comes first, and may say that the run is complete."""
+    for copy in _copies(lease, best.name):
+        with contextlib.suppress(OSError):
+            if not copy.samefile(best):
+                download.name_losses(copy, why)
+
+
 def _name_losses(lease: Lease, stamp: str, pod: Attempt) -> str:
     folder, why = folder_of(lease, stamp), f"its pod ended first, as {pod.why}"
     fate = f"is partial: {why}. What was downloaded is in {folder}."
     if not folder.is_dir():
         fate = f"is {'not downloaded' if pod.free else 'lost'}: {why}."
+    _mark_other_copies(lease, folder, why)
     for _ in range(2):
         try:
             return "\n".join([fate, *download.name_losses(folder, why)])

@@ -5,7 +5,6 @@ Times are epoch seconds by the cloud's clock.
 """
 
 import enum
-import math
 from collections.abc import Set
 from typing import Any
 
@@ -263,7 +262,7 @@ def _end(pod: Attempt, wish: on.End) -> Attempt:
         wish = replace(wish, reason=Reason.DESTROYED, detail=wish.detail or on.WORDS[wish.reason])
     if pod.reason and _URGENCY.index(wish.reason) < _URGENCY.index(pod.reason):
         return pod
-    if pod.reason is wish.reason and wish.at + (wish.patience_s or math.inf) >= ends_by(pod):
+    if pod.reason is wish.reason and (wish.patience_s is None or wish.at + wish.patience_s >= ends_by(pod)):
         return pod
     pod = _enter(pod, Phase.DRAINING, wish.at, wish.reason, wish.detail)
     return replace(pod, patience_s=wish.patience_s, silent_since=None, downloaded_at=None)
@@ -348,7 +347,7 @@ def _download_event(pod: Attempt, event: on.Event) -> Attempt:
             return _enter(pod, Phase.TERMINATING, at, Reason.RESET)
         case on.Unstored(at):
             pod = replace(pod, silent_since=None, missing_since=None)
-            if draining and (pod.free or pod.reason is Reason.NOW):
+            if draining and pod.free:
                 return _enter(pod, Phase.TERMINATING, at)
     return pod
 

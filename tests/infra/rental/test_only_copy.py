@@ -1,8 +1,10 @@
 """A pod that holds the only copy of a result, and pods that could bill unseen, with real processes and stand-ins."""
 
+import contextlib
 import errno
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -43,6 +45,46 @@ def test_a_download_that_cannot_be_stored_keeps_the_pod_and_names_both_ways_out(
         assert not runpod.ledger[0].ended
     stack.destroy()
     assert record(stack)["status"] == "complete"
+    assert not runpod.billing()
+
+
+@contextlib.contextmanager
+def no_large_files():
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4 << 20, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.fixture
+def large_run(runpod, stack, monkeypatch):
+    stack.up()
+    rental = stack.rental
+    kill_guard(stack.lease)
+    monkeypatch.setattr(guard, "revive", lambda lease: False)
+    leave_run(rental, then="head -c 9M /dev/urandom >big")
+    return [stack.results / STAMP, stack.lease.rescued / STAMP]
+
+
+def test_a_guard_that_cannot_store_leaves_the_download_to_down(runpod, stack, large_run):
+    ending.wish(stack.lease, Reason.NOW, rentals.DOWN_S)
+    with no_large_files():
+        failure = reconcile.Reconciler(stack.lease, print).attempt(stack.lease.attempts[0], state.Action.DRAIN)
+    assert isinstance(failure, results.CannotStore)
+    rentals.end_now(stack.name, print, rentals.DOWN_S)
+    assert (large_run[0] / "big").stat().st_size == 9 << 20
+    assert [results.ran_to_its_end(copy) for copy in large_run] == [True, False]
+    assert not runpod.billing()
+
+
+def test_no_copy_of_a_run_that_could_not_be_stored_passes_for_whole(runpod, stack, large_run):
+    with no_large_files():
+        rentals.end_now(stack.name, print, 3600)
+    for copy in large_run:
+        found = json.loads((copy / "run.json").read_text())
+        assert (found["status"], [loss["path"] for loss in found["lost"]]) == ("interrupted", ["big"])
     assert not runpod.billing()
 
 
