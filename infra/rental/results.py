@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import operator
+import os
 import sys
 from collections.abc import Callable
 from functools import partial, reduce
@@ -130,7 +131,7 @@ def losses(lease: Lease) -> list[str]:
 
 
 def _copies(lease: Lease, stamp: str) -> list[Path]:
-    return [folder for folder in (lease.results / stamp, lease.rescued / stamp) if folder.is_dir()]
+    return [folder for folder in (lease.results / stamp, lease.rescued / stamp) if os.path.isdir(folder)]
 
 
 def _mark_other_copies(lease: Lease, best: Path, why: str) -> None:

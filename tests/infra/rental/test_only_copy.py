@@ -88,6 +88,16 @@ def test_no_copy_of_a_run_that_could_not_be_stored_passes_for_whole(runpod, stac
     assert not runpod.billing()
 
 
+def test_a_run_is_rescued_from_a_results_folder_that_cannot_be_looked_into(runpod, stack, large_run):
+    stack.results.parent.mkdir(exist_ok=True)
+    stack.results.symlink_to("x" * 300)  # as a lack of permission does, which root never meets
+    lease = stack.lease
+    stack.destroy()
+    assert results.folder_of(lease, STAMP) == large_run[1]
+    assert (large_run[1] / "big").stat().st_size == 9 << 20
+    assert not runpod.billing()
+
+
 def test_the_end_of_a_run_waits_out_a_broken_link(runpod, stack, monkeypatch):
     stack.up(**IMPATIENT)
     rental, link = stack.rental, runpod.ledger[0].container
