@@ -84,7 +84,7 @@ def test_pip_takes_what_pip_takes(tmp_path):
     [
         ({"requirements.txt": "numpy\ntorch=2.1"}, r"requirements\.txt, line 2: 'torch=2\.1' is not a requirement"),
         ({"requirements.txt": "-r base.txt"}, r"line 1 names base\.txt, which would not reach the pod: it is missing"),
-        ({"requirements.txt": "a @ file:///opt/conda/work/a"}, "no wheel or Python project among the files"),
+        ({"requirements.txt": "a @ file:///elsewhere/a"}, "no wheel or Python project among the files"),
         ({"requirements.txt": "-e ../elsewhere"}, "no wheel or Python project among the files"),
         ({"requirements.txt": "--nonsense"}, "the option --nonsense"),
         ({"requirements.txt": "-i https://me:" + "Zx81kqPw@index.corp.io/simple"}, "seems to hold a credential"),
